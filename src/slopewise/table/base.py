@@ -1,0 +1,57 @@
+"""What every source of rows offers: named columns, typed on demand."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Label = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class CellType:
+    """How a column's cells were read. A model stores it, so that new rows are read the same way."""
+
+    kind: Literal["number", "boolean", "date", "text"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One typed column.
+
+    Numbers, booleans (0 and 1) and dates (days since 1970-01-01) are floats with NaN where missing.
+    Text is int32 codes into `levels`, with -1 where missing. Every level occurs, and levels are sorted
+    unless the source is an ordered categorical.
+    """
+
+    name: str
+    type: CellType
+    values: NDArray[Any]
+    levels: tuple[Label, ...] = ()
+
+
+class Table(ABC):
+    """Rows from a file, frame or array. A column that nobody asks for is never typed, so never at fault."""
+
+    names: list[str]
+    n_rows: int
+    # False for arrays and for files without a header, whose columns are called x1, x2, ...
+    named: bool = True
+    # Columns that only number the rows, such as the unnamed index that pandas and R write.
+    index_names: tuple[str, ...] = ()
+    # One line on anything unusual in how a file was read.
+    note: str | None = None
+
+    @abstractmethod
+    def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
+        """Type a column by its own cells, or as a model `stored` it.
+
+        With `as_category`, a mix of numbers and words is text instead of an error.
+        """
+
+    def place(self, row: int) -> str:
+        """Where a row, counted from 0, stands in its source: "row 5", or "line 7" of a text file."""
+        return f"row {row + 1}"
