@@ -1,0 +1,85 @@
+"""Writing a file so that no failure damages what was there."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from slopewise.errors import InputError
+from slopewise.table.names import printable
+
+PathLike = str | os.PathLike[str]
+
+
+def is_stream(path: Path) -> bool:
+    """Whether this is a pipe, a device or a name for an open descriptor, which cannot be replaced."""
+    spelled = os.path.abspath(path)  # noqa: PTH100 (resolve() would follow /dev/stdout to a redirected file)
+    if spelled.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+        return True
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+        raise InputError(printable(f"Cannot write {path}: {reason}.")) from error
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a path where no file can be written."""
+    path = Path(path)
+    with _explained(path):
+        if is_stream(path):
+            return
+        if path.is_dir():
+            raise OSError("it is a folder, so add a file name")
+        if not Path(os.path.realpath(path)).parent.is_dir():
+            raise OSError("its folder does not exist")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError("it is read-only")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
+    path = Path(path)
+    check_writable(path)
+    with _explained(path):
+        if is_stream(path):
+            yield path
+            return
+        # A symbolic link stays a link: the file that it points to is replaced.
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".slopewise-{os.urandom(6).hex()}{path.suffix}")
+        try:
+            draft.touch(exist_ok=False)
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def refuse_overwrite(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
+    """Refuse an output that is one of the inputs, under any spelling or link. "-" is standard input."""
+    if output is None:
+        return
+    for source in inputs:
+        with suppress(OSError):  # A path that does not exist is no other file.
+            if source is not None and Path(output).is_file():
+                read = os.fstat(0) if os.fspath(source) == "-" else Path(source).stat()
+                if os.path.samestat(read, Path(output).stat()):
+                    raise InputError(
+                        printable(f"{os.fspath(output)} is also an input; choose another name for the output.")
+                    )
