@@ -1,0 +1,1 @@
+"""Races between slopewise and its peers: `python -m benchmarks --help`."""

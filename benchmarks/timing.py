@@ -1,0 +1,73 @@
+"""Time one entrant at one setting."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks.isolation import deadline, in_child
+
+CORES = len(os.sched_getaffinity(0))
+MAX_SECONDS = 900.0
+
+
+class Threads(NamedTuple):
+    """The two pools are sized apart: they compete for cores, and a peer often does best with one idle."""
+
+    blas: int
+    openmp: int
+
+
+_COUNTS = sorted({1, CORES, max(CORES // 2, 1)}, reverse=True)
+THREAD_CHOICES = tuple(Threads(*pair) for pair in product(_COUNTS, repeat=2))
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """`fit(tol)` is timed; `answer` turns its result into what the race judges, and is not.
+
+    `tol` is where the search for the loosest sufficient tolerance starts; None if there is none to tune.
+    """
+
+    name: str
+    fit: Callable[[float | None], Any]
+    answer: Callable[[Any], Any]
+    tol: float | None = None
+    threads: Sequence[Threads] = THREAD_CHOICES
+
+
+def measure(
+    entrant: Entrant,
+    tol: float | None = None,
+    threads: Threads | None = None,
+    limit: float = MAX_SECONDS,
+    *,
+    final: bool = False,
+) -> tuple[float, Any]:
+    """Return the best time and the answer, or raise TimeoutError once a run exceeds `limit` seconds.
+
+    A final timing is the best of at least three runs, the first of which warms up. Short runs repeat more.
+    """
+    min_runs, min_seconds = (3, 2.0) if final else (1, 0.3)
+
+    def repeat() -> tuple[float, Any]:
+        warnings.simplefilter("ignore")  # the judge decides who converged
+        if threads:
+            threadpool_limits(threads._asdict())
+            # For entrants that start a command.
+            os.environ.update(OPENBLAS_NUM_THREADS=str(threads.blas), OMP_NUM_THREADS=str(threads.openmp))
+        times: list[float] = []
+        while len(times) < min_runs or sum(times) < min_seconds:
+            result = None  # free the last result off the clock
+            with deadline(limit):
+                start = time.perf_counter()
+                result = entrant.fit(tol)
+                times.append(time.perf_counter() - start)
+        return min(times), entrant.answer(result)
+
+    return in_child(repeat)
