@@ -11,9 +11,10 @@ from benchmarks.problem import Problem
 def _contest(problem: Problem, scaled: bool = False) -> Contest:
     peers = [
         sklearn_logistic(problem, "newton-cholesky"),
+        glum(problem, "irls-ls"),
         # Without scaling, raw units would cripple these two.
         *(sklearn_logistic(problem, solver, scaled=scaled) for solver in ("lbfgs", "newton-cg")),
-        *(glum(problem, solver) for solver in ("irls-ls", "lbfgs")),
+        glum(problem, "lbfgs"),
         statsmodels(problem, "newton"),
     ]
     return Contest(ours(problem), peers, problem.judge)
