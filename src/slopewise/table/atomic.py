@@ -81,5 +81,7 @@ def refuse_overwrite(output: PathLike | None, inputs: Iterable[PathLike | None])
                 read = os.fstat(0) if os.fspath(source) == "-" else Path(source).stat()
                 if os.path.samestat(read, Path(output).stat()):
                     raise InputError(
-                        printable(f"{os.fspath(output)} is also an input; choose another name for the output.")
+                        printable(
+                            f"{os.fspath(output)} is also an input; choose another name for the output."
+                        )
                     )

@@ -16,6 +16,12 @@ class CellType:
     """How a column's cells were read. A model stores it, so that new rows are read the same way."""
 
     kind: Literal["number", "boolean", "date", "text"]
+    # Of numbers written with a decimal comma or with thousands separators: it settles a later 1.234 or 1,234.
+    decimal: str | None = None
+    # Of dates such as 01/02/2024: "dmy", "mdy" or "ymd".
+    date_order: str | None = None
+    # Of text in which NA is a place (Namibia, North America) and not a gap.
+    na_is_level: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,140 @@
-"""Files."""
-import sys, polars as pl
-from slopewise.table.frames import FrameTable
-def read_table(source, *, na=(), encoding=None, separator=None, decimal=None, header=None, sheet=None, expected=()):
-    data = sys.stdin.buffer.read() if source == "-" else open(source, "rb").read()
-    if data[:4] == b"PAR1":
-        return FrameTable(pl.read_parquet(data))
-    named = data.lstrip(b'"')[:1].isalpha() if header is None else header
-    df = pl.read_csv(data, has_header=named, null_values=["NA", *na], infer_schema_length=None)
-    if not named:
-        df.columns = [f"x{i + 1}" for i in range(df.width)]
-    table = FrameTable(df); table.named = named
+"""Opening a file of any supported format. Its first bytes tell the format; its extension is not trusted."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from slopewise.errors import InputError
+from slopewise.table.base import Table
+from slopewise.table.delimited import TextTable
+from slopewise.table.frames import from_polars
+from slopewise.table.layout import find_layout
+from slopewise.table.limits import MAX_UNPACKED_BYTES
+from slopewise.table.names import printable
+from slopewise.table.series import SeriesTable
+from slopewise.table.spelling import Rules
+from slopewise.table.text import Data, to_utf8
+
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff"
+# Below this size a file is read whole, so the table does not depend on the file staying as it is.
+_MAP_FROM_BYTES = 2**24
+
+
+def read_table(
+    source: str | os.PathLike[str],
+    *,
+    na: Sequence[str] = (),
+    encoding: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    sheet: str | int | None = None,
+    expected: Sequence[str] = (),
+) -> Table:
+    """Read a file, or standard input for "-". `expected` names the columns that a model wants."""
+    rules = Rules.from_options(na, decimal)
+    data, path = _load(source)
+    if data[:2] == b"\x1f\x8b":
+        data, path = _unpack(data), None
+    magic = data[:8]
+    table: SeriesTable
+    if magic.startswith(_WORKBOOK):
+        from slopewise.table.excel import sheet_as_csv
+
+        text, remarks = sheet_as_csv(data[:], sheet, rules.decimal)
+        layout = find_layout(
+            text, replace(rules, shown=rules.decimal or "."), ",", header, expected, sheet=True
+        )
+        table = TextTable(text, replace(layout, remarks=(*remarks, *layout.remarks)), None, expected)
+    elif sheet is not None:
+        raise InputError("--sheet is for Excel workbooks, and this file is not one.")
+    elif magic.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)) or data[:4] == data[-4:] == _PARQUET[:4]:
+        table = from_polars(_read_columnar(magic, path or data[:]), rules)
+    else:
+        table = _read_text(data, path, rules, encoding, separator, header, expected)
+    if not table.n_rows or not table.names:
+        raise InputError("The file has no rows.")
     return table
+
+
+def _load(source: str | os.PathLike[str]) -> tuple[Data, Path | None]:
+    """A file's bytes, and its path if it is large enough that they are mapped instead of read."""
+    name = os.fspath(source)
+    try:
+        if name == "-":
+            return sys.stdin.buffer.read(), None
+        path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's version fails on Excel's ~$book.xlsx)
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size < _MAP_FROM_BYTES:
+                return file.read(), None
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), path.resolve()
+    except (OSError, ValueError) as error:
+        reason = str(getattr(error, "strerror", None) or error).lower()
+        if "://" in name:
+            reason = "only local files are read, so download it first"
+        raise InputError(printable(f"Cannot read {name}: {reason}.")) from error
+
+
+def _unpack(data: Data) -> bytes:
+    import gzip
+    import zlib
+
+    unpacked = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(data)) as file:
+            while unpacked.write(file.read(2**24)):
+                if unpacked.tell() > MAX_UNPACKED_BYTES:
+                    raise InputError(
+                        f"The file unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GB; unpack it first."
+                    )
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError("The gzip file is damaged or cut short; copy or download it again.") from error
+    return unpacked.getvalue()
+
+
+def _read_columnar(magic: bytes, source: Path | bytes) -> pl.DataFrame:
+    try:
+        if magic.startswith(_ARROW_STREAM):
+            return pl.read_ipc_stream(source)
+        if magic.startswith(_ARROW_FILE):
+            return pl.scan_ipc(source, glob=False).collect()
+        return pl.read_parquet(source, glob=False, hive_partitioning=False)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        kind = "Parquet" if magic.startswith(b"PAR1") else "Arrow"
+        raise InputError(f"The {kind} file is damaged, cut short or has repeated column names.") from error
+
+
+def _read_text(
+    data: Data,
+    path: Path | None,
+    rules: Rules,
+    encoding: str | None,
+    separator: str | None,
+    header: bool | None,
+    expected: Sequence[str],
+) -> SeriesTable:
+    text, remarks = to_utf8(data, encoding)
+    opening = text[:1000].removeprefix(b"\xef\xbb\xbf").lstrip()
+    if re.match(rb'\{\s*["}]', opening):
+        from slopewise.table.json_lines import JsonLinesTable
+
+        table = JsonLinesTable(text, rules)
+        table.remark(*remarks)
+        return table
+    if re.match(rb"(?i)\[\s*[{\[]|<(!doctype|html|\?xml|table)|%PDF", opening):
+        raise InputError(
+            "The file is a web page, a document or one JSON array; save it as CSV or JSON Lines."
+        )
+    layout = find_layout(text, rules, separator, header, expected)
+    layout = replace(layout, remarks=(*remarks, *layout.remarks))
+    return TextTable(text, layout, path if text is data else None, expected)

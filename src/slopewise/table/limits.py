@@ -8,3 +8,5 @@ MAX_LINE_BYTES = 16 * 2**20
 MAX_LEVELS = 2_000_000
 MAX_CLASSES = 10_000
 MAX_MODEL_BYTES = 2**30
+# Of a gzip file once unpacked, which happens in memory.
+MAX_UNPACKED_BYTES = 8 * 2**30

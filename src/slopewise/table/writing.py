@@ -1,6 +1,164 @@
-"""Output."""
-import sys, polars as pl
-def check_output_path(out): pass
-def write_table(table, keep, added, out):
-    df = pl.DataFrame([*(table.df[k] for k in keep), *(pl.Series(k, list(v)) for k, v in added.items())])
-    df.write_csv(out or sys.stdout)
+"""Writing a table's own columns with new ones beside them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from slopewise.errors import InputError
+from slopewise.table.atomic import check_writable, is_stream, replacing
+from slopewise.table.base import Table
+from slopewise.table.names import printable, quoted, unique_names
+from slopewise.table.series import SeriesTable, as_text, series_of
+from slopewise.table.spelling import INFINITY, MISSING, NUMBER, PADDING, PLAIN
+
+_EXTENSIONS = (".csv", ".tsv", ".parquet", ".xlsx")
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
+_BATCH_ROWS = 100_000
+# Control characters but tabs and line ends, and the overrides of text direction.
+_ESCAPES = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r[^\n]"
+
+
+def check_output_path(out: Path | None) -> None:
+    """Refuse a path that `write_table` could not write, before any work is done."""
+    if out is None:
+        return
+    check_writable(out)
+    if out.suffix.lower() not in _EXTENSIONS and not is_stream(out):
+        raise InputError(
+            f"Cannot tell the format of {quoted(out.name)}; end it in one of {', '.join(_EXTENSIONS)}."
+        )
+
+
+def write_table(
+    table: Table, keep: Sequence[str], added: Mapping[str, NDArray[Any] | list[Any]], out: Path | None
+) -> None:
+    """Write the `keep` columns as they were read, then `added`: to `out` by its extension, or CSV to stdout.
+
+    A kept column whose name is also added is written as <name>_input.
+    """
+    assert isinstance(table, SeriesTable)
+    check_output_path(out)
+    extension = out.suffix.lower() if out else ".csv"
+    kept = table.written(keep)
+    if extension in (".parquet", ".xlsx"):
+        kept = [_typed(column) for column in kept]
+    names = [*keep, *added]
+    for position, name in enumerate(keep):
+        if name in added:
+            names[position] = unique_names([*names, f"{name}_input"])[-1]
+    frame = pl.DataFrame(dict(zip(names, [*kept, *map(_series, added.values())], strict=True)))
+    if out is None:
+        _print(frame)
+        return
+    with replacing(out) as draft:
+        if extension == ".xlsx":
+            _write_sheet(frame, draft)
+            return
+        # Appending leaves alone what a redirected /dev/stdout already holds; a draft is empty anyway.
+        with draft.open("ab") as file:
+            if extension == ".parquet":
+                frame.write_parquet(file)
+            else:
+                batches = _csv(frame, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
+                file.writelines(batch.encode() for batch in batches)
+
+
+def _series(values: NDArray[Any] | list[Any]) -> pl.Series:
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return pl.Series(values, nan_to_null=True)
+    items = [x.item() if isinstance(x, np.generic) else x for x in values]
+    series = series_of(items) if any(x is not None for x in items) else pl.Series(items, dtype=pl.String)
+    return series.fill_nan(None) if series.dtype.is_float() else series
+
+
+def _typed(column: pl.Series) -> pl.Series:
+    """Text as numbers, for formats that have them, where no leading zero or digit would be lost."""
+    if column.dtype != pl.String:
+        return column
+    cells = column.str.strip_chars(PADDING).replace(list(MISSING), None)
+    if cells.null_count() == len(cells) or not cells.str.contains(f"^{PLAIN}$").all():
+        return column
+    if cells.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16})").any():
+        return column
+    return cells.cast(pl.Float64 if cells.str.contains("[.eE]").any() else pl.Int64)
+
+
+def _inert(text: pl.Series, visible: bool) -> pl.Series:
+    """Put an apostrophe before what a spreadsheet would run, and if `visible`, spell out terminal escapes."""
+    # Most columns hold only numbers, which this first pattern lets through.
+    suspects = text.filter(text.str.contains(r"^\s*(?:[=@]|[-+].*[^-+0-9.eE]|[-+].*[0-9.][-+])")).unique()
+    bare = suspects.str.strip_chars(PADDING)
+    harmless = bare.str.contains(INFINITY) | bare.str.contains("|".join(NUMBER.values())) if len(bare) else []
+    if formulas := [cell for cell, is_safe in zip(suspects, harmless, strict=True) if not is_safe]:
+        text = text.replace(formulas, [f"'{cell}" for cell in formulas])
+    if visible and len(escaped := text.filter(text.str.contains(_ESCAPES)).unique()):
+        text = text.replace(escaped, [printable(cell) for cell in escaped])
+    return text
+
+
+def _csv(frame: pl.DataFrame, separator: str, *, visible: bool) -> Iterator[str]:
+    names = unique_names(_inert(pl.Series(frame.columns), visible).to_list())
+    columns = [c if c.dtype.is_numeric() else _inert(as_text(c), visible) for c in frame]
+    frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
+    for start in range(0, max(frame.height, 1), _BATCH_ROWS):
+        yield frame.slice(start, _BATCH_ROWS).write_csv(
+            include_header=start == 0,
+            # Without the mark, Excel takes UTF-8 for the local code page.
+            include_bom=start == 0 and not visible and not _is_ascii(frame),
+            separator=separator,
+            # A lone empty cell would be a blank line, which readers skip.
+            null_value='""' if frame.width == 1 else "",
+        )
+
+
+def _is_ascii(frame: pl.DataFrame) -> bool:
+    texts = [pl.Series(frame.columns), *(column for column in frame if column.dtype == pl.String)]
+    return all(text.str.len_bytes().sum() == text.str.len_chars().sum() for text in texts)
+
+
+def _print(frame: pl.DataFrame) -> None:
+    # UTF-8 bytes whatever the locale, except to streams such as a notebook's, which take only text.
+    sys.stdout.flush()
+    for batch in _csv(frame, ",", visible=True):
+        if hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.write(batch.encode())
+        else:
+            sys.stdout.write(batch)
+    sys.stdout.flush()
+
+
+def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    frame = pl.DataFrame([_for_sheet(column) for column in frame])
+    too_long = any((c.str.len_chars() > _SHEET_CELL).any() for c in frame if c.dtype == pl.String)
+    if frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS or too_long:
+        raise InputError(
+            "The table has more rows, columns or text than a worksheet holds; write .csv or .parquet."
+        )
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "default_date_format": "yyyy-mm-dd"}
+    try:
+        with Workbook(path, options) as book:
+            sheet = book.add_worksheet()
+            # Left to itself, xlsxwriter makes formulas and links of some strings.
+            sheet.add_write_handler(str, type(sheet).write_string)
+            sheet.write_row(0, 0, frame.columns)
+            for number, row in enumerate(frame.iter_rows(), 1):
+                sheet.write_row(number, 0, row)
+    except FileCreateError as error:
+        raise error.args[0] from error
+
+
+def _for_sheet(column: pl.Series) -> pl.Series:
+    """A worksheet's numbers have 15 digits, so longer whole numbers go as text."""
+    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
+        return as_text(column)
+    return column if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date) else as_text(column)

@@ -1,0 +1,100 @@
+"""Dates and times in common spellings, as days since 1970-01-01."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from slopewise.table.cells import Cells, Floats, Mask, matching
+from slopewise.table.spelling import DATES, MONTHS
+
+_ORDER_NAMES = {"dmy": "day", "mdy": "month", "ymd": "year"}
+_MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
+
+
+def _days(year: Floats, month: Floats, day: Floats) -> Floats:
+    """NaN where there is no such day. Two-digit years run from 1969 to 2068, as in POSIX."""
+    year = year + np.select([year < 69, year < 100], [2000, 1900], 0)
+    months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
+    first, following = (m.astype("datetime64[D]").astype(np.float64) for m in (months, months + 1))
+    exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    return np.where(exists, first + day - 1, np.nan)
+
+
+def _field(parts: pl.DataFrame, name: str, absent: float = 0) -> Floats:
+    if name not in parts.columns:
+        return np.full(parts.height, absent, dtype=np.float64)
+    text = parts[name]
+    if name == "m":
+        text = text.str.slice(0, 3).str.strip_chars_end("월月").replace(_MONTH_NUMBERS)
+    return text.cast(pl.Float64).fill_null(absent).to_numpy()
+
+
+def _time_of_day(parts: pl.DataFrame) -> Floats:
+    """In days, and in UTC where an offset is given."""
+    hour, zone = _field(parts, "H"), _field(parts, "zh")
+    half = parts["ampm"].fill_null(parts["half"])
+    hour = np.where(half.is_null().to_numpy(), hour, hour % 12 + 12 * matching(half, "pm|오후"))
+    minutes = (hour - zone) * 60 + _field(parts, "M") - np.copysign(_field(parts, "zm"), zone)
+    return np.where(hour <= 24, (minutes * 60 + _field(parts, "S")) / 86400, np.nan)
+
+
+class Dates:
+    """Which cells of a column are dates, and their values."""
+
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
+        text = cells.text.str.to_lowercase()
+        self._by_order = {order: np.full(len(text), np.nan) for order in _ORDER_NAMES}
+        self._needs_order = np.zeros(len(text), dtype=bool)
+        left = matching(text, "[0-9]{4}|[0-9][-/. ].*[-/. ][0-9]{2}")
+        for pattern in DATES:
+            if left.any() and (spelled := left & matching(text, pattern)).any():
+                self._take(spelled, text.filter(spelled).str.extract_groups(pattern).struct.unnest())
+                left = left & ~spelled
+        self.found: Mask = ~np.isnan(list(self._by_order.values())).all(axis=0)
+
+    def _take(self, spelled: Mask, parts: pl.DataFrame) -> None:
+        time = _time_of_day(parts)
+        if "a" in parts.columns:
+            self._needs_order |= spelled
+            a, b, c = (_field(parts, name) for name in "abc")
+            readings = {"dmy": _days(c, b, a), "mdy": _days(c, a, b), "ymd": _days(a, b, c)}
+        else:
+            days = _days(_field(parts, "y"), _field(parts, "m"), _field(parts, "d", absent=1))
+            readings = dict.fromkeys(_ORDER_NAMES, days)
+        for order, days in readings.items():
+            self._by_order[order][spelled] = days + time
+
+    def read(self, stored_order: str | None) -> tuple[Floats, str | None]:
+        """Each cell's value, and the order of day, month and year if it mattered. All cells must be dates."""
+        if not self._needs_order.any():
+            return self._by_order["ymd"], stored_order
+        order = stored_order if stored_order in _ORDER_NAMES else self._order()
+        first = _ORDER_NAMES[order]
+        if (unfit := np.isnan(self._by_order[order])).any():
+            raise self._cells.fault(
+                unfit, f"but its other dates have the {first} first; write them all as YYYY-MM-DD"
+            )
+        self._cells.remarks.append(f"dates with the {first} first")
+        return self._by_order[order], order
+
+    def _order(self) -> str:
+        readings = self._by_order
+        failures = {order: self._cells.rows(np.isnan(days)) for order, days in readings.items()}
+        best = [order for order in readings if failures[order] == min(failures.values())]
+        if failures[best[0]]:
+            return best[0]
+        if best == ["dmy", "ymd"] and len(readings["dmy"]) >= 20:
+            # 15/01/24 always reads both ways, but days taken for years scatter the dates over decades.
+            near, far = sorted(best, key=lambda order: float(np.ptp(readings[order])))
+            if 3 * np.ptp(readings[near]) < np.ptp(readings[far]):
+                return near
+        for other in best[1:]:
+            if (differ := readings[best[0]] != readings[other]).any():
+                raise self._cells.fault(
+                    differ,
+                    f"which could have the {_ORDER_NAMES[best[0]]} or the {_ORDER_NAMES[other]} first; "
+                    "write the dates as YYYY-MM-DD, or name the column in --categorical or --drop",
+                )
+        return best[0]

@@ -1,0 +1,75 @@
+"""A whole CSV file, or text like it, as a table."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from slopewise.table.base import CellType, Column
+from slopewise.table.footer import end_of_rows, rows_within_totals
+from slopewise.table.layout import Layout
+from slopewise.table.names import numbered_names
+from slopewise.table.parsing import Rows
+from slopewise.table.series import SeriesTable
+from slopewise.table.spelling import PADDING
+from slopewise.table.text import Data
+
+# Up to this size, parsing every column again as text costs less than doing so for a few, one at a time.
+_FEW_CELLS = 5_000_000
+
+
+def _is_empty(column: pl.Series) -> bool:
+    return column.dtype == pl.String and not column.str.strip_chars(PADDING).str.len_bytes().sum()
+
+
+class TextTable(SeriesTable):
+    """Rows of text. `expected`, the columns that a model wants, is empty when fitting."""
+
+    def __init__(self, data: Data, layout: Layout, path: Path | None, expected: Sequence[str]) -> None:
+        stop, footnotes = end_of_rows(data, layout)
+        # Predictions must line up with the rows they are for, even with those in which everything is missing.
+        self._rows = rows = Rows(data, layout, stop, path, keep_empty=bool(expected))
+        self._unit = "row" if layout.sheet else "line"
+        self._text: dict[int, pl.Series] = {}
+        kept = rows_within_totals(rows.columns)
+        self._first = kept.start
+        totals = [*range(kept.start), *range(kept.stop, len(rows.columns[0]))]
+
+        labels = layout.header or numbered_names(layout.width)
+        self._fields = [i for i, label in enumerate(labels) if label or not _is_empty(rows.columns[i])]
+        if layout.header is None:
+            while len(self._fields) > 1 and labels[last := self._fields[-1]] not in expected:
+                if not _is_empty(rows.columns[last]):
+                    break
+                self._fields.pop()
+        names = [unicodedata.normalize("NFC", " ".join(labels[i].split())) for i in self._fields]
+        super().__init__(names, len(kept), layout.rules)
+        self.named = layout.header is not None
+        self.remark(*layout.remarks, *rows.remarks, *footnotes)
+        self.remark(*(f"skipped the totals on {self._unit} {rows.lines[row]}" for row in totals))
+
+    def place(self, row: int) -> str:
+        return f"{self._unit} {self._rows.lines[self._first + row]}"
+
+    def series(self, name: str) -> pl.Series:
+        field, columns = self._fields[self._positions[name]], self._rows.columns
+        # Joining the chunks here frees them, and NumPy then shares the one copy.
+        columns[field] = columns[field].rechunk()
+        return columns[field].slice(self._first, self.n_rows)
+
+    def written(self, names: Sequence[str]) -> list[pl.Series]:
+        fields = [self._fields[self._positions[name]] for name in names]
+        if unread := [i for i in fields if i not in self._text]:
+            floats = any(self._rows.columns[i].dtype != pl.String for i in unread)
+            if floats and self.n_rows * len(self._fields) <= _FEW_CELLS:
+                unread = self._fields
+            self._text.update(zip(unread, self._rows.text(unread), strict=True))
+        return [self._text[i].slice(self._first, self.n_rows) for i in fields]
+
+    def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
+        if stored and stored.decimal == ",":  # What was parsed as 1.234 may mean 1234 to this model.
+            return self._from_text(name, stored, as_category)
+        return super().column(name, stored, as_category=as_category)

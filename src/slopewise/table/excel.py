@@ -1,0 +1,75 @@
+"""A worksheet as CSV text, so that titles, totals and cells follow the same rules as in any other file."""
+
+from __future__ import annotations
+
+import fastexcel
+import polars as pl
+
+from slopewise.errors import InputError
+from slopewise.table.names import check_width, folded, listed, quoted
+
+
+def sheet_as_csv(data: bytes, sheet: str | int | None, decimal: str | None) -> tuple[bytes, list[str]]:
+    """The chosen sheet, or the first visible one with a table, a line for each row; and a remark on which."""
+    try:
+        book = fastexcel.read_excel(data)
+        names = book.sheet_names
+        name = _first_table(book) if sheet is None else _named(names, sheet)
+        columns = _cells(book, name, decimal)
+    except fastexcel.FastExcelError as error:
+        raise InputError(
+            "The file is not a workbook that can be read; if it is a zip archive, unpack it, "
+            "and if it has a password, save it without one."
+        ) from error
+    if not columns:
+        raise InputError(f"Sheet {quoted(name)} is empty.")
+    remarks = [f"sheet {quoted(name)} of {len(names)} (--sheet picks another)"] if len(names) > 1 else []
+    return pl.DataFrame(columns).write_csv(include_header=False).encode(), remarks
+
+
+def _first_table(book: fastexcel.ExcelReader) -> str:
+    """Cover sheets and notes are one column wide."""
+    filled = []
+    for name in book.sheet_names:
+        sheet = book.load_sheet(name, header_row=None, dtypes="string")
+        if sheet.visible == "visible" and sheet.height:
+            if sheet.width > 1 and sheet.height > 1:
+                return name
+            filled.append(name)
+    return (filled or book.sheet_names)[0]
+
+
+def _named(names: list[str], sheet: str | int) -> str:
+    if isinstance(sheet, str):
+        if sheet in names:
+            return sheet
+        for name in names:
+            if folded(name) == folded(sheet):
+                return name
+    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
+        return names[int(sheet) - 1]
+    raise InputError(
+        f"There is no sheet {quoted(str(sheet))}; give --sheet one of {listed(names)}, or a number from 1."
+    )
+
+
+def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> list[pl.Series]:
+    def load(dtype: fastexcel.DType) -> pl.DataFrame:
+        return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+
+    # As text, fastexcel rounds numbers to nine decimals; as floats, it loses the words.
+    texts, floats = load("string"), load("float")
+    check_width(texts.width)
+    # Only cells that are not text can be read as booleans.
+    natives = load("boolean") if decimal == "," else None
+    columns = []
+    for text, value in zip(texts, floats, strict=True):
+        rounded = (text.cast(pl.Float64, strict=False) != value).fill_null(False)
+        cells = value.cast(pl.String).zip_with(rounded, text)
+        cells = cells.str.replace(r"^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00$", "$1")
+        if natives is not None:
+            cells = cells.str.replace(".", ",", literal=True).zip_with(
+                natives[text.name].is_not_null(), cells
+            )
+        columns.append(cells.alias(text.name))
+    return columns

@@ -1,0 +1,114 @@
+"""What follows a table without being part of it: blank rows, footnotes and totals."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from slopewise.table.layout import Layout
+from slopewise.table.names import folded
+from slopewise.table.records import records
+from slopewise.table.spelling import PADDING, is_number, is_value
+from slopewise.table.text import Data
+
+_FOOTNOTE = re.compile(
+    r"```|#\s|※|\*+ ?\w|(?:sources?|notes?|출처|자료|주) ?[:)]|\(\d+ rows?\b", re.IGNORECASE
+)
+_TOTAL = re.compile(
+    r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
+    r"|[合総总][計计]|平均):?"
+)
+
+
+def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str]]:
+    """The offset at which the last row ends, and remarks on what follows it."""
+    stop, remarks = len(data), []
+    lone: list[int] = []  # Lines of one cell are footnotes if a blank line sets them apart, else short rows.
+    while (start := data.rfind(b"\n", layout.start, stop - 1) + 1) > layout.start:
+        line = data[start:stop]
+        if line.count(b'"') % 2:  # The end of a cell of several lines.
+            break
+        cells = next(records(line, layout.separator, strict=False)).stripped().cells
+        filled = [cell for cell in cells if cell]
+        if not filled:
+            if len(cells) > 1 or lone:
+                remarks.append("skipped notes below the table" if lone else "skipped blank rows")
+            lone.clear()
+        elif (len(filled) == 1 < layout.width or len(cells) != layout.width) and _FOOTNOTE.match(filled[0]):
+            remarks.append("skipped notes below the table")
+        elif len(filled) == 1 < layout.width and cells[0] and not is_value(cells[0]) and len(lone) < 10:
+            lone.append(stop)
+        else:
+            break
+        stop = start
+    return lone[0] if lone else stop, remarks
+
+
+def _readings(column: pl.Series) -> list[pl.Series]:
+    """Rough values under either decimal mark, only to see whether a row adds up."""
+    if column.dtype != pl.String:
+        return [column.fill_nan(None)]
+    bare = (column.str.replace_all(f"[^-0-9eE{mark}]", "").str.replace(",", ".") for mark in ".,")
+    return [text.cast(pl.Float64, strict=False) for text in bare]
+
+
+def rows_within_totals(columns: Sequence[pl.Series]) -> range:
+    """The rows left without totals or means at the top and the bottom. A label alone does not prove one."""
+    start, stop = 0, len(columns[0])
+    if stop < 3:
+        return range(stop)
+    labelled = stop
+    while labelled > max(stop - 3, 2) and _label(_cells(columns, labelled - 1)) is not None:
+        labelled -= 1
+    for end in range(min(labelled, stop - 1), stop):
+        if all(_sums_up(columns, row, slice(0, end)) for row in range(end, stop)):
+            stop = end
+            break
+    if stop >= 3 and _label(_cells(columns, 0)) is not None and _sums_up(columns, 0, slice(1, stop)):
+        start = 1
+    return range(start, stop)
+
+
+def _cells(columns: Sequence[pl.Series], row: int) -> list[str | float | None]:
+    cells = (column[row] for column in columns)
+    return [cell.strip(PADDING) or None if isinstance(cell, str) else cell for cell in cells]
+
+
+def _is_word(cell: str | float | None) -> bool:
+    return isinstance(cell, str) and not is_number(cell)
+
+
+def _label(cells: list[str | float | None]) -> int | None:
+    """Where a row's first word stands, if that word is Total or the like."""
+    first = next((i for i, cell in enumerate(cells) if _is_word(cell)), None)
+    return first if first is not None and _TOTAL.fullmatch(folded(str(cells[first]))) else None
+
+
+def _sums_up(columns: Sequence[pl.Series], row: int, rest: slice) -> bool:
+    cells = _cells(columns, row)
+    label = _label(cells)
+    if label is not None:
+        beside = columns[label][rest].drop_nulls().str.strip_chars(PADDING)
+        if (beside == cells[label]).any():
+            return False
+        if len(beside) and all(map(is_value, beside.head(20))):
+            return True
+    elif None not in cells or any(map(_is_word, cells)):
+        return False
+    # Without a label, only exact sums in every filled cell will do.
+    tolerance = 1e-9 if label is None else 5e-3
+    sums, means = [], []
+    for column, cell in zip(columns, cells, strict=True):
+        if cell is not None and not _is_word(cell):
+            readings = [(v[row], v[rest].drop_nulls().to_numpy()) for v in _readings(column)]
+            readings = [
+                (value, others) for value, others in readings if value and np.count_nonzero(others) > 1
+            ]
+            sums.append(any(np.isclose(value, others.sum(), tolerance, 0) for value, others in readings))
+            means.append(any(np.isclose(value, others.mean(), tolerance, 0) for value, others in readings))
+            if label is None and not sums[-1]:
+                return False
+    return len(sums) >= 2 if label is None else any(sums) or (bool(means) and all(means))

@@ -1,0 +1,144 @@
+"""Deciding whether cells of text are numbers, booleans, dates or categories."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from slopewise.errors import InputError
+from slopewise.table.base import CellType, Column, Label
+from slopewise.table.cells import Cells, Floats, Mask, factorize, matching
+from slopewise.table.dates import Dates
+from slopewise.table.numerals import Numerals
+from slopewise.table.spelling import MISSING, MISSING_AMONG_VALUES, PADDING, Rules
+
+_EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
+_SALES_REGIONS = ("EMEA", "APAC", "LATAM")
+
+
+def category_column(
+    name: str, codes: NDArray[Any], levels: Sequence[Label], *, ordered: bool, na: Sequence[str] = ()
+) -> Column:
+    """A text column from codes (-1 where missing), without unused levels, and sorted unless `ordered`."""
+    used = np.flatnonzero(np.bincount(codes.astype(np.intp) + 1, minlength=1)[1:]).tolist()
+    kept = [code for code in used if str(levels[code]) not in na] if na else used
+    if not ordered:
+        kept.sort(key=lambda code: (isinstance(levels[code], str), levels[code]))
+    renumbered = np.full(len(levels) + 1, -1, dtype=np.int32)
+    renumbered[kept] = np.arange(len(kept))
+    return Column(name, CellType("text"), renumbered[codes], tuple(levels[code] for code in kept))
+
+
+def beyond_floats(values: NDArray[Any]) -> bool:
+    """Whether two whole numbers as large as these could have become the same float."""
+    return bool((np.abs(values[np.isfinite(values)]) >= 2**53).any())
+
+
+def tidied(text: pl.Series) -> pl.Series:
+    """Cells without the differences that nobody can see."""
+    return text.str.strip_chars(PADDING).str.replace_all("\xa0", " ", literal=True).str.normalize("NFC")
+
+
+def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category: bool) -> Column:
+    """Type a column of tidied cells, as `Table.column` describes."""
+    if stored and stored.kind == "text":
+        return _text(cells, rules, stored)
+    gaps = cells.text.is_in([*MISSING, *rules.na])
+    gaps |= cells.text.str.to_lowercase().is_in(list(MISSING_AMONG_VALUES))
+    filled = cells.only(~gaps.to_numpy())
+    if stored:
+        return _as_stored(filled, rules, stored)
+    try:
+        column = _by_own_cells(filled, rules)
+    except InputError:
+        if not as_category:
+            raise
+        column = None
+    if column is None or (as_category and beyond_floats(column.values)):
+        return _text(cells, rules, None)
+    return column
+
+
+def _truth(cells: Cells) -> Floats:
+    words = cells.text.str.to_lowercase()
+    return np.select([(words == "true").to_numpy(), (words == "false").to_numpy()], [1.0, 0.0], np.nan)
+
+
+def _mostly(cells: Cells, found: Mask) -> bool:
+    """Whether the cells not `found` are strays among values, and not codes such as PC 17599."""
+    values, words = cells.rows(found), cells.rows(~found)
+    distinct_words = np.count_nonzero(~found)
+    if values >= 9 * words:
+        return True
+    return bool(distinct_words <= 5 and (values >= words or np.count_nonzero(found) > 2 * distinct_words))
+
+
+def _refuse_strays(cells: Cells, found: Mask, kind: str, *, stored: bool) -> None:
+    if not found.all():
+        fixes = "correct it or pass it to --na if it means missing"
+        if not stored:
+            fixes = "correct it, pass it to --na if it means missing, or name the column in --categorical"
+        raise cells.fault(~found, f"where {_EXPECTED[kind]} is expected; {fixes}")
+
+
+def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
+    """None where the cells are categories."""
+    if cells.text.is_empty():
+        return Column(cells.name, CellType("number"), cells.spread(np.empty(0)))
+    if not matching(cells.text, r"\d").any():
+        truth = _truth(cells)
+        return None if np.isnan(truth).any() else Column(cells.name, CellType("boolean"), cells.spread(truth))
+    numerals = Numerals(cells)
+    if _mostly(cells, numerals.found):
+        if numerals.are_codes():
+            cells.remarks.append("numbers with leading zeros as categories")
+            return None
+        _refuse_strays(cells, numerals.found, "number", stored=False)
+        values, decimal = numerals.read(rules, None)
+        return Column(cells.name, CellType("number", decimal), cells.spread(values))
+    dates = Dates(cells)
+    if _mostly(cells, dates.found):
+        _refuse_strays(cells, dates.found, "date", stored=False)
+        days, order = dates.read(None)
+        return Column(cells.name, CellType("date", date_order=order), cells.spread(days))
+    return None
+
+
+def _as_stored(cells: Cells, rules: Rules, stored: CellType) -> Column:
+    if stored.kind == "date":
+        dates = Dates(cells)
+        _refuse_strays(cells, dates.found, "date", stored=True)
+        return Column(cells.name, stored, cells.spread(dates.read(stored.date_order)[0]))
+    truth = _truth(cells)
+    values = np.where(np.isnan(truth), Numerals(cells).read(rules, stored)[0], truth)
+    found = np.isin(values, (0, 1)) if stored.kind == "boolean" else ~np.isnan(values)
+    _refuse_strays(cells, found, stored.kind, stored=True)
+    return Column(cells.name, stored, cells.spread(values))
+
+
+def _na_is_place(text: pl.Series) -> bool:
+    """Whether NA stands among two-letter codes or sales regions."""
+    if len(text) > 1000 or "NA" not in (cells := set(text)):
+        return False
+    others = cells - MISSING
+    two_letters = len(others) >= 2 and all(re.fullmatch("[A-Z]{2}", cell) for cell in others)
+    return two_letters or not others.isdisjoint(_SALES_REGIONS)
+
+
+def _text(cells: Cells, rules: Rules, stored: CellType | None) -> Column:
+    na_is_level = "NA" not in rules.na and (stored.na_is_level if stored else _na_is_place(cells.text))
+    if na_is_level and not stored:
+        cells.remarks.append("NA among place codes as a level (--na NA makes it missing)")
+    gaps = [*(MISSING - {"NA"} if na_is_level else MISSING), *rules.na]
+    cells = cells.only(~cells.text.is_in(gaps).to_numpy())
+    # Tidying may have made two spellings the same.
+    merged, levels = factorize(cells.text)
+    codes = np.append(merged, np.int32(-1))[cells.codes]
+    return Column(
+        cells.name, stored or CellType("text", na_is_level=na_is_level), codes, tuple(levels.to_list())
+    )

@@ -1,0 +1,115 @@
+"""Numbers as people write them: either decimal mark, thousands separators, currency and percent signs."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from slopewise.table.base import CellType
+from slopewise.table.cells import Cells, Floats, Mask, matching
+from slopewise.table.names import quoted
+from slopewise.table.spelling import CURRENCY, INFINITY, LEADING_ZERO, NUMBER, PADDING, Rules
+
+# Not NFKC, which would turn 10² into 102.
+_TO_ASCII = dict(
+    zip("０１２３４５６７８９．，－＋％＄￦￥−–\u2009\u202f", "0123456789.,-+%$₩¥--  ", strict=True)
+)
+_MARK_NAMES = {".": "point", ",": "comma"}
+
+
+def quick_numbers(text: pl.Series, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None] | None:
+    """The values and decimal mark of a column of bare numbers and gaps, or None if it needs a closer look."""
+    comma = (rules.decimal or rules.shown) == ","
+    if not comma and (not rules.point_is_decimal or (stored and stored.decimal == ",")):
+        return None
+    # The first few cells spare a long column of words the work.
+    for part in (text.head(50), text) if len(text) > 5000 else (text,):
+        cells = part.str.strip_chars(PADDING)
+        if comma and cells.str.contains(".", literal=True).any():
+            return None
+        values = (cells.str.replace(",", ".", literal=True) if comma else cells).cast(
+            pl.Float64, strict=False
+        )
+        others = cells.filter(~values.is_finite().fill_null(False)).drop_nulls().unique()
+        if not all(map(rules.is_missing, others)):
+            return None
+    if values.null_count() == len(values) or (stored is None and cells.str.contains(LEADING_ZERO).any()):
+        return None
+    return values.to_numpy(), "," if comma else None
+
+
+class Numerals:
+    """Which cells of a column are numbers, and their values."""
+
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
+        self._text = cells.text.str.replace_many(_TO_ASCII)
+        infinite = matching(self._text, INFINITY)
+        self._fits = {mark: matching(self._text, pattern) | infinite for mark, pattern in NUMBER.items()}
+        self.found: Mask = self._fits["."] | self._fits[","]
+
+    def are_codes(self) -> bool:
+        """Whether the numbers are all bare digits, some with a leading zero, as postcodes are."""
+        numbers = self._text.filter(self.found)
+        return bool(matching(numbers, LEADING_ZERO).any() and matching(numbers, "^[0-9]+$").all())
+
+    def read(self, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None]:
+        """Each distinct cell's value (NaN for a word), and the decimal mark if it is worth storing."""
+        cells, text = self._cells, self._text
+        mark = rules.decimal or self._decimal(rules, stored)
+        if (unfit := self.found & ~self._fits[mark]).any():
+            raise cells.fault(
+                unfit,
+                f"which is not a number with a decimal {_MARK_NAMES[mark]}; "
+                "write the whole column one way, or check --decimal",
+            )
+        self._check_currency()
+        bare = text.str.replace_all(rf"{CURRENCY}|[ '’)%{',' if mark == '.' else '.'}]", "")
+        bare = bare.str.replace_many({"(": "-", ",": "."})
+        values = np.where(self.found, bare.cast(pl.Float64, strict=False).to_numpy(), np.nan)
+        if (percent := matching(text, "%") & self.found).any():
+            if (without := self.found & ~percent & (values != 0)).any():
+                raise cells.fault(
+                    min(percent, without, key=cells.rows),
+                    "but only some of its numbers have a percent sign; give it to all or to none",
+                )
+            # Moving the exponent gives the very float that 0.123 would; dividing 12.3 by 100 may not.
+            shifted = (bare + "e-2").cast(pl.Float64, strict=False).to_numpy()
+            values = np.where(np.isnan(shifted), values / 100, shifted)
+            cells.remarks.append("percentages as fractions")
+        if mark == "." and matching(text, ",").any():
+            cells.remarks.append("commas as thousands separators")
+            return values, mark
+        return values, "," if mark == "," else None
+
+    def _check_currency(self) -> None:
+        signs = self._text.str.extract(f"({CURRENCY})")
+        if len(used := signs.filter(self.found).drop_nulls().unique(maintain_order=True)) > 1:
+            other = signs.ne(used[0]).fill_null(False).to_numpy() & self.found
+            raise self._cells.fault(
+                other, f"but also amounts in {quoted(used[0])}; convert them to one currency"
+            )
+
+    def _decimal(self, rules: Rules, stored: CellType | None) -> str:
+        cells, point, comma = self._cells, self._fits["."], self._fits[","]
+        either = point & comma & matching(self._text, "[.,]")
+        as_point, as_comma = cells.rows(point & ~comma), cells.rows(comma & ~point)
+        own = None if as_point == as_comma == 0 else "." if as_point >= as_comma else ","
+        if not either.any():
+            return own or rules.shown or "."
+        mark = own or rules.shown or self._customary_decimal(either, rules, stored)
+        if mark is None or rules.shown not in (None, mark):
+            raise cells.fault(
+                either, "where the mark could separate decimals or thousands; pass --decimal . or --decimal ,"
+            )
+        return mark
+
+    def _customary_decimal(self, either: Mask, rules: Rules, stored: CellType | None) -> str | None:
+        """The mark for a table in which no cell settles it, or None if custom does not either."""
+        doubtful = self._text.filter(either)
+        points_only = not matching(doubtful, ",").any()
+        if stored and stored.decimal:
+            return None if stored.decimal == rules.separator and points_only else stored.decimal
+        if rules.separator in (None, ",") or matching(doubtful, r"[$£¥₩円원\\]").any():
+            return "."
+        return "." if points_only and (stored or rules.point_is_decimal) else None

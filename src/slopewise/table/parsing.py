@@ -1,0 +1,179 @@
+"""Parsing rows of text under a known layout.
+
+polars does the work. It pads short rows and knows nothing of blank lines or repeated headers, so its result
+is checked, and text that fails the check is first rewritten in regular form, record by record.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+from array import array
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from slopewise.errors import InputError
+from slopewise.table.layout import Layout
+from slopewise.table.records import Record, is_comment, records
+from slopewise.table.spelling import LEADING_ZERO, PADDING
+from slopewise.table.text import Data, count_byte, may_have_leading_zero
+
+# polars is given text after a line that it skips, so that a cell such as x^2 cannot pass for zlib data.
+_SKIPPED_LINE = b"\n"
+
+
+def _filled(record: Record) -> list[str]:
+    return [cell for cell in record.stripped().cells if cell]
+
+
+class Rows:
+    """The rows of `data[layout.start:stop]`, a series for each field: floats where safe, else text.
+
+    `path` is a file that holds exactly `data`, which polars then maps for itself. With `keep_empty`, a row of
+    empty cells is a row of missing values instead of a blank.
+    """
+
+    def __init__(
+        self, data: Data, layout: Layout, stop: int, path: Path | None = None, *, keep_empty: bool = False
+    ) -> None:
+        self._layout, self._separator = layout, layout.separator
+        self.remarks: list[str] = []
+        self._source: Path | bytes
+        if path and stop == len(data):
+            self._source, self._skip = path, layout.line - 1
+        else:
+            self._source, self._skip = _SKIPPED_LINE + memoryview(data)[layout.start : stop], 1
+        columns = self._parse()
+        self._rewritten_lines: NDArray[np.int64] | None = None
+        if columns is None or not self._is_regular(columns, data, stop):
+            columns = None  # Free them first.
+            self._rewrite(data, stop, keep_empty)
+            columns = self._parse() or self._read({})
+        self.columns = columns
+        if layout.whole and may_have_leading_zero(data, layout.separator, layout.start):
+            self._restore_codes()
+
+    def text(self, positions: Sequence[int]) -> list[pl.Series]:
+        """Fields as they were written, parsing again those that were taken as floats."""
+        floats = sorted({i for i in positions if self.columns[i].dtype != pl.String})
+        again = dict(zip(floats, self._read({}, floats), strict=True)) if floats else {}
+        return [again.get(i, self.columns[i]) for i in positions]
+
+    @cached_property
+    def lines(self) -> NDArray[Any]:
+        """The line on which each row starts."""
+        if self._rewritten_lines is not None:
+            return self._rewritten_lines
+        heights = np.ones(len(self.columns[0]), dtype=np.int64)
+        for column in self.columns:
+            if column.dtype == pl.String and not self._layout.sheet:
+                heights += column.str.count_matches("\n", literal=True).fill_null(0).to_numpy()
+        return self._layout.line + np.cumsum(heights) - heights
+
+    def _read(self, numeric: dict[int, str], only: list[int] | None = None) -> list[pl.Series]:
+        schema = {str(i): pl.Float64() if i in numeric else pl.String() for i in range(self._layout.width)}
+        frame = pl.scan_csv(
+            self._source,
+            has_header=False,
+            separator=self._separator,
+            skip_lines=self._skip,
+            schema=schema,
+            null_values={str(i): marker for i, marker in numeric.items()} or None,
+            glob=False,
+        )
+        return (frame if only is None else frame.select([str(i) for i in only])).collect().get_columns()
+
+    def _parse(self) -> list[pl.Series] | None:
+        """With floats where the head promised them, or failing that as text, or failing that None."""
+        for numeric in [self._layout.numeric, {}] if self._layout.numeric else [{}]:
+            try:
+                return self._read(numeric)
+            except pl.exceptions.PolarsError:
+                continue
+        return None
+
+    def _is_regular(self, columns: list[pl.Series], data: Data, stop: int) -> bool:
+        layout = self._layout
+        texts = [column for column in columns if column.dtype == pl.String]
+        with_gaps = [column for column in columns if column.has_nulls()]
+        if layout.separator == " " and (with_gaps or data.find(b"\t", layout.start, stop) >= 0):
+            return False
+        if (
+            len(with_gaps) == len(columns)
+            and pl.select(pl.all_horizontal(c.is_null() for c in columns)).to_series().any()
+        ):
+            return False
+        quotes = data.find(b'"', layout.start, stop) >= 0
+        if quotes and any(column.str.contains(r'^ +"').any() for column in texts):
+            return False
+        # A short row ends in a null. No row is too long, so the right total means that none is short.
+        if columns[-1].has_nulls():
+            inside = (
+                sum(c.str.count_matches(layout.separator, literal=True).sum() for c in texts) if quotes else 0
+            )
+            between = count_byte(data, layout.separator, layout.start, stop) - int(inside)
+            if between != len(columns[0]) * (layout.width - 1):
+                return False
+        for name, column in zip(layout.header or (), columns, strict=False):
+            if name and column.dtype == pl.String:
+                suspects = column.filter(column.str.contains(name, literal=True))
+                return not (suspects.str.strip_chars(PADDING) == name).any()
+        return True
+
+    def _rewrite(self, data: Data, stop: int, keep_empty: bool) -> None:
+        layout, width = self._layout, self._layout.width
+        header = list(layout.header or ())
+        # Unnamed columns at the end need not be there.
+        named = max((i + 1 for i, name in enumerate(header) if name), default=width)
+        names = [name for name in header if name]
+        buffer = io.BytesIO()
+        buffer.write(_SKIPPED_LINE)
+        out = io.TextIOWrapper(buffer, "utf-8", newline="")
+        writer = csv.writer(out)
+        lines, skipped = array("q"), set()
+        for record in records(
+            data, layout.separator, layout.start, stop, line=layout.line, sheet=layout.sheet
+        ):
+            cells = record.cells
+            if not any(cell.strip(PADDING) for cell in cells):
+                if not (keep_empty and max(len(cells), 1) == width):
+                    skipped.add("blank rows")
+                    continue
+                cells = [""] * width
+            elif is_comment(cells, width):
+                skipped.add("comments")
+                continue
+            elif names and names[-1] in "".join(cells[-1 - width + named :]) and _filled(record) == names:
+                skipped.add("repeats of the header")
+                continue
+            if len(cells) not in (width, named):
+                raise self._ragged(record.line, len(cells), named)
+            writer.writerow(cells if len(cells) == width else cells + [""] * (width - named))
+            lines.append(record.line)
+        out.flush()
+        if not lines:
+            raise InputError("The file has column names but no rows.")
+        self._source, self._skip, self._separator = buffer.getvalue(), 1, ","
+        self._rewritten_lines = np.array(lines, dtype=np.int64)
+        self.remarks += [f"skipped {kind}" for kind in sorted(skipped)]
+
+    def _ragged(self, line: int, count: int, width: int) -> InputError:
+        others = "the header has" if self._layout.header else "the other rows have"
+        fix = (
+            "add the missing cells, even if empty" if count < width else "quote cells that hold the separator"
+        )
+        fields = "1 field" if count == 1 else f"{count} fields"
+        return InputError(f"Line {line} has {fields} but {others} {width}; {fix}, or check --separator.")
+
+    def _restore_codes(self) -> None:
+        """A leading zero far down a column makes codes of what began as whole numbers."""
+        positions = sorted(self._layout.whole)
+        for position, text in zip(positions, self.text(positions), strict=True):
+            if text.str.strip_chars(PADDING).str.contains(LEADING_ZERO).any():
+                self.columns[position] = text

@@ -1,0 +1,135 @@
+"""The table behind every file and frame: polars series, typed when asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from slopewise.errors import InputError
+from slopewise.table.base import CellType, Column, Table
+from slopewise.table.cells import Cells, factorize
+from slopewise.table.kinds import beyond_floats, category_column, tidied, type_cells
+from slopewise.table.names import check_width, is_index_name, quoted, unique_names
+from slopewise.table.numerals import quick_numbers
+from slopewise.table.spelling import Rules, is_plain
+
+_TICKS_PER_DAY = {"ms": 86400e3, "us": 86400e6, "ns": 86400e9}
+
+
+def series_of(objects: Sequence[object]) -> pl.Series:
+    """Python objects, None where missing, as numbers or booleans if they all are, and otherwise as text."""
+    types = set(map(type, objects)) - {type(None)}
+    if types == {bool}:
+        return pl.Series(objects, dtype=pl.Boolean)
+    if types <= {int, float} and not any(type(x) is int and abs(x) >= 2**53 for x in objects):
+        return pl.Series(objects, dtype=pl.Int64 if types == {int} else pl.Float64)
+    return pl.Series([None if x is None else str(x) for x in objects], dtype=pl.String)
+
+
+def as_text(series: pl.Series) -> pl.Series:
+    """Values as a person would write them: 2, not 2.0."""
+    if series.dtype.is_float():
+        return series.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary, pl.Duration):
+        return pl.Series(series.name, [None if x is None else str(x) for x in series.to_list()], pl.String)
+    return series.cast(pl.String)
+
+
+class SeriesTable(Table):
+    """Columns held as polars series. Subclasses may fetch them on demand."""
+
+    def __init__(
+        self, labels: Sequence[str], n_rows: int, rules: Rules, held: Sequence[pl.Series] = ()
+    ) -> None:
+        check_width(len(labels))
+        self.names = unique_names(labels)
+        self.n_rows = n_rows
+        self.rules = rules
+        self.index_names = tuple(
+            name
+            for position, (name, label) in enumerate(zip(self.names, labels, strict=True))
+            if is_index_name(label) and (label or position == 0)
+        )
+        self._positions = {name: position for position, name in enumerate(self.names)}
+        self._held = list(held)
+        self._remarks: list[str] = []
+        if renamed := [
+            name for name, label in zip(self.names, labels, strict=True) if label and name != label
+        ]:
+            self.remark(f"repeated column names numbered, as in {quoted(renamed[0])}")
+
+    def remark(self, *remarks: str) -> None:
+        """Add to the line that says how the table was read."""
+        self._remarks += [remark for remark in dict.fromkeys(remarks) if remark not in self._remarks]
+        self.note = "; ".join(self._remarks) or None
+
+    def series(self, name: str) -> pl.Series:
+        """A column in the source's own type."""
+        return self._held[self._positions[name]]
+
+    def written(self, names: Sequence[str]) -> list[pl.Series]:
+        """Columns exactly as the source has them."""
+        return [self.series(name) for name in names]
+
+    def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
+        series = self.series(name)
+        dtype, kind = series.dtype, stored.kind if stored else None
+        if isinstance(dtype, pl.Enum | pl.Categorical) and kind in (None, "text"):
+            ordered = isinstance(dtype, pl.Enum)
+            if not ordered:
+                series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
+            assert isinstance(series.dtype, pl.Enum)
+            codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+            levels = series.dtype.categories.to_list()
+            return category_column(name, codes, levels, ordered=ordered, na=self.rules.na)
+        if dtype.is_nested() or dtype == pl.Binary:
+            raise InputError(
+                f"Column {quoted(name)} holds lists, records or bytes; leave it out with --drop."
+            )
+        if dtype in (pl.Date, pl.Datetime) and kind in (None, "date"):
+            per_day = _TICKS_PER_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
+            days = series.to_physical().cast(pl.Float64).to_numpy() / per_day
+            return Column(name, stored or CellType("date"), days)
+        if dtype == pl.Boolean and kind in (None, "boolean", "number"):
+            return Column(name, stored or CellType("boolean"), series.cast(pl.Float64).to_numpy())
+        if kind in (None, "number") and (found := self._numbers(series, stored)):
+            values, decimal = found
+            if not (as_category and stored is None and beyond_floats(values)):
+                return self._finished(Column(name, stored or CellType("number", decimal), values))
+        return self._from_text(name, stored, as_category)
+
+    def _numbers(self, series: pl.Series, stored: CellType | None) -> tuple[NDArray[Any], str | None] | None:
+        dtype = series.dtype
+        if dtype == pl.String:
+            return quick_numbers(series, self.rules, stored)
+        if isinstance(dtype, pl.Duration):
+            return series.to_physical().cast(pl.Float64).to_numpy() / _TICKS_PER_DAY[dtype.time_unit], None
+        if dtype.is_numeric() or dtype == pl.Null:
+            return (series if dtype in (pl.Float32, pl.Float64) else series.cast(pl.Float64)).to_numpy(), None
+        return None
+
+    def _from_text(self, name: str, stored: CellType | None, as_category: bool) -> Column:
+        (written,) = self.written([name])
+        codes, distinct = factorize(as_text(written))
+        cells = Cells(name, tidied(distinct), codes, self.place)
+        # Numbers that we spelled ourselves owe nothing to the user's decimal mark.
+        rules = replace(self.rules, decimal=".") if written.dtype.is_numeric() else self.rules
+        column = type_cells(cells, rules, stored, as_category)
+        self.remark(*cells.remarks)
+        return self._finished(column)
+
+    def _finished(self, column: Column) -> Column:
+        """Let a marker such as -999 match -999.0 too, and mention a decimal comma."""
+        if column.type.kind != "number":
+            return column
+        if column.type.decimal == "," and self.rules.shown != ".":
+            self.remark("decimal commas")
+        if markers := [float(marker) for marker in self.rules.na if is_plain(marker)]:
+            marked = np.isin(column.values, np.array(markers, dtype=column.values.dtype))
+            return replace(column, values=np.where(marked, np.nan, column.values))
+        return column

@@ -1,0 +1,135 @@
+"""How gaps, numbers and dates are spelled. The patterns mean the same to Python's `re` and to polars."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from slopewise.errors import InputError
+from slopewise.table.names import quoted
+
+PADDING = " \t\r\n\x00\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
+
+_SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+MISSING = frozenset(
+    ("", "NA", "N/A", "n/a", "?", "null", "NULL", "NaN", "nan", "<NA>", r"\N", *_SHEET_ERRORS)
+)
+# In any case. Among words, these may be real levels.
+MISSING_AMONG_VALUES = frozenset(("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "."))
+
+PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+LEADING_ZERO = r"^0[0-9]+$"
+INFINITY = r"(?i)^[-+]?inf(?:inity)?$"
+# The backslash is the won or yen sign of CP949 and Shift-JIS.
+CURRENCY = r"(?:(?:US|R|A|C|NZ|HK)?\$|[€£¥₩₹₽₺₪฿円元원\\]|USD|EUR|GBP|KRW|JPY|CHF|kr\.?|zł)"
+
+
+def _number(mark: str, group: str) -> str:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+"
+    lakhs = rf"[1-9][0-9]?(?:[{group}][0-9]{{2}})+,[0-9]{{3}}"
+    whole = rf"(?:[0-9]+|{grouped}|{lakhs})" if mark == "." else rf"(?:[0-9]+|{grouped})"
+    fraction = r"\.[0-9]*" if mark == "." else ",[0-9]+"
+    digits = rf"(?:{whole}(?:{fraction})?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    amount = rf"(?:{CURRENCY} *)?{digits}(?: ?(?:{CURRENCY}|%))?"
+    return rf"^(?:[-+]?{amount}|\({amount}\)|{CURRENCY} *(?:-{digits}|\({digits}\)))$"
+
+
+# By decimal mark.
+NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?P<m>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_DAY = r"(?P<d>[0-9]{1,2})(?:st|nd|rd|th)?"
+_YEAR = r"(?P<y>[12][0-9]{3})"
+_ANY_YEAR = r"(?P<y>[12][0-9]{3}|[0-9]{2})"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_TIME = (
+    r"(?:(?:t|,? +)(?P<half>오전 |오후 )?(?P<H>[0-9]{1,2}):(?P<M>[0-5][0-9])"
+    r"(?::(?P<S>[0-6][0-9](?:\.[0-9]+)?))?"
+    r" ?(?P<ampm>am|pm)? ?(?:z|utc|gmt|(?P<zh>[-+][0-9]{2}):?(?P<zm>[0-9]{2})?)?)?"
+)
+# For lower-case text. Groups a, b and c are day, month and year in an order that the column must settle.
+DATES = tuple(
+    f"^{day}{_TIME}$"
+    for day in (
+        _YEAR + r"[-/.년年] ?(?P<m>[0-9]{1,2})[-/.월月] ?(?P<d>[0-9]{1,2})[.일日]?",
+        r"(?P<d>[0-9]{1,2})\. ?(?P<m>[0-9]{1,2})\. ?" + _YEAR,
+        r"(?P<a>[0-9]{1,2})[-/](?P<b>[0-9]{1,2})[-/](?P<c>[12][0-9]{3}|[0-9]{2})",
+        r"(?P<a>[0-9]{2})\.(?P<b>[0-9]{2})\.(?P<c>[0-9]{2})",
+        rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}(?:, |[-/ ])?{_ANY_YEAR}",
+        rf"{_WEEKDAY}{_MONTH}[- ]{_DAY}(?:, ?|[- ]){_ANY_YEAR}",
+        r"(?P<y>(?:19|20)[0-9]{2})(?:[-/]|[년年] ?)(?P<m>0[1-9]|1[0-2]|[1-9][월月])[월月]?",
+        rf"{_MONTH}[- ]{_YEAR}",
+    )
+)
+_plain = re.compile(PLAIN)
+# Every spelling of a number or a date passes this test, which spares most words the larger patterns.
+_digit = re.compile("[0-9]")
+
+
+def is_plain(cell: str) -> bool:
+    """Whether a cell is a number as a program would write it."""
+    return _plain.fullmatch(cell) is not None
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under either decimal mark."""
+    if is_plain(cell):
+        return True
+    return bool(_digit.search(cell)) and any(re.match(pattern, cell) for pattern in NUMBER.values())
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a date or a boolean, none of which is likely to name a column."""
+    if is_number(cell) or cell.lower() in ("true", "false", "inf", "-inf"):
+        return True
+    return len(_digit.findall(cell)) > 2 and any(re.match(pattern, cell.lower()) for pattern in DATES)
+
+
+def decimal_shown(cells: Iterable[str]) -> str | None:
+    """The decimal mark that some of these cells prove and none contradicts."""
+    shown = set()
+    for cell in cells:
+        if ("." in cell or "," in cell) and _digit.search(cell):
+            # Among plain numbers only the shape 1.234 reads both ways.
+            if is_plain(cell) and cell[-4:-3] != ".":
+                shown.add(".")
+            elif len(marks := [mark for mark, pattern in NUMBER.items() if re.match(pattern, cell)]) == 1:
+                shown.add(marks[0])
+    return shown.pop() if len(shown) == 1 else None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What is known of a table's spelling before any one column is looked at."""
+
+    # The user's own missing markers and decimal mark.
+    na: tuple[str, ...] = ()
+    decimal: str | None = None
+    # The decimal mark that the table's first rows show.
+    shown: str | None = None
+    # None where cells were not split from lines of text.
+    separator: str | None = None
+
+    @classmethod
+    def from_options(cls, na: Sequence[str], decimal: str | None) -> Rules:
+        """Check the user's options."""
+        mark = {"point": ".", "dot": ".", "comma": ","}.get(decimal or "", decimal)
+        if mark not in (None, ".", ","):
+            raise InputError(f"--decimal must be '.' or ',', not {quoted(str(decimal))}.")
+        markers = [na] if isinstance(na, str) else na
+        return cls(tuple(str(marker).strip(PADDING) for marker in markers), mark)
+
+    @property
+    def point_is_decimal(self) -> bool:
+        """Whether 1.234 is a little over one. Semicolons suggest a locale where it is over a thousand."""
+        mark = self.decimal or self.shown
+        return mark == "." if mark else self.separator != ";"
+
+    def is_missing(self, cell: str) -> bool:
+        """Whether a stripped cell would be a gap in a column of numbers."""
+        return cell in MISSING or cell in self.na or cell.lower() in MISSING_AMONG_VALUES

@@ -1,0 +1,159 @@
+import math
+
+import pytest
+
+from slopewise.errors import InputError
+from slopewise.table.base import CellType
+
+DAY = 19_787  # 2024-03-05
+
+
+@pytest.fixture
+def table_of(read):
+    """A file whose column v holds the given cells."""
+
+    def table_of(written, separator=",", **options):
+        lines = [f"id{separator}v", *(f'{i}{separator}"{cell}"' for i, cell in enumerate(written))]
+        return read("\n".join(lines), **options)
+
+    return table_of
+
+
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [
+        (["1", "", "NA", "N/A", "?", "null", "#N/A", "None", ".", "#DIV/0!", "NaN"], [1, *[None] * 10]),
+        (["1,234", "12,345,678.5", "7", "1,23,456"], [1234, 12345678.5, 7, 123456]),
+        (["1.234,5", "2,25", "1.000"], [1234.5, 2.25, 1000]),
+        (["1 234", "1\xa0000", "2'500"], [1234, 1000, 2500]),
+        (["$1,200.50", "-$3", "$-4", "($5)", "$ 6"], [1200.5, -3, -4, -5, 6]),
+        (["1,000원", "500원"], [1000, 500]),
+        (["12,50 €", "3 €"], [12.5, 3]),
+        (["12.3%", "-5 %", "0"], [0.123, -0.05, 0]),
+        (["−1.5", "１２", "1e-3", "+.5"], [-1.5, 12, 0.001, 0.5]),
+        (["1", "inf", "-Infinity"], [1, math.inf, -math.inf]),
+        (["TRUE", "false", "True", "NA"], [1, 0, 1, None]),
+        (["yes", "no", "Yes"], ["yes", "no", "Yes"]),
+        (["01234", "90210", "NA"], ["01234", "90210", None]),
+        (["None", "Mild", "NA", "?", "null"], ["None", "Mild", None, None, None]),
+        (["NA", "EU", "AS", ""], ["NA", "EU", "AS", None]),
+        (["caf\u00e9", " cafe\u0301\xa0"], ["café", "café"]),
+        (["1.2.3", "1.2.10", "A1"], ["1.2.3", "1.2.10", "A1"]),
+    ],
+)
+def test_spellings(table_of, cells, written, values):
+    assert cells(table_of(written).column("v")) == values
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *[
+            "2024-03-05",
+            "2024/3/5",
+            "2024. 3. 5.",
+            "2024년 3월 5일",
+            "2024年3月5日",
+            "05.03.2024",
+            "5 March 2024",
+        ],
+        *["Mar 5, 2024", "05-Mar-24", "Tue, 5 Mar 2024", "2024-03-05T09:00:00+09:00", "2024-03-05 12:00 AM"],
+    ],
+)
+def test_dates(table_of, cells, cell):
+    column = table_of([cell, ""]).column("v")
+    assert (column.type.kind, cells(column)) == ("date", [DAY, None])
+
+
+def test_times_and_months(table_of, cells):
+    written = ["2024-03-05 18:00:00.000Z", "2024-03-05 오후 6:00", "2024-03", "March 2024"]
+    assert cells(table_of(written).column("v")) == [DAY + 0.75, DAY + 0.75, DAY - 4, DAY - 4]
+
+
+@pytest.mark.parametrize("written", [["05/03/2024", "25/03/2024"], ["3/5/24", "3/25/24"]])
+def test_one_date_settles_the_order_for_all_and_for_new_rows(table_of, cells, written):
+    column = table_of(written).column("v")
+    assert cells(column) == [DAY, DAY + 20]
+    assert cells(table_of(written[:1]).column("v", column.type)) == [DAY]
+
+
+@pytest.mark.parametrize("form", ["{:02}/03/24", "24.03.{:02}"])
+def test_two_digit_years(table_of, cells, form):
+    assert cells(table_of([form.format(day) for day in range(1, 29)]).column("v"))[4] == DAY
+
+
+@pytest.mark.parametrize(
+    ("written", "separator", "message"),
+    [
+        (["1"] * 5000 + ["oops"], ",", "'v' has 'oops' on line 5002.*--na.*--categorical"),
+        (["oops", "1", "2"], ",", "'oops' on line 2"),
+        (["1", "2", "10²"], ",", "'10²' on line 4"),
+        (["1.234", "12"], ";", "'1.234' on line 2.*--decimal"),
+        (["1,234", "12"], "\t", "'1,234' on line 2.*--decimal"),
+        (["1.5", "2.5", "3,5"], ";", "'3,5' on line 4"),
+        (["5%", "6%", "7"], ",", "'7' on line 4.*percent"),
+        (["$5", "€6"], ",", "'€6' on line 3.*currency"),
+        (["01/02/2024", "03/04/2024"], ",", "'01/02/2024' on line 2.*YYYY-MM-DD"),
+        (["25/03/2024", "26/03/2024", "03/27/2024"], ",", "'03/27/2024' on line 4"),
+        (["2024-01-31", "2024-02-30"], ",", "'2024-02-30' on line 3"),
+    ],
+)
+def test_doubtful_cells_are_reported_unless_they_are_categories(table_of, written, separator, message):
+    table = table_of(written, separator)
+    with pytest.raises(InputError, match=message):
+        table.column("v")
+    assert table.column("v", as_category=True).levels == tuple(sorted(set(written)))
+
+
+def test_the_decimal_mark_comes_from_the_flag_other_columns_or_the_model(read, cells):
+    assert cells(read("a;b\n1.234;2\n", decimal=",").column("a")) == [1234]
+    assert cells(read("a;b\n1.234;2\n", decimal=".").column("a")) == [1.234]
+    trained = read("a;b\n1.234;2,5\n").column("a")
+    assert cells(trained) == cells(read("a;b\n1.234;2\n").column("a", trained.type)) == [1234]
+    assert cells(read("a\n1.234\n").column("a", trained.type)) == [1234]
+    assert cells(read("a,b\n1.234,2.5\n").column("a", trained.type)) == [1.234]
+
+
+def test_own_missing_markers(table_of, cells):
+    assert cells(table_of(["-999", "-999.0", "-", "1"], na=["-999", "-"]).column("v")) == [
+        None,
+        None,
+        None,
+        1,
+    ]
+    assert table_of(["NA", "EU", "AS"], na=["NA"]).column("v").levels == ("AS", "EU")
+
+
+def test_a_leading_zero_far_down_makes_codes(read):
+    assert read("zip,y\n" + "90210,1\n" * 500 + "01234,2\n").column("zip").levels == ("01234", "90210")
+
+
+def test_long_whole_numbers_stay_distinct_as_categories(read):
+    table = read(f"id,y\n{2**53},1\n{2**53 + 1},2\n")
+    assert (
+        len(table.column("id", as_category=True).levels)
+        == len(table.column("id", CellType("text")).levels)
+        == 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("stored", "written", "values"),
+    [
+        (CellType("text"), ["1", "01", "2.50"], ["1", "01", "2.50"]),
+        (CellType("text"), ["NA", "EU", "AS"], [None, "EU", "AS"]),
+        (CellType("text", na_is_level=True), ["NA"], ["NA"]),
+        (CellType("number"), ["01", "TRUE", "false"], [1, 1, 0]),
+        (CellType("boolean"), ["0", "1.0", "true"], [0, 1, 1]),
+        *((CellType(kind), ["", "NA"], [None, None]) for kind in ("text", "number", "boolean", "date")),
+    ],
+)
+def test_a_stored_type_is_honoured(table_of, cells, stored, written, values):
+    column = table_of(written).column("v", stored)
+    assert (column.type, cells(column)) == (stored, values)
+
+
+@pytest.mark.parametrize(("kind", "cell"), [("number", "many"), ("boolean", "2"), ("date", "5")])
+def test_a_cell_of_another_type_than_stored_is_reported(table_of, kind, cell):
+    with pytest.raises(InputError, match=f"'{cell}' on line 2"):
+        table_of([cell]).column("v", CellType(kind))

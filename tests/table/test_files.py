@@ -1,0 +1,178 @@
+import csv
+import datetime
+import gzip
+import io
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slopewise.errors import InputError
+from slopewise.table.files import read_table
+
+TABLE = {"x": [1.5, None], "g": ["a", "b"]}
+KOREAN = "이름,나이,지역\n김민수,23,서울\n이영희,31,부산\n"
+
+
+def workbook(**sheets):
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "writer", ["write_csv", "write_parquet", "write_ipc", "write_ipc_stream", "write_ndjson"]
+)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_formats(read, contents, writer, pack):
+    buffer = io.BytesIO()
+    getattr(pl.DataFrame(TABLE), writer)(buffer)
+    assert contents(read(pack(buffer.getvalue()))) == TABLE
+
+
+def test_standard_input(contents, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x,g\n1.5,a\n,b\n")))
+    assert contents(read_table("-")) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        *((KOREAN, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp949")),
+        ("\ufeff" + KOREAN, "utf-16-be"),
+        ("키,몸무게\n170,60\n180,75\n", "cp949"),
+        ("größe,ville\n1,Orléans\n2,München\n", "cp1252"),
+        ("x,city\n" + "1,Paris\n" * 40_000 + "2,Besançon\n", "cp1252"),
+        ("名前,年齢,住所\nさくら,23,東京\nたろう,31,大阪\n", "cp932"),
+    ],
+    ids=lambda value: value[:9],
+)
+def test_encodings(read, contents, content, encoding):
+    assert contents(read(content.encode(encoding))) == contents(read(content))
+
+
+def test_encoding_option(read):
+    assert read("город,y\n1,2\n".encode("cp1251"), encoding="cp1251").names == ["город", "y"]
+    with pytest.raises(InputError, match="Line 1 is not utf-8"):
+        read(KOREAN.encode("cp949"), encoding="utf-8")
+    with pytest.raises(InputError, match="unknown"):
+        read(KOREAN, encoding="klingon")
+
+
+def test_a_sheet_keeps_digits_codes_and_dates(read, contents):
+    rows = [
+        [],
+        [None, "Report"],
+        [None, "x", "zip", "when", "ok"],
+        [None, 1.2e-12, "01234", datetime.date(1970, 1, 3), True],
+        [None, 1 / 3, "90210", datetime.datetime(1970, 1, 3, 12), False],
+        [None, "NA", "90210", None, True],
+    ]
+    assert contents(read(workbook(Data=rows))) == {
+        "x": [1.2e-12, 1 / 3, None],
+        "zip": ["01234", "90210", "90210"],
+        "when": [2, 2.5, None],
+        "ok": [1, 0, 1],
+    }
+
+
+def test_a_late_word_in_a_sheet_is_reported_by_row(read):
+    table = read(workbook(Data=[[], ["x", "g"], *[[1, "two\nlines"]] * 1500, ["oops", "a"]]))
+    with pytest.raises(InputError, match="'oops' on row 1503"):
+        table.column("x")
+
+
+def test_the_decimal_option_leaves_a_sheets_own_numbers_alone(read, contents):
+    assert contents(read(workbook(Data=[["x"], [1.234], ["1.234"]]), decimal=",")) == {"x": [1.234, 1234]}
+
+
+def test_choosing_a_sheet(read):
+    book = workbook(Cover=[["Notes"]], One=[["a", "b"], [1, 2]], Two=[["c", "d"], [3, 4]])
+    assert "sheet 'One' of 3" in read(book).note
+    assert (
+        read(book, sheet="two").names
+        == read(book, sheet=3).names
+        == read(book, sheet="3").names
+        == ["c", "d"]
+    )
+    with pytest.raises(InputError, match="'Cover', 'One', 'Two'"):
+        read(book, sheet="Three")
+
+
+def test_json_lines_report_their_line(read):
+    with pytest.raises(InputError, match="'oops' on line 4"):
+        read('{"x": 1}\n\n{"x": 2, "y": [1]}\n{"x": "oops"}\n').column("x")
+    with pytest.raises(InputError, match="Line 2 is not a JSON object"):
+        read('{"x": 1}\n{"x": \n')
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\x1f\x8b\x08cut",
+        b"PK\x03\x04cut",
+        b"PAR1\x15cut",
+        b"ARROW1\0\0cut",
+        b"\x89PNG\r\n\x1a\n\0\0\0\r",
+        b"<html>\n<p>",
+    ],
+)
+def test_damaged_and_foreign_files(read, content):
+    with pytest.raises(InputError):
+        read(content)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(InputError, match=r"Cannot read .*absent\.csv"):
+        read_table(tmp_path / "absent.csv")
+
+
+def test_a_plain_file_loads_no_other_reader(tmp_path):
+    (tmp_path / "a.csv").write_text(KOREAN, encoding="utf-8")
+    script = (
+        "import sys; from slopewise.table.files import read_table; read_table('a.csv'); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+    assert not {"charset_normalizer", "fastexcel", "pandas", "pyarrow"}.intersection(loaded)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.none() | st.floats(allow_nan=False, allow_infinity=False),
+            st.none() | st.text('ab 한é,;|\t"\n#', max_size=6).map(lambda middle: f"w{middle}w"),
+            st.integers(-(10**6), 10**6),
+        ),
+        max_size=8,
+    ),
+    separator=st.sampled_from(",;\t|"),
+    mark=st.sampled_from(".,"),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    gap=st.sampled_from(["", "NA", "?"]),
+    above=st.sampled_from([[], [["A title"], []], [["# made by hand"]]]),
+    between=st.sampled_from([[], [[]], [["x", "g", "y"]]]),
+)
+def test_round_trip(
+    tmp_path_factory, contents, rows, separator, mark, line_end, quoting, encoding, gap, above, between
+):
+    rows = [(0.5, "w", 1), *rows]
+    spelled = [[gap if x is None else repr(x).replace(".", mark), g or gap, y] for x, g, y in rows]
+    lines = []
+    for row in [*above, ["x", "g", "y"], spelled[0], *between, *spelled[1:]]:
+        line = io.StringIO()
+        csv.writer(line, delimiter=separator, quoting=quoting).writerow(row)
+        lines.append(line.getvalue().removesuffix("\r\n") + line_end)
+    path = tmp_path_factory.getbasetemp() / "round_trip.csv"
+    path.write_bytes("".join(lines).encode(encoding))
+    assert contents(read_table(path)) == dict(zip("xgy", map(list, zip(*rows, strict=True)), strict=True))

@@ -1,0 +1,198 @@
+import pytest
+
+from slopewise.errors import InputError
+from slopewise.table import files, names, text
+
+ROWS = "1.5,a,10\n2.5,b,20\n4,a,35\n"
+PLAIN = "x,g,y\n" + ROWS
+TABLE = {"x": [1.5, 2.5, 4], "g": ["a", "b", "a"], "y": [10, 20, 35]}
+LONG = "x,g,y\n" + ROWS * 100
+
+SAME_TABLE = {
+    "tabs": PLAIN.replace(",", "\t"),
+    "pipes": PLAIN.replace(",", "|"),
+    "spaces": PLAIN.replace(",", " "),
+    "aligned": "  x  g   y\n1.5  a  10\n2.5  b\t20 \n  4  a  35\n",
+    "spaces and decimal commas": PLAIN.replace(",", " ").replace(".", ","),
+    "semicolons and decimal commas": PLAIN.replace(",", ";").replace(".", ","),
+    "sep line": "sep=;\n" + PLAIN.replace(",", ";"),
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "doubled cr": PLAIN.replace("\n", "\r\r\n"),
+    "mixed line ends": "x,g,y\r\n1.5,a,10\n2.5,b,20\r4,a,35",
+    "title": "Sales report\n\n" + PLAIN,
+    "many titles": "A\nB\nC\nD\nE\nF\n" + PLAIN,
+    "title with commas": "Sales, by month, 2024\n" + PLAIN,
+    "padded title": "Sales report,,\n,,\n" + PLAIN,
+    "export details": "Source,survey\nYear,2024\n\n" + PLAIN,
+    "comments": '# one, two, "three\n' * 300 + PLAIN,
+    "comment between rows": PLAIN.replace("2.5", "# checked\n2.5"),
+    "commented header": "# " + PLAIN,
+    "group names": "Inputs,,Output\n" + PLAIN,
+    "units": "x,g,y\n(cm),,(kg)\n" + ROWS,
+    "code fence": f"```csv\n{PLAIN}```\n",
+    "blank rows": "\nx,g,y\n\n1.5,a,10\n  \n2.5,b,20\n,,\n4,a,35\n\n,,\n",
+    "empty columns": PLAIN.replace("\n", ",,\n"),
+    "empty leading column": "".join(f",{line}\n" for line in PLAIN.splitlines()),
+    "separator after rows only": "x,g,y\n" + ROWS.replace("\n", ",\n"),
+    "separator after header only": "x,g,y,\n" + ROWS,
+    "repeated header": PLAIN.replace("2.5", "\ufeffx,g,y\n2.5"),
+    "padding": PLAIN.replace(",", " , "),
+    "padded quotes": PLAIN.replace(",a,", ', "a" ,'),
+    "totals": PLAIN + "Total,,65\n",
+    "totals labelled among words": PLAIN + "8,합계,65\n",
+    "totals first": "x,g,y\n8,Total,65\n" + ROWS,
+    "totals without a label": PLAIN + "8,,65\n",
+    "totals and means": PLAIN + "8,Total,65\n2.67,Mean,21.7\n",
+    "footnote": PLAIN + "Source: a survey\n",
+    "footnote set apart": PLAIN + "\nAll figures are provisional\n",
+}
+
+
+@pytest.mark.parametrize("content", SAME_TABLE.values(), ids=SAME_TABLE)
+@pytest.mark.parametrize("map_from", [1, 2**24], ids=["mapped", "read"])
+def test_every_layout_gives_the_same_table(read, contents, monkeypatch, content, map_from):
+    monkeypatch.setattr(files, "_MAP_FROM_BYTES", map_from)
+    assert contents(read(content)) == TABLE
+
+
+def test_only_an_unusual_file_has_a_note(read):
+    assert read(PLAIN + "\n").note is None
+    note = read("Title\n" + PLAIN.replace(",", ";") + "Total;;65\n").note
+    assert note == "semicolon-separated; skipped the text above line 2; skipped the totals on line 6"
+
+
+def test_a_level_called_total_is_data(read):
+    assert read(PLAIN + "3,Total,12\n").n_rows == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ROWS,
+        "Title\n" + ROWS,
+        "1,5;a;10\n2,5;b;20\n4;a;35\n",
+        "1,,\n2,b,20\n4,a,35\n",
+        "a,u,p\nb,v,q\na,u,q\n",
+    ],
+)
+def test_no_header(read, content):
+    table = read(content)
+    assert (table.named, table.names, table.n_rows) == (False, ["x1", "x2", "x3"], 3)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "country,2019,2020\nA,1.5,2.5\nB,3,4\n",
+        "0,1,2\n0.5,1.5,2.5\n1.5,0.5,1\n",
+        "#,name,y\n1,a,2\n2,b,3\n",
+        "# of rooms,g,y\n1,a,2\n2,b,3\n",
+        "x^2,g,y\n1,a,2\n2,b,3\n",
+        "size,colour,kind\nbig,red,a\nsmall,red,b\n",
+    ],
+)
+def test_odd_headers(read, content):
+    assert read(content).names == content.splitlines()[0].split(",")
+
+
+def test_a_doubtful_first_line_needs_a_flag(read):
+    content = "1.5,oops,3\n1,2,3\n4,5,6\n"
+    with pytest.raises(InputError, match=r"Line 1 .*--header or --no-header"):
+        read(content)
+    assert read(content, header=True).n_rows == 2
+    assert read(content, header=False).n_rows == 3
+
+
+def test_expected_names_settle_a_short_file(read):
+    assert read("red,big\n", expected=["x1", "x2"]).n_rows == 1
+    assert read("1,2,\n", expected=["x1", "x2", "x3"]).names == ["x1", "x2", "x3"]
+    assert read("10,20\n1,2\n", expected=["10", "20"]).names == ["10", "20"]
+
+
+def test_prediction_keeps_a_row_of_missing_values(read, contents):
+    assert contents(read("a,b\n,\n1,2\n,\n3,4\n", expected=["a", "b"]))["a"] == [None, 1, None, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("x\n1,5\n2,5\n3\n", [1.5, 2.5, 3]),
+        ("x\nNew York\nSan Jose\n", ["New York", "San Jose"]),
+        ("x\nGroup 1\nGroup 2\n", ["Group 1", "Group 2"]),
+        ("x\n1970-01-02 12:00\n", [1.5]),
+    ],
+)
+def test_one_column_is_not_split(read, contents, content, values):
+    assert contents(read(content)) == {"x": values}
+
+
+def test_repeated_names_are_numbered(read):
+    assert read("a,a,a_2,,b\n1,2,3,4,5\n").names == ["a", "a_3", "a_2", "x4", "b"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",a,b\n0,5,6\n1,7,8\n",
+        '"","a","b"\n"1",5,6\n"2",7,8\n',
+        '"a" "b"\n"1" 5 6\n"2" 7 8\n',
+        "a\tb\np\t5\t6\nq\t7\t8\n",
+    ],
+)
+def test_unnamed_index(read, contents, content):
+    table = read(content)
+    assert table.index_names == ("x1",)
+    assert contents(table)["a"] == [5, 7]
+
+
+@pytest.mark.parametrize("row", ["1,a", "1", "1,a,2,3", "1,Smith, John,", '1,"a,b"'])
+@pytest.mark.parametrize(
+    ("before", "after"), [("x,g,y\n", ROWS), (LONG, ROWS), (LONG, "")], ids=["top", "deep", "last"]
+)
+def test_a_ragged_row_is_refused(read, row, before, after):
+    with pytest.raises(InputError, match=f"Line {before.count(chr(10)) + 1} has . field"):
+        read(f"{before}{row}\n{after}")
+
+
+@pytest.mark.parametrize("header", ["x,g", "x,g,y,z", "a,b,c,d,e,f"])
+def test_a_header_of_another_width_is_refused(read, header):
+    with pytest.raises(InputError, match="Line 2 has 3 fields"):
+        read(f"{header}\n{ROWS}")
+
+
+def test_an_unclosed_quote_does_not_swallow_rows(read):
+    with pytest.raises(InputError, match="Line 3 has a quotation mark"):
+        read('x,g\n1,a\n2,"b\n3,c\n4,d\n')
+
+
+def test_quotes_inside_a_bare_cell_are_text(read, contents):
+    assert contents(read('x,g\n1,5" nail\n2,b\n3,6" nail\n'))["g"] == ['5" nail', "b", '6" nail']
+
+
+@pytest.mark.parametrize(("blank", "line"), [("", 5), ("\n", 6)])
+def test_lines_count_titles_blanks_and_breaks_in_cells(read, blank, line):
+    assert read(f'Title\nx,g\n1,"a\nb"\n{blank}2,c\n').place(1) == f"line {line}"
+
+
+@pytest.mark.parametrize(("content", "message"), [("", "empty"), (" \n\n", "empty"), ("a,b\n", "no rows")])
+def test_no_rows(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_separator_option(read):
+    assert (
+        read("a:b\n1:2\n", separator=":").names == read("a\tb\n1\t2\n", separator="tab").names == ["a", "b"]
+    )
+    with pytest.raises(InputError, match="--separator"):
+        read(PLAIN, separator="::")
+
+
+def test_limits(read, monkeypatch):
+    monkeypatch.setattr(names, "MAX_COLUMNS", 2)
+    with pytest.raises(InputError, match="3 columns"):
+        read(PLAIN)
+    monkeypatch.setattr(text, "MAX_LINE_BYTES", 20)
+    with pytest.raises(InputError, match="Line 5 is longer"):
+        read(PLAIN + "9" * 30)
