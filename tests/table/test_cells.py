@@ -27,6 +27,7 @@ def table_of(read):
         (["1.234,5", "2,25", "1.000"], [1234.5, 2.25, 1000]),
         (["1 234", "1\xa0000", "2'500"], [1234, 1000, 2500]),
         (["$1,200.50", "-$3", "$-4", "($5)", "$ 6"], [1200.5, -3, -4, -5, 6]),
+        (["1.5-", "2"], [-1.5, 2]),
         (["1,000원", "500원"], [1000, 500]),
         (["12,50 €", "3 €"], [12.5, 3]),
         (["12.3%", "-5 %", "0"], [0.123, -0.05, 0]),
@@ -87,6 +88,7 @@ def test_two_digit_years(table_of, cells, form):
     [
         (["1"] * 5000 + ["oops"], ",", "'v' has 'oops' on line 5002.*--na.*--categorical"),
         (["oops", "1", "2"], ",", "'oops' on line 2"),
+        ([*map(str, range(10)), *(f"{n} kg" for n in range(10))], ",", "0 kg. on line 12"),
         (["1", "2", "10²"], ",", "'10²' on line 4"),
         (["1.234", "12"], ";", "'1.234' on line 2.*--decimal"),
         (["1,234", "12"], "\t", "'1,234' on line 2.*--decimal"),
@@ -157,3 +159,10 @@ def test_a_stored_type_is_honoured(table_of, cells, stored, written, values):
 def test_a_cell_of_another_type_than_stored_is_reported(table_of, kind, cell):
     with pytest.raises(InputError, match=f"'{cell}' on line 2"):
         table_of([cell]).column("v", CellType(kind))
+
+
+@pytest.mark.parametrize(("late", "value"), [("1.234", 1234), ("1,234", 1.234), ("1.234,5", 1234.5)])
+@pytest.mark.parametrize("blank", ["", "\n"])
+def test_thousands_far_down_a_file_with_decimal_commas(read, late, value, blank):
+    column = read("a;b\n" + "2,5;1\n" * 300 + f"{blank}{late};1\n").column("a")
+    assert (column.values[-1], column.type.decimal) == (value, ",")

@@ -196,3 +196,21 @@ def test_limits(read, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE_BYTES", 20)
     with pytest.raises(InputError, match="Line 5 is longer"):
         read(PLAIN + "9" * 30)
+
+
+def test_bare_quotes_beside_a_cell_of_two_lines(read, contents):
+    table = read('g,h,y\n5" x,"a""b",1\n"p\nq",b",2\n')
+    assert contents(table) == {"g": ['5" x', "p\nq"], "h": ['a"b', 'b"'], "y": [1, 2]}
+
+
+def test_commas_in_quoted_names_do_not_hide_spaces(read):
+    assert read('name y\n"Ito, Ken" 1\n"Roe, Ann" 2\n').names == ["name", "y"]
+
+
+def test_a_code_among_numbers_does_not_make_a_header(read):
+    tickets = ["A/5", "PC 1", "B2", "C3", "D4", *map(str, range(100, 110))]
+    assert not read("".join(f"{i},{ticket},0\n" for i, ticket in enumerate(tickets))).named
+
+
+def test_a_sparse_last_row_is_not_a_footnote(read):
+    assert read("g,y\na,1\nb,2\n\nc,\n").n_rows == 3

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -39,6 +41,18 @@ def _time_of_day(parts: pl.DataFrame) -> Floats:
     return np.where(hour <= 24, (minutes * 60 + _field(parts, "S")) / 86400, np.nan)
 
 
+def quick_dates(text: pl.Series) -> pl.Series | None:
+    """A column of ISO dates or times, all spelled alike, parsed by polars; None if it needs a closer look."""
+    first = text.first(ignore_nulls=True)
+    found = re.fullmatch(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9:]{8}(?:\.[0-9]+)?(Z?))?", str(first))
+    # polars would also take 24-01-05, as the year 24.
+    if not found or not (text.str.len_bytes() == len(found[0])).all():
+        return None
+    spelling = f"%Y-%m-%d{found[1]}%H:%M:%S%.f{found[2]}" if found[1] else "%Y-%m-%d"
+    times = text.str.to_datetime(spelling, time_unit="us", strict=False)
+    return times if times.null_count() == text.null_count() else None
+
+
 class Dates:
     """Which cells of a column are dates, and their values."""
 
@@ -52,7 +66,7 @@ class Dates:
             if left.any() and (spelled := left & matching(text, pattern)).any():
                 self._take(spelled, text.filter(spelled).str.extract_groups(pattern).struct.unnest())
                 left = left & ~spelled
-        self.found: Mask = ~np.isnan(list(self._by_order.values())).all(axis=0)
+        self.found: Mask = ~np.isnan(np.fmax.reduce(list(self._by_order.values())))
 
     def _take(self, spelled: Mask, parts: pl.DataFrame) -> None:
         time = _time_of_day(parts)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+from numpy.typing import NDArray
 
-from slopewise.table.base import CellType, Column
+from slopewise.table.base import CellType
 from slopewise.table.footer import end_of_rows, rows_within_totals
 from slopewise.table.layout import Layout
 from slopewise.table.names import numbered_names
@@ -49,6 +51,8 @@ class TextTable(SeriesTable):
         super().__init__(names, len(kept), layout.rules)
         self.named = layout.header is not None
         self.remark(*layout.remarks, *rows.remarks, *footnotes)
+        if len(self._fields) < layout.width:
+            self.remark("skipped empty columns")
         self.remark(*(f"skipped the totals on {self._unit} {rows.lines[row]}" for row in totals))
 
     def place(self, row: int) -> str:
@@ -69,7 +73,10 @@ class TextTable(SeriesTable):
             self._text.update(zip(unread, self._rows.text(unread), strict=True))
         return [self._text[i].slice(self._first, self.n_rows) for i in fields]
 
-    def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
-        if stored and stored.decimal == ",":  # What was parsed as 1.234 may mean 1234 to this model.
-            return self._from_text(name, stored, as_category)
-        return super().column(name, stored, as_category=as_category)
+    def _numbers(self, series: pl.Series, stored: CellType | None) -> tuple[NDArray[Any], str | None] | None:
+        if series.dtype == pl.String:
+            return super()._numbers(series, stored)
+        if self.rules.comma_is_decimal:
+            return series.to_numpy(), ","
+        # What was parsed as 1.234 may mean 1234 to a model that was fitted on decimal commas.
+        return None if stored and stored.decimal == "," else (series.to_numpy(), None)

@@ -39,12 +39,17 @@ def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str]]:
             lone.clear()
         elif (len(filled) == 1 < layout.width or len(cells) != layout.width) and _FOOTNOTE.match(filled[0]):
             remarks.append("skipped notes below the table")
-        elif len(filled) == 1 < layout.width and cells[0] and not is_value(cells[0]) and len(lone) < 10:
+        elif len(filled) == 1 < layout.width and _is_prose(cells) and len(lone) < 10:
             lone.append(stop)
         else:
             break
         stop = start
     return lone[0] if lone else stop, remarks
+
+
+def _is_prose(cells: list[str]) -> bool:
+    """In a row of full width, a word or two is more likely a level whose other cells are missing."""
+    return len(cells[0].split()) >= (1 if len(cells) == 1 else 3) and not is_value(cells[0])
 
 
 def _readings(column: pl.Series) -> list[pl.Series]:
@@ -87,6 +92,7 @@ def _label(cells: list[str | float | None]) -> int | None:
     return first if first is not None and _TOTAL.fullmatch(folded(str(cells[first]))) else None
 
 
+@np.errstate(all="ignore")
 def _sums_up(columns: Sequence[pl.Series], row: int, rest: slice) -> bool:
     cells = _cells(columns, row)
     label = _label(cells)

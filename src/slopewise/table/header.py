@@ -71,8 +71,9 @@ class Head:
         )
 
     def _holds_values(self, rows: list[list[str]], column: int) -> bool:
-        cells = [row[column] for row in rows[-20:] if not self._rules.is_missing(row[column])]
-        return bool(cells) and 2 * sum(map(is_value, cells)) >= len(cells)
+        cells = [row[column] for row in rows if not self._rules.is_missing(row[column])]
+        words = [cell for cell in cells if not is_value(cell)]
+        return bool(cells) and 2 * len(words) <= len(cells) and len(set(words)) <= 3
 
     def _tally(self, row: Record) -> tuple[list[str], list[str]]:
         """The values and the words that a row has in the columns that hold values."""

@@ -72,9 +72,13 @@ def _truth(cells: Cells) -> Floats:
 def _mostly(cells: Cells, found: Mask) -> bool:
     """Whether the cells not `found` are strays among values, and not codes such as PC 17599."""
     values, words = cells.rows(found), cells.rows(~found)
-    distinct_words = np.count_nonzero(~found)
+    distinct_words = int(np.count_nonzero(~found))
     if values >= 9 * words:
         return True
+    # Many numbers with the same thing attached, as in <0.5 or 12 kg, are one kind of stray.
+    if np.count_nonzero(found) > 5 and 4 * values >= words:
+        shapes = cells.text.filter(~found).str.replace_all("[0-9.,]+", "0").n_unique()
+        distinct_words = shapes if shapes <= 2 else distinct_words
     return bool(distinct_words <= 5 and (values >= words or np.count_nonzero(found) > 2 * distinct_words))
 
 
@@ -136,9 +140,11 @@ def _text(cells: Cells, rules: Rules, stored: CellType | None) -> Column:
         cells.remarks.append("NA among place codes as a level (--na NA makes it missing)")
     gaps = [*(MISSING - {"NA"} if na_is_level else MISSING), *rules.na]
     cells = cells.only(~cells.text.is_in(gaps).to_numpy())
-    # Tidying may have made two spellings the same.
-    merged, levels = factorize(cells.text)
-    codes = np.append(merged, np.int32(-1))[cells.codes]
+    codes, levels = cells.codes, cells.text
+    # Tidying may have changed the order, or made two spellings the same.
+    if not (levels[:-1] < levels[1:]).all():
+        merged, levels = factorize(levels)
+        codes = np.append(merged, np.int32(-1))[codes]
     return Column(
         cells.name, stored or CellType("text", na_is_level=na_is_level), codes, tuple(levels.to_list())
     )

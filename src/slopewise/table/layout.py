@@ -135,9 +135,10 @@ def _choose_separator(heads: dict[str, list[Record]], expected: Sequence[str]) -
     spaced = shares.pop(" ", None)
     best = max(shares, key=shares.__getitem__, default=None)
     if spaced is not None and (best is None or (best == "," and spaced >= shares[best])):
-        words = _uncommented(heads[" "])[-_FEWEST_ROWS:]
-        # Commas are decimal marks only if every one of them stands inside a number.
-        if all(is_number(cell) for row in words for cell in row.cells if "," in cell):
+        width = _usual_width(heads[" "])[0]
+        cells = [cell for row in _uncommented(heads[" "]) if len(row.cells) == width for cell in row.cells]
+        # Commas separate nothing if every one stands inside a number, or in text that must have been quoted.
+        if all(is_number(cell) or " " in cell for cell in cells if "," in cell):
             best = " "
     if best is None:
         return ","
@@ -184,8 +185,9 @@ def _labels(labels: list[str], body: list[Record]) -> tuple[str, ...]:
 
 def _numeric_columns(sample: list[list[str]], rules: Rules) -> tuple[dict[int, str], frozenset[int]]:
     numeric, whole = {}, set()
-    for position, column in enumerate(zip(*sample, strict=True) if rules.point_is_decimal else ()):
-        others = {cell for cell in column if not is_plain(cell)}
+    mark = "," if rules.comma_is_decimal else "."
+    for position, column in enumerate(zip(*sample, strict=True)):
+        others = {cell for cell in column if not is_plain(cell.replace(mark, "."))}
         markers = others - {""}
         if len(markers) > 1 or not all(map(rules.is_missing, markers)) or others.issuperset(column):
             continue
@@ -213,4 +215,6 @@ def _remarks(
         remarks.append("no header, so the columns are x1, x2, ...")
     elif rows[first - 1].line != names.line:
         remarks.append(f"skipped the units on line {rows[first - 1].line}")
+    if names and names.cells[0] and sample and len(sample[0]) > len(names.cells) and sample[0][-1]:
+        remarks.append("the header is one name short, so the first column is taken for row labels")
     return tuple(remarks)

@@ -8,18 +8,14 @@ import polars as pl
 from slopewise.table.base import CellType
 from slopewise.table.cells import Cells, Floats, Mask, matching
 from slopewise.table.names import quoted
-from slopewise.table.spelling import CURRENCY, INFINITY, LEADING_ZERO, NUMBER, PADDING, Rules
+from slopewise.table.spelling import CURRENCY, INFINITY, LEADING_ZERO, NUMBER, PADDING, TO_ASCII, Rules
 
-# Not NFKC, which would turn 10² into 102.
-_TO_ASCII = dict(
-    zip("０１２３４５６７８９．，－＋％＄￦￥−–\u2009\u202f", "0123456789.,-+%$₩¥--  ", strict=True)
-)
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def quick_numbers(text: pl.Series, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None] | None:
     """The values and decimal mark of a column of bare numbers and gaps, or None if it needs a closer look."""
-    comma = (rules.decimal or rules.shown) == ","
+    comma = rules.comma_is_decimal
     if not comma and (not rules.point_is_decimal or (stored and stored.decimal == ",")):
         return None
     # The first few cells spare a long column of words the work.
@@ -43,7 +39,7 @@ class Numerals:
 
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
-        self._text = cells.text.str.replace_many(_TO_ASCII)
+        self._text = cells.text.str.replace_many(TO_ASCII)
         infinite = matching(self._text, INFINITY)
         self._fits = {mark: matching(self._text, pattern) | infinite for mark, pattern in NUMBER.items()}
         self.found: Mask = self._fits["."] | self._fits[","]
@@ -65,7 +61,7 @@ class Numerals:
             )
         self._check_currency()
         bare = text.str.replace_all(rf"{CURRENCY}|[ '’)%{',' if mark == '.' else '.'}]", "")
-        bare = bare.str.replace_many({"(": "-", ",": "."})
+        bare = bare.str.replace_many({"(": "-", ",": "."}).str.replace("^(.*)-$", "-$1")
         values = np.where(self.found, bare.cast(pl.Float64, strict=False).to_numpy(), np.nan)
         if (percent := matching(text, "%") & self.found).any():
             if (without := self.found & ~percent & (values != 0)).any():

@@ -49,7 +49,11 @@ class Rows:
             self._source, self._skip = path, layout.line - 1
         else:
             self._source, self._skip = _SKIPPED_LINE + memoryview(data)[layout.start : stop], 1
+        # Where a point may separate thousands, polars would still take it for a decimal mark.
+        safe = layout.rules.point_is_decimal or data.find(b".", layout.start, stop) < 0
+        self._numeric = layout.numeric if safe else {}
         columns = self._parse()
+        self._inner_quotes = False
         self._rewritten_lines: NDArray[np.int64] | None = None
         if columns is None or not self._is_regular(columns, data, stop):
             columns = None  # Free them first.
@@ -85,13 +89,19 @@ class Rows:
             skip_lines=self._skip,
             schema=schema,
             null_values={str(i): marker for i, marker in numeric.items()} or None,
+            decimal_comma=self._layout.rules.comma_is_decimal and self._separator != ",",
             glob=False,
         )
-        return (frame if only is None else frame.select([str(i) for i in only])).collect().get_columns()
+        if only is None:
+            return frame.collect().get_columns()
+        wanted = [str(i) for i in only]
+        # Skipping fields follows other rules for quotes than reading them does.
+        chosen = frame.collect().select(wanted) if self._inner_quotes else frame.select(wanted).collect()
+        return chosen.get_columns()
 
     def _parse(self) -> list[pl.Series] | None:
         """With floats where the head promised them, or failing that as text, or failing that None."""
-        for numeric in [self._layout.numeric, {}] if self._layout.numeric else [{}]:
+        for numeric in [self._numeric, {}] if self._numeric else [{}]:
             try:
                 return self._read(numeric)
             except pl.exceptions.PolarsError:
@@ -110,8 +120,12 @@ class Rows:
         ):
             return False
         quotes = data.find(b'"', layout.start, stop) >= 0
-        if quotes and any(column.str.contains(r'^ +"').any() for column in texts):
-            return False
+        self._inner_quotes = quotes and any(column.str.contains('"', literal=True).any() for column in texts)
+        if self._inner_quotes:
+            # polars misses a quote after padding, and one in a bare cell (5" nail) makes it miscount lines.
+            n_lines = count_byte(data, "\n", layout.start, stop - 1) + 1
+            if n_lines != len(columns[0]) or any(column.str.contains('^ +"').any() for column in texts):
+                return False
         # A short row ends in a null. No row is too long, so the right total means that none is short.
         if columns[-1].has_nulls():
             inside = (

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Table
 from slopewise.table.cells import Cells, factorize
+from slopewise.table.dates import quick_dates
 from slopewise.table.kinds import beyond_floats, category_column, tidied, type_cells
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.numerals import quick_numbers
@@ -78,7 +79,10 @@ class SeriesTable(Table):
 
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
         series = self.series(name)
-        dtype, kind = series.dtype, stored.kind if stored else None
+        kind = stored.kind if stored else None
+        if series.dtype == pl.String and kind in (None, "date") and not self.rules.na:
+            series = series if (times := quick_dates(series)) is None else times
+        dtype = series.dtype
         if isinstance(dtype, pl.Enum | pl.Categorical) and kind in (None, "text"):
             ordered = isinstance(dtype, pl.Enum)
             if not ordered:

@@ -18,6 +18,10 @@ MISSING = frozenset(
 # In any case. Among words, these may be real levels.
 MISSING_AMONG_VALUES = frozenset(("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "."))
 
+# Not NFKC, which would turn 10² into 102.
+TO_ASCII = dict(
+    zip("０１２３４５６７８９．，－＋％＄￦￥−–\xa0\u2009\u202f", "0123456789.,-+%$₩¥--   ", strict=True)
+)
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 LEADING_ZERO = r"^0[0-9]+$"
 INFINITY = r"(?i)^[-+]?inf(?:inity)?$"
@@ -32,7 +36,7 @@ def _number(mark: str, group: str) -> str:
     fraction = r"\.[0-9]*" if mark == "." else ",[0-9]+"
     digits = rf"(?:{whole}(?:{fraction})?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     amount = rf"(?:{CURRENCY} *)?{digits}(?: ?(?:{CURRENCY}|%))?"
-    return rf"^(?:[-+]?{amount}|\({amount}\)|{CURRENCY} *(?:-{digits}|\({digits}\)))$"
+    return rf"^(?:[-+]?{amount}|{amount}-|\({amount}\)|{CURRENCY} *(?:-{digits}|\({digits}\)))$"
 
 
 # By decimal mark.
@@ -67,7 +71,9 @@ DATES = tuple(
     )
 )
 _plain = re.compile(PLAIN)
-# Every spelling of a number or a date passes this test, which spares most words the larger patterns.
+_to_ascii = str.maketrans(TO_ASCII)
+_word = re.compile(r"[A-Za-z]{4}|[a-df-jl-qs-y/:]")
+_date_like = re.compile(r"[0-9][-/.년年]|" + "|".join(MONTHS))
 _digit = re.compile("[0-9]")
 
 
@@ -80,6 +86,10 @@ def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
     if is_plain(cell):
         return True
+    cell = cell.translate(_to_ascii)
+    # Compiling the large patterns takes milliseconds, which words such as "Route 66" should not cost.
+    if _word.search(cell):
+        return False
     return bool(_digit.search(cell)) and any(re.match(pattern, cell) for pattern in NUMBER.values())
 
 
@@ -87,17 +97,20 @@ def is_value(cell: str) -> bool:
     """Whether a cell is a number, a date or a boolean, none of which is likely to name a column."""
     if is_number(cell) or cell.lower() in ("true", "false", "inf", "-inf"):
         return True
-    return len(_digit.findall(cell)) > 2 and any(re.match(pattern, cell.lower()) for pattern in DATES)
+    cell = cell.lower()
+    if len(_digit.findall(cell)) < 3 or not _date_like.search(cell):
+        return False
+    return any(re.match(pattern, cell) for pattern in DATES)
 
 
 def decimal_shown(cells: Iterable[str]) -> str | None:
     """The decimal mark that some of these cells prove and none contradicts."""
     shown = set()
     for cell in cells:
-        if ("." in cell or "," in cell) and _digit.search(cell):
-            # Among plain numbers only the shape 1.234 reads both ways.
-            if is_plain(cell) and cell[-4:-3] != ".":
-                shown.add(".")
+        if ("." in cell or "," in cell) and is_number(cell):
+            if is_plain(cell):
+                if not re.fullmatch(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}", cell):
+                    shown.add(".")
             elif len(marks := [mark for mark, pattern in NUMBER.items() if re.match(pattern, cell)]) == 1:
                 shown.add(marks[0])
     return shown.pop() if len(shown) == 1 else None
@@ -123,6 +136,11 @@ class Rules:
             raise InputError(f"--decimal must be '.' or ',', not {quoted(str(decimal))}.")
         markers = [na] if isinstance(na, str) else na
         return cls(tuple(str(marker).strip(PADDING) for marker in markers), mark)
+
+    @property
+    def comma_is_decimal(self) -> bool:
+        """Whether the user or the first rows say so."""
+        return (self.decimal or self.shown) == ","
 
     @property
     def point_is_decimal(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -64,7 +65,9 @@ def write_table(
         # Appending leaves alone what a redirected /dev/stdout already holds; a draft is empty anyway.
         with draft.open("ab") as file:
             if extension == ".parquet":
-                frame.write_parquet(file)
+                # polars would report a full disk as a damaged file.
+                frame.write_parquet(buffer := io.BytesIO())
+                file.write(buffer.getbuffer())
             else:
                 batches = _csv(frame, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
                 file.writelines(batch.encode() for batch in batches)
@@ -95,9 +98,12 @@ def _inert(text: pl.Series, visible: bool) -> pl.Series:
     # Most columns hold only numbers, which this first pattern lets through.
     suspects = text.filter(text.str.contains(r"^\s*(?:[=@]|[-+].*[^-+0-9.eE]|[-+].*[0-9.][-+])")).unique()
     bare = suspects.str.strip_chars(PADDING)
-    harmless = bare.str.contains(INFINITY) | bare.str.contains("|".join(NUMBER.values())) if len(bare) else []
-    if formulas := [cell for cell, is_safe in zip(suspects, harmless, strict=True) if not is_safe]:
-        text = text.replace(formulas, [f"'{cell}" for cell in formulas])
+    if len(suspects):
+        bare = suspects.str.strip_chars(PADDING)
+        # "-5%" is a number, but to a spreadsheet "-R$5" and "-USD5" refer to cells.
+        numeric = bare.str.contains(INFINITY) | bare.str.contains("|".join(NUMBER.values()))
+        formulas = suspects.filter(~numeric | bare.str.contains(r"^[-+][A-Z]+\$?[0-9]"))
+        text = text.replace(formulas, "'" + formulas)
     if visible and len(escaped := text.filter(text.str.contains(_ESCAPES)).unique()):
         text = text.replace(escaped, [printable(cell) for cell in escaped])
     return text
