@@ -205,6 +205,7 @@ def test_bare_quotes_beside_a_cell_of_two_lines(read, contents):
 
 def test_commas_in_quoted_names_do_not_hide_spaces(read):
     assert read('name y\n"Ito, Ken" 1\n"Roe, Ann" 2\n').names == ["name", "y"]
+    assert read('name y\n1 "Ito, Ken" 1\n2 "Roe, Ann" 2\n').names == ["x1", "name", "y"]
 
 
 def test_a_code_among_numbers_does_not_make_a_header(read):
