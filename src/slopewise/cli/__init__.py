@@ -1,0 +1,42 @@
+"""The `slopewise` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import typer
+
+from slopewise.cli import fit, score
+from slopewise.errors import InputError
+from slopewise.table.names import printable
+
+app = typer.Typer(
+    help="Fit linear, logistic and softmax regression to a table.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in fit.fit, score.predict, score.evaluate, score.compare:
+    app.command()(command)
+
+
+def main() -> None:
+    # A console that cannot show a name gets an escape for it, not a crash.
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="slopewise")
+    except InputError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("There is not enough memory for this; use fewer rows, columns or levels.")
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again while flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def _fail(message: str) -> None:
+    print(f"slopewise: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,61 @@
+"""slopewise fit"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from slopewise.cli.flags import Effects, Json, TableFile, with_options
+from slopewise.cli.terminal import print_json, remark, showing_progress
+from slopewise.errors import InputError
+from slopewise.fitting.fit import fit_table
+from slopewise.model.effects import marginal_effects
+from slopewise.model.figures import to_dict
+from slopewise.model.storage import save_record
+from slopewise.options import DECLARED, Options
+from slopewise.output.layout import as_text
+from slopewise.output.summary import effects_section, summary
+from slopewise.table.atomic import check_writable, refuse_overwrite
+
+
+@with_options(DECLARED)
+def fit(
+    file: TableFile,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL.json", help="Save the model here.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="REPORT.html", help="Write a report here.")] = None,
+    json: Json = False,
+    effects: Effects = False,
+    **given: Any,
+) -> None:
+    """Fit a model to a table and print its summary.
+
+    Example: slopewise fit penguins.csv --target body_mass_g --out model.json
+    """
+    options = Options.checked(given)
+    for path in filter(None, (out, report)):
+        refuse_overwrite(path, [file])
+        check_writable(path)
+    if out is not None and report is not None and out.resolve() == report.resolve():
+        raise InputError("--out and --report name the same file; give each its own.")
+    if options.descends:
+        from slopewise.cli.watching import watched
+
+        options = watched(options, sys.stderr if json else sys.stdout)
+    with showing_progress():
+        fitted = fit_table(file, None, options)
+        record = fitted.record
+        averages = marginal_effects(fitted.rows()["training"], 0.95) if effects else None
+    if out is not None:
+        save_record(record, out)
+    if json:
+        print_json(to_dict(record) | ({"marginal_effects": averages} if averages else {}))
+    else:
+        print(as_text([*summary(record), *([effects_section(averages)] if averages else [])]))
+    if out is not None:
+        remark(f"Saved the model to {out}")
+    if report is not None:
+        from slopewise.output.report import write_report
+
+        write_report(record, fitted.rows(), report)
+        remark(f"Wrote the report to {report}")

@@ -1,0 +1,136 @@
+"""slopewise predict, evaluate and compare"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from slopewise.cli.flags import Effects, Json, ModelFile, TableFile, Threshold, with_options
+from slopewise.cli.terminal import print_json, remark, showing_progress
+from slopewise.design.choosing import resolve_columns
+from slopewise.findings import counted
+from slopewise.model.comparison import compare_records
+from slopewise.model.effects import marginal_effects
+from slopewise.model.evaluation import evaluate_rows
+from slopewise.model.figures import evaluation_dict
+from slopewise.model.new_rows import SCORING_OPTIONS, NewRows
+from slopewise.model.scoring import Scored, checked_threshold
+from slopewise.model.storage import load_record
+from slopewise.output.layout import Section, as_text
+from slopewise.output.summary import (
+    comparison_section,
+    effects_section,
+    headline,
+    quality_sections,
+    reading_line,
+)
+from slopewise.table.atomic import refuse_overwrite
+
+
+@with_options(name for name in SCORING_OPTIONS if name not in ("weights", "offset"))
+def predict(
+    model: ModelFile,
+    file: TableFile,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write CSV, TSV, Parquet or xlsx here.")
+    ] = None,
+    keep: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMNS", help="Only these columns, and the prediction under the target's name."
+        ),
+    ] = None,
+    interval: Annotated[
+        str | None, typer.Option(metavar="confidence|prediction", help="Add the ends of an interval.")
+    ] = None,
+    level: Annotated[float, typer.Option(help="The level of the interval.")] = 0.95,
+    threshold: Threshold = None,
+    **given: Any,
+) -> None:
+    """Add a model's predictions to every row of a table.
+
+    Example: slopewise predict model.json new.csv --out scored.csv
+    """
+    from slopewise.table.writing import check_output_path, write_table
+
+    refuse_overwrite(out, [model, file])
+    if out is not None:
+        check_output_path(out)
+    record = load_record(model)
+    threshold = checked_threshold(record, threshold)
+    with showing_progress():
+        rows = NewRows.open(record, file, given)
+        kept = rows.table.names if keep is None else resolve_columns([keep], rows.table.names)
+        scored = rows.score()
+        added = {"prediction" if keep is None else record.target.name: scored.predictions(threshold)}
+        if keep is None and record.target.classes is not None:
+            names = [f"p_{name}" for name in record.target.class_names()]
+            added |= zip(names, scored.probabilities().T, strict=True)
+        if interval is not None:
+            added |= _interval_columns(scored, interval, level)
+        if keep is None:
+            added["note"] = scored.encoded.notes()
+    write_table(rows.table, kept, added, out)
+    for message in filter(None, [*reading_line(rows.table.note), scored.shortfall(), scored.filling()]):
+        remark(message)
+    if out is not None:
+        remark(f"Wrote {counted(rows.table.n_rows, 'row')} to {out}")
+
+
+def _interval_columns(scored: Scored, interval: str, level: float) -> dict[str, Any]:
+    ends = scored.intervals(interval, level)
+    stems = [f"p_{name}_" for name in scored.record.target.class_names()]
+    if ends.ndim == 2:
+        ends, stems = ends[:, None], stems[1:] or [""]
+    return {
+        f"{stem}{end}": ends[:, place, side]
+        for place, stem in enumerate(stems)
+        for side, end in ((1, "low"), (2, "high"))
+    }
+
+
+@with_options(name for name in SCORING_OPTIONS if name != "offset")
+def evaluate(
+    model: ModelFile,
+    file: TableFile,
+    json: Json = False,
+    effects: Effects = False,
+    threshold: Threshold = None,
+    **given: Any,
+) -> None:
+    """Score a model on a table that holds the true values.
+
+    Example: slopewise evaluate model.json test.csv
+    """
+    record = load_record(model)
+    with showing_progress():
+        rows = NewRows.open(record, file, given)
+        quality, findings = evaluate_rows(rows, threshold)
+        averages = marginal_effects(rows, 0.95) if effects else None
+    n_rows = rows.table.n_rows
+    if json:
+        print_json(
+            evaluation_dict(n_rows, quality, findings) | ({"marginal_effects": averages} if averages else {})
+        )
+        return
+    lines = [headline(record), f"{quality.n_rows:,} of {counted(n_rows, 'row')} scored"]
+    lines += reading_line(rows.table.note)
+    sections = [Section(None, lines), *quality_sections(record, {"these rows": quality})]
+    sections += [effects_section(averages)] if averages else []
+    sections += [Section("Findings", [f"- {finding}" for finding in findings])] if findings else []
+    print(as_text(sections))
+
+
+def compare(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL.json...", help="Two or more saved models.")],
+    json: Json = False,
+) -> None:
+    """Compare models fitted on the same rows, by AIC and by likelihood-ratio or F tests.
+
+    Example: slopewise compare small.json large.json
+    """
+    rows = compare_records([load_record(path) for path in models], [str(path) for path in models])
+    if json:
+        print_json(rows)
+    else:
+        print(as_text([comparison_section(rows)]))

@@ -1,0 +1,1 @@
+"""Columns as terms, and terms as blocks of rows."""

@@ -1,0 +1,201 @@
+"""A recipe and typed columns to a design matrix, the same at fitting and at prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from slopewise.design.expressions import Expression, evaluate
+from slopewise.design.labels import codes_and_labels, label_text, match_labels
+from slopewise.design.matrix import Matrix
+from slopewise.design.recipe import Effect, Factor, Recipe
+from slopewise.linalg import Array
+from slopewise.table.base import Column
+
+# Categories with fewer terms than this, or in a table this small, are written out as dense columns.
+_FEW_TERMS = 6
+_SMALL_TABLE = 200_000
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Rows in which something that the model needs is absent."""
+
+    column: str
+    rows: Array
+    describe: Callable[[int], str]
+    filled: bool = False
+
+
+@dataclass
+class Encoded:
+    """Rows with a gap that was not filled hold zeros in its place."""
+
+    x: Matrix
+    offset: Array | None = None
+    gaps: list[Gap] = field(default_factory=list)
+
+    def unusable(self) -> Array:
+        mask = np.zeros(self.x.n_rows, dtype=bool)
+        for gap in self.gaps:
+            if not gap.filled:
+                mask[gap.rows] = True
+        return mask
+
+    def notes(self) -> Array:
+        notes = np.full(self.x.n_rows, None, dtype=object)
+        for gap in self.gaps:
+            for row in gap.rows.tolist():
+                note = gap.describe(row) + (" (filled)" if gap.filled else "")
+                notes[row] = note if notes[row] is None else f"{notes[row]}; {note}"
+        return notes
+
+
+def take_rows(column: Column, rows: Array | None) -> Column:
+    return column if rows is None else replace(column, values=column.values[rows])
+
+
+def encode(recipe: Recipe, columns: Mapping[str, Column], n_rows: int, fill: bool) -> Encoded:
+    reader = _Reader(recipe, columns, fill)
+    sparse_terms = sum(effect.width for effect in recipe.effects if effect.is_categorical)
+    as_codes = sparse_terms * n_rows > _SMALL_TABLE
+    dense, coded = [], []
+    dense_at: list[int] = []
+    sparse_at: list[int] = []
+    for effect, places in recipe.places():
+        values, codes = reader.effect(effect)
+        if codes is None:
+            dense.append(values)
+            dense_at += places
+        elif as_codes and effect.width >= _FEW_TERMS:
+            coded.append((values, np.where(codes < 0, -1, codes + len(sparse_at))))
+            sparse_at += places
+        else:
+            dense += [(codes == term) * (True if values is None else values) for term in range(effect.width)]
+            dense_at += places
+    # Column by column is how the values arrive, so it is the cheap order to fill.
+    matrix = np.empty((n_rows, len(dense)), order="F")
+    for place, values in enumerate(dense):
+        matrix[:, place] = values
+    x = Matrix(matrix)
+    if coded:
+        both_at = np.array(dense_at, dtype=np.intp), np.array(sparse_at, dtype=np.intp)
+        x = Matrix(matrix, _sparse_of(coded, len(sparse_at)), *both_at)
+    offsets = [reader.number("the offset", offset) for offset in recipe.offsets]
+    return Encoded(x, np.array(offsets, dtype=np.float64) if offsets else None, list(reader.gaps.values()))
+
+
+def _sparse_of(coded: list[tuple[Array | None, Array]], width: int) -> Any:
+    from scipy.sparse import csr_array
+
+    codes = np.stack([codes for _, codes in coded], axis=1, dtype=np.int32)
+    present = codes >= 0
+    indices = codes[present]
+    data = np.ones(len(indices))
+    if any(values is not None for values, _ in coded):
+        ones = np.ones(len(codes))
+        data = np.stack([ones if values is None else values for values, _ in coded], axis=1)[present]
+    pointers = np.zeros(len(codes) + 1, dtype=np.int32 if len(indices) < 2**31 else np.int64)
+    np.cumsum(sum(codes >= 0 for _, codes in coded), out=pointers[1:])
+    return csr_array((data, indices, pointers), shape=(len(codes), width))
+
+
+class _Reader:
+    """Evaluates factors, and keeps account of the gaps that it meets."""
+
+    def __init__(self, recipe: Recipe, columns: Mapping[str, Column], fill: bool) -> None:
+        self.columns, self.fill = columns, fill
+        self.medians = {source.name: source.median for source in recipe.sources}
+        self.gaps: dict[tuple[str, str], Gap] = {}
+
+    def effect(self, effect: Effect) -> tuple[Any, Array | None]:
+        """The product of its numbers, and the term of each row, -1 for none. Either may be None."""
+        values, codes = None, None
+        for factor in effect.factors:
+            if factor.levels is None:
+                number = self.number(factor.name, factor.value)
+                values = number if values is None else np.multiply(values, number, dtype=np.float64)
+            else:
+                term = self._terms(factor)
+                codes = (
+                    term
+                    if codes is None
+                    else np.where((codes < 0) | (term < 0), -1, codes * factor.width + term)
+                )
+        return values, codes
+
+    def number(self, name: str, expression: Expression) -> Array:
+        values: Array = evaluate(expression, self._source)
+        finite = np.isfinite(values)
+        if finite.all():
+            return values
+        explained = np.zeros(len(values), dtype=bool)
+        for gap in self.gaps.values():
+            explained[gap.rows] |= not gap.filled
+        problem = "is infinite" if isinstance(expression, str) else "has no finite value"
+        self._add(name, "infinite", ~finite & ~explained, lambda row: f"{name} {problem}", filled=False)
+        return np.where(finite, values, 0.0)
+
+    def _source(self, name: str) -> Array:
+        values, median = self.columns[name].values, self.medians[name]
+        missing = np.isnan(values)
+        if not missing.any():
+            return values
+        filled = self.fill and median is not None
+        self._add(name, "missing", missing, lambda row: f"{name} is missing", filled)
+        return np.where(missing, np.float64(median), values) if filled else values
+
+    def _terms(self, factor: Factor) -> Array:
+        name = factor.name
+        codes, labels = codes_and_labels(self.columns[str(factor.value)])
+        # The code -1 picks the last entry.
+        levels = np.append(match_labels(labels, factor.levels or []), -1)
+        self._add(name, "missing", codes < 0, lambda row: f"{name} is missing", self.fill)
+        if (levels[:-1] < 0).any():
+            unseen = (levels < 0)[codes] & (codes >= 0)
+            self._add(
+                name,
+                "unseen",
+                unseen,
+                lambda row: f"{name}={label_text(labels[codes[row]])} is new",
+                self.fill,
+            )
+        terms = np.where(levels < 0, factor.commonest, levels)
+        if factor.baseline is not None:
+            terms = np.where(terms == factor.baseline, -1, terms - (terms > factor.baseline))
+        return np.asarray(terms[codes])
+
+    def _add(self, name: str, kind: str, mask: Array, describe: Callable[[int], str], filled: bool) -> None:
+        if mask.any():
+            self.gaps[name, kind] = Gap(name, np.flatnonzero(mask), describe, filled)
+
+
+def gaps_in_matrix(x: Matrix, names: list[str]) -> list[Gap]:
+    """Cells that are not finite, in an array that is used whole. One product clears a clean array."""
+    with np.errstate(all="ignore"):
+        totals = x.dense @ np.ones(x.dense.shape[1], x.dense.dtype) if x.dense.dtype.kind == "f" else 0
+        if x.sparse is not None:
+            totals = x.sparse @ np.ones(x.sparse.shape[1])
+    suspects = np.flatnonzero(~np.isfinite(totals))
+    if not len(suspects):
+        return []
+    part = x.take(suspects)
+    if part.sparse is None:
+        rows, places = np.nonzero(~np.isfinite(part.dense))
+        values = part.dense[rows, places]
+    else:
+        cells = part.sparse.tocoo()
+        rows, places, values = (part[~np.isfinite(cells.data)] for part in (cells.row, cells.col, cells.data))
+    gaps = []
+    for place in np.unique(places):
+        for problem, test in ("missing", np.isnan), ("infinite", np.isinf):
+            if (found := (places == place) & test(values)).any():
+                gaps.append(Gap(names[place], suspects[rows[found]], _always(f"{names[place]} is {problem}")))
+    return gaps
+
+
+def _always(note: str) -> Callable[[int], str]:
+    return lambda row: note

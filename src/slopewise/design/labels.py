@@ -1,0 +1,118 @@
+"""Levels of categories and labels of classes: finding, merging and matching them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from slopewise.errors import InputError
+from slopewise.findings import Finding, listing
+from slopewise.linalg import Array
+from slopewise.table.base import Column, Label
+from slopewise.table.names import quoted
+
+# AA, Aa, aa, A/a, AaBb: the case of a genotype is its meaning.
+_GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
+
+
+def label_text(label: Label) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() and abs(label) < 1e18 else label)
+
+
+def codes_and_labels(column: Column) -> tuple[Array, list[Label]]:
+    """Any column as codes into its sorted labels, with -1 where missing."""
+    values = column.values
+    if column.type.kind == "text":
+        return values, list(column.levels)
+    missing = np.isnan(values)
+    present = values[~missing] if missing.any() else values
+    low, high = (present.min(), present.max()) if len(present) else (0, np.inf)
+    if high < low + 100_000 and np.array_equal(steps := (present - low).astype(np.intp), present - low):
+        # Counting beats sorting, and most categories and targets are small whole numbers.
+        occurs = np.bincount(steps) > 0
+        distinct = (np.flatnonzero(occurs) + low).astype(values.dtype)
+        found = steps if occurs.all() else (np.cumsum(occurs) - 1)[steps]
+    else:
+        distinct, found = np.unique(present, return_inverse=True)
+    codes = found
+    if len(present) < len(values):
+        codes = np.full(len(values), -1)
+        codes[~missing] = found
+    return codes, _labels_of(distinct, column.type.kind)
+
+
+def _labels_of(distinct: Array, kind: str) -> list[Label]:
+    if kind == "boolean":
+        return [bool(value) for value in distinct]
+    if kind == "date":
+        moments = np.round(distinct * 86_400).astype("datetime64[s]")
+        return [str(moment).removesuffix("T00:00:00") for moment in moments]
+    if np.all((distinct == np.round(distinct)) & (np.abs(distinct) < 1e18)):
+        return [int(value) for value in distinct.tolist()]
+    # By way of its shortest spelling, a float32 0.1 is the label 0.1.
+    return [float(str(value)) for value in distinct]
+
+
+def used_labels(
+    name: str, codes: Array, labels: Sequence[Label], weights: Array | None
+) -> tuple[list[Label], Array, list[Finding]]:
+    """The labels that occur and the weight of each, with variants of one spelling merged."""
+    totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:].astype(np.float64)
+    groups: dict[object, list[int]] = defaultdict(list)
+    for index in np.flatnonzero(totals).tolist():
+        groups[_folded(labels[index])].append(index)
+    cased_letters = [key for key, group in groups.items() if len(group) > 1 and len(str(key)) == 1]
+    # A lone A against a, or much of an alphabet in both cases, is a code too.
+    letters_are_codes = len(groups) == 1 or len(cased_letters) >= 6
+    merged: list[list[int]] = []
+    for key, group in groups.items():
+        if len(group) > 1 and (_GENOTYPE.fullmatch(str(key)) or (letters_are_codes and key in cased_letters)):
+            spellings = defaultdict(list)
+            for index in group:
+                spellings[str(labels[index]).strip()].append(index)
+            merged += spellings.values()
+        else:
+            merged.append(group)
+    groups_by_winner = dict(sorted((max(group, key=totals.__getitem__), group) for group in merged))
+    changes = [
+        f"{quoted(str(labels[index]))} as {quoted(str(labels[winner]))}"
+        for winner, group in groups_by_winner.items()
+        for index in group
+        if index != winner
+    ]
+    findings = []
+    if changes:
+        message = f"In {name}, {listing(changes)} {'was' if len(changes) == 1 else 'were'} counted"
+        message += ", as they differ only by case or spaces; rename them if they mean different things."
+        findings.append(Finding("similar_labels", [name], message))
+    weight = np.array([totals[group].sum() for group in groups_by_winner.values()])
+    return [labels[winner] for winner in groups_by_winner], weight, findings
+
+
+def match_labels(given: Sequence[Label], known: Sequence[Label]) -> Array:
+    """The place of each given label among the known ones, or -1: by its text, or else regardless of case."""
+    exact = {label_text(label).strip(): place for place, label in enumerate(known)}
+    places = [exact.get(label_text(label).strip(), -1) for label in given]
+    if -1 in places:
+        loose: dict[str, int] = {}
+        for place, label in enumerate(known):
+            key = _folded(label)
+            loose[key] = -1 if key in loose or _GENOTYPE.fullmatch(key) else place
+        places = [loose.get(_folded(g), -1) if p < 0 else p for p, g in zip(places, given, strict=True)]
+    return np.array(places, dtype=np.intp)
+
+
+def require_label(wanted: Label, known: Sequence[Label], name: str) -> int:
+    place = int(match_labels([wanted], known)[0])
+    if place < 0:
+        options = listing([quoted(label_text(label)) for label in known], 12)
+        raise InputError(f"{name} has no value {quoted(label_text(wanted))}; it has {options}.")
+    return place
+
+
+def _folded(label: Label) -> str:
+    return unicodedata.normalize("NFC", label_text(label)).strip().casefold()

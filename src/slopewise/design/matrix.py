@@ -1,0 +1,178 @@
+"""The design matrix, and the three products through which every solver sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slopewise.linalg import Array
+
+Rows = slice | Array
+
+
+@dataclass(slots=True)
+class Matrix:
+    """Dense columns beside sparse ones, after a column of ones that is never stored.
+
+    Categories are the sparse part: a CSR matrix whose indices are their codes. Coefficients have the
+    shape (scores, width) with the intercept first; `dense_at` and `sparse_at` place each part among them.
+    """
+
+    dense: Array
+    sparse: Any = None
+    dense_at: Rows = None  # type: ignore[assignment]
+    sparse_at: Rows = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.dense_at is None:
+            first_sparse = 1 + self.dense.shape[1]
+            self.dense_at, self.sparse_at = slice(1, first_sparse), slice(first_sparse, None)
+
+    @classmethod
+    def of(cls, values: Any) -> Matrix:
+        """Wrap a 2-D array or a SciPy sparse matrix."""
+        if isinstance(values, np.ndarray):
+            return cls(values)
+        return cls(np.empty((values.shape[0], 0)), values.tocsr().astype(np.float64, copy=False))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.dense)
+
+    @property
+    def width(self) -> int:
+        return int(1 + self.dense.shape[1] + (0 if self.sparse is None else self.sparse.shape[1]))
+
+    @property
+    def n_stored(self) -> int:
+        return int(self.dense.size + (0 if self.sparse is None else self.sparse.nnz))
+
+    def times(self, coef: Array) -> Array:
+        """X w, one row of scores for each row of coefficients."""
+        scores: Array = coef[:, self.dense_at] @ self.dense.T
+        if self.sparse is not None:
+            scores += (self.sparse @ coef[:, self.sparse_at].T).T
+        scores += coef[:, :1]
+        return scores
+
+    def transpose_times(self, residuals: Array) -> Array:
+        """X' r, for each row of residuals."""
+        product = np.empty((len(residuals), self.width))
+        product[:, 0] = residuals.sum(axis=1)
+        product[:, self.dense_at] = residuals @ self.dense
+        if self.sparse is not None:
+            product[:, self.sparse_at] = (self.sparse.T @ residuals.T).T
+        return product
+
+    def gram(self, weights: Array | None, dtype: type = np.float64) -> Array:
+        """X' W X, for weights that are not negative."""
+        inner, edge = self._dense_gram(weights, dtype)
+        gram: Array = np.empty((self.width, self.width), dtype)
+        gram[0, 0] = self.n_rows if weights is None else weights.sum()
+        gram[0, self.dense_at] = gram[self.dense_at, 0] = edge
+        if self.sparse is None:
+            gram[1:, 1:] = inner
+            return gram
+        places = np.arange(self.width)
+        dense_at, sparse_at = places[self.dense_at], places[self.sparse_at]
+        data = self.sparse.data
+        if weights is not None:
+            data = data * np.repeat(weights, np.diff(self.sparse.indptr))
+        weighted = self._sparse_with(data).T
+        cross = weighted @ self.dense
+        gram[0, sparse_at] = gram[sparse_at, 0] = weighted @ np.ones(self.n_rows)
+        gram[np.ix_(dense_at, dense_at)] = inner
+        gram[np.ix_(sparse_at, dense_at)] = cross
+        gram[np.ix_(dense_at, sparse_at)] = cross.T
+        gram[np.ix_(sparse_at, sparse_at)] = (weighted.tocsr() @ self.sparse).toarray()
+        return gram
+
+    def _dense_gram(self, weights: Array | None, dtype: type) -> tuple[Array, Array]:
+        n_columns = self.dense.shape[1]
+        roots = np.ones(self.n_rows, dtype) if weights is None else np.sqrt(weights, dtype=dtype)
+        inner: Any = 0
+        edge: Any = 0
+        # The scaled copy is made a piece at a time, to stay in cache.
+        step = max(2048, 100_000 // max(n_columns, 1))
+        for start in range(0, max(self.n_rows, 1), step):
+            root, piece = roots[start : start + step], self.dense[start : start + step]
+            piece = piece.astype(dtype, copy=False)
+            if weights is not None:
+                piece = piece * root[:, None]
+            inner += piece.T @ piece
+            edge += root @ piece
+        return inner, edge
+
+    def gram_diagonal(self, weights: Array | None) -> Array:
+        """The weighted sum of squares of each column."""
+        if weights is None and self.sparse is None:
+            return np.concatenate([[self.n_rows], np.einsum("ij,ij->j", self.dense, self.dense)])
+        weights = np.ones(self.n_rows) if weights is None else weights
+        return np.asarray(self.squared().transpose_times(weights[None, :])[0])
+
+    def squared(self) -> Matrix:
+        sparse = None if self.sparse is None else self._sparse_with(np.square(self.sparse.data))
+        return self._with(np.square(self.dense), sparse)
+
+    def ranges(self) -> Array:
+        """Each column's least and greatest value, in two rows."""
+        ranges = np.ones((2, self.width))
+        ranges[:, self.dense_at] = self.dense.min(axis=0), self.dense.max(axis=0)
+        if self.sparse is not None:
+            columns = self.sparse.tocsc()
+            ends = columns.min(axis=0), columns.max(axis=0)
+            ranges[:, self.sparse_at] = [end.toarray().ravel() for end in ends]
+        return ranges
+
+    def shifted(self, shift: Array | None = None) -> Matrix:
+        """The matrix as float64 that BLAS can read, less `shift` on its dense columns."""
+        dense = self.dense
+        if shift is not None:
+            return self._with(dense - shift[self.dense_at], self.sparse)
+        if dense.dtype == np.float64 and (8 in dense.strides or not dense.size):
+            return self
+        return self._with(dense.astype(np.float64), self.sparse)
+
+    def take(self, rows: Rows) -> Matrix:
+        """Some of the rows. A slice copies nothing."""
+        sparse = self.sparse
+        if sparse is not None and isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.n_rows)
+            first, last = sparse.indptr[start], sparse.indptr[stop]
+            pointers = sparse.indptr[start : stop + 1] - first
+            sparse = self._sparse_view(sparse.data[first:last], sparse.indices[first:last], pointers)
+        elif sparse is not None:
+            sparse = sparse[rows]
+        return self._with(self.dense[rows], sparse)
+
+    def to_array(self) -> Array:
+        """Every column written out, the ones included."""
+        array = np.ones((self.n_rows, self.width))
+        array[:, self.dense_at] = self.dense
+        if self.sparse is not None:
+            array[:, self.sparse_at] = self.sparse.toarray()
+        return array
+
+    @staticmethod
+    def stack(pieces: Sequence[Matrix]) -> Matrix:
+        sparse = None
+        if pieces[0].sparse is not None:
+            from scipy.sparse import vstack
+
+            sparse = vstack([piece.sparse for piece in pieces], format="csr")
+        return pieces[0]._with(np.concatenate([piece.dense for piece in pieces]), sparse)
+
+    def _with(self, dense: Array, sparse: Any) -> Matrix:
+        return Matrix(dense, sparse, self.dense_at, self.sparse_at)
+
+    def _sparse_with(self, data: Array) -> Any:
+        return self._sparse_view(data, self.sparse.indices, self.sparse.indptr)
+
+    def _sparse_view(self, data: Array, indices: Array, pointers: Array) -> Any:
+        # SciPy's constructor would copy arrays that are small views of large ones.
+        view = type(self.sparse)((len(pointers) - 1, self.sparse.shape[1]))
+        view.data, view.indices, view.indptr = data, indices, pointers
+        return view

@@ -1,0 +1,169 @@
+"""The target, and the model that follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from slopewise.design.expressions import Expression
+from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label, used_labels
+from slopewise.errors import InputError
+from slopewise.findings import Finding, listing
+from slopewise.linalg import Array
+from slopewise.options import Options
+from slopewise.table.base import CellType, Column, Label, Table
+from slopewise.table.limits import MAX_CLASSES
+from slopewise.table.names import listed, quoted
+
+_USUAL_NAMES = ("y", "target", "label", "class")
+
+
+class Target(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    value: Expression
+    type: CellType
+    # A logistic model gives the probability of the second.
+    classes: list[Label] | None = None
+    # The place in `classes` of the class that softmax's coefficients are measured against.
+    base: int = 0
+    # The values are shares of the second class.
+    proportions: bool = False
+    # The first class stands for every label but the second.
+    against_rest: bool = False
+
+    def class_names(self) -> list[str]:
+        return [label_text(label) for label in self.classes or []]
+
+
+def usual_target(table: Table) -> str:
+    if not table.named and table.names:
+        return table.names[-1]
+    found = [name for name in table.names if name.strip().lower() in _USUAL_NAMES]
+    if len(found) != 1:
+        raise InputError(
+            f"Name the column to predict with --target; the columns are {listed(table.names, 30)}."
+        )
+    return found[0]
+
+
+def learn_target(
+    column: Column,
+    value: Expression,
+    weights: Array | None,
+    options: Options,
+    base: Label | None,
+    is_labels: bool,
+) -> tuple[str, Target, list[Finding]]:
+    """Choose the model from a column that has no missing values."""
+    name, numeric = column.name, column.type.kind != "text"
+    plain = Target(name, value, column.type)
+    low, high = column.values.min(), column.values.max()
+    if low == high:
+        only = label_text(codes_and_labels(column)[1][0] if numeric else column.levels[low])
+        raise InputError(
+            f"The target {quoted(name)} is {quoted(only)} in every row used, so nothing can be learned."
+        )
+    if options.model == "linear":
+        if not numeric:
+            raise InputError(f"A linear model needs a numeric target, but {quoted(name)} holds labels.")
+        return "linear", plain, []
+    asked = options.model is not None or options.positive is not None or options.class_weight is not None
+    asked = asked or options.firth or is_labels or base is not None
+    whole = numeric and all(
+        np.array_equal(part, np.rint(part)) for part in (column.values[:99], column.values)
+    )
+    if numeric and not whole and low >= 0 and high <= 1 and options.model != "softmax":
+        grouped = weights is not None and is_grouped(column.values, weights)
+        if grouped or options.model == "logistic":
+            return "logistic", msgspec.structs.replace(plain, classes=[0, 1], proportions=True), []
+    if column.type.kind in ("number", "date") and not asked:
+        if column.type.kind == "date" or not whole:
+            return "linear", plain, []
+        if high - low > 9 and np.any((column.values > low) & (column.values < high)):
+            return "linear", plain, []
+
+    codes, labels = codes_and_labels(column)
+    classes, totals, findings = used_labels(name, codes, labels, weights)
+    if column.type.kind == "number" and not asked and classes not in ([0, 1], [-1, 1]):
+        consecutive = low in (0, 1) and high - low + 1 == len(classes)
+        if (len(classes) > 2 and not consecutive) or _copies(codes, weights).min() < 2:
+            return "linear", plain, []
+        message = f"{name} holds only {listing(classes, 10)}, so they are treated as classes; "
+        findings.append(Finding("assumed_model", [name], message + "use --model linear if they are amounts."))
+    target = _with_classes(plain, classes, len(codes), options)
+    model = options.model or ("logistic" if len(target.classes or []) == 2 else "softmax")
+    if model == "softmax" and base is not None:
+        target = msgspec.structs.replace(target, base=require_label(base, target.classes or [], name))
+    elif base is not None and require_label(base, target.classes or [], name) == 1:
+        target = msgspec.structs.replace(target, classes=(target.classes or [])[::-1])
+    lonely = [label_text(label) for label, total in zip(classes, totals, strict=True) if total == 1]
+    if lonely and not target.against_rest and len(codes) >= 10:
+        message = f"Only one row has {name} = {listing(lonely)}, too few to learn from; "
+        findings.append(
+            Finding("rare_class", lonely, message + "check for a typing slip, or merge the class.")
+        )
+    return model, target, findings
+
+
+def _copies(codes: Array, weights: Array | None) -> Array:
+    return np.bincount(codes, None if weights is None else np.maximum(weights, 1))
+
+
+def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options: Options) -> Target:
+    name = quoted(plain.name)
+    if len(classes) == 1:
+        raise InputError(
+            f"The target {name} is {quoted(str(classes[0]))} in every row, case and spaces aside."
+        )
+    if options.positive is not None:
+        if options.model == "softmax":
+            raise InputError(
+                "--positive is for logistic models; choose softmax's base class with --reference."
+            )
+        place = require_label(options.positive, classes, name)
+        rest = classes[1 - place] if len(classes) == 2 else f"not {label_text(classes[place])}"
+        return msgspec.structs.replace(plain, classes=[rest, classes[place]], against_rest=len(classes) > 2)
+    if options.model == "logistic" and len(classes) > 2:
+        raise InputError(
+            f"A logistic model needs two classes but {name} has {len(classes):,}; use --model softmax, "
+            "or --positive to set one class against the rest."
+        )
+    if len(classes) > MAX_CLASSES or len(classes) > max(n_rows / 2, 20):
+        raise InputError(
+            f"The target {name} has {len(classes):,} different values in {n_rows:,} rows, too many to be "
+            f"classes (the limit is half the rows, and {MAX_CLASSES:,}); check that it is the right column."
+        )
+    return msgspec.structs.replace(plain, classes=list(classes))
+
+
+def is_grouped(shares: Array, weights: Array) -> bool:
+    """Whether each share is a whole number of successes out of its weight, to the digits people keep."""
+    successes = shares * weights
+    close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-4 * weights, 0.05) + 1e-7 * weights
+    return bool(np.all(close) and np.array_equal(weights, np.rint(weights)))
+
+
+def encode_target(target: Target, model: str, column: Column) -> Array:
+    """The values that the loss takes, from a column that has no missing values."""
+    name = quoted(target.name)
+    if target.classes is None or target.proportions:
+        if column.type.kind == "text":
+            raise InputError(f"The target {name} must hold numbers, as it did when the model was fitted.")
+        if target.proportions and (column.values.min() < 0 or column.values.max() > 1):
+            raise InputError(f"The target {name} must hold proportions between 0 and 1.")
+        return np.ascontiguousarray(column.values, dtype=np.float64)
+    codes, labels = codes_and_labels(column)
+    places = match_labels(labels, target.classes)
+    if column.type.kind != "text" and target.type.kind == "boolean":
+        places = match_labels([bool(label) if label in (0, 1) else label for label in labels], target.classes)
+    if target.against_rest:
+        places = (places == 1).astype(np.intp)
+    encoded = places.astype(np.intp if model == "softmax" else np.float64)[codes]
+    if places.min() < 0 and encoded.min() < 0:
+        unknown = quoted(label_text(labels[codes[encoded.argmin()]]))
+        raise InputError(
+            f"{name} holds {unknown}, but the model's classes are {listed(target.class_names())}."
+        )
+    return encoded

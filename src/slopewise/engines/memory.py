@@ -1,0 +1,29 @@
+"""Rows that are all in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+from slopewise import progress
+from slopewise.design.block import Block
+from slopewise.engines.base import Engine, Result, add
+from slopewise.engines.threads import available_threads, in_order
+
+
+class MemoryEngine(Engine):
+    def __init__(self, rows: Block, threads: int | None = None) -> None:
+        self.rows = rows
+        self.blocks = rows.split()
+        self.n_rows, self.width, self.n_stored = rows.x.n_rows, rows.x.width, rows.x.n_stored
+        self.threads = threads or available_threads()
+        self.passes = 0
+
+    def sum(
+        self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add
+    ) -> Result:
+        self.passes += 1
+        if len(self.blocks) == 1:
+            return function(self.rows)
+        progress.report(f"pass {self.passes} over {self.n_rows:,} rows")
+        return reduce(merge, in_order(function, self.blocks, self.threads))

@@ -1,0 +1,62 @@
+"""Our own threads, with BLAS held to one, so that results do not depend on how many there are."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def available_threads() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_order(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
+    """`map` on threads. NumPy releases the interpreter lock while it computes."""
+    if threads == 1 or len(items) < 2:
+        return map(function, items)
+    return _pool(threads, os.getpid()).map(function, items)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept per process, because a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="slopewise")
+
+
+@cache
+def _blas(scipy_loaded: bool) -> Any:
+    """Looked up again once SciPy has loaded its own copy of BLAS."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+_lock = threading.Lock()
+_holders = 0
+_limit: Any = None
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The limit is process-wide, so concurrent fits share it and the last to leave lifts it."""
+    global _holders, _limit
+    with _lock:
+        if not _holders:
+            _limit = _blas("scipy.linalg" in sys.modules).limit(limits=1)
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.restore_original_limits()

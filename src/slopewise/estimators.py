@@ -1,0 +1,191 @@
+"""scikit-learn estimators. They never guess the model, skip a column or drop a row."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
+from slopewise.design.recipe import INTERCEPT
+from slopewise.design.roles import checked_weights
+from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.threads import single_threaded_blas
+from slopewise.errors import FindingWarning, InputError
+from slopewise.fitting.fit import estimate_coefficients
+from slopewise.fitting.preparing import rounding_of, weigh_classes
+from slopewise.fitting.problem import Problem
+from slopewise.linalg import Array
+from slopewise.losses import Loss, Squared, class_probabilities, loss_for
+from slopewise.options import Options
+from slopewise.stats.metrics import predicted_class
+from slopewise.table.arrays import ArrayTable
+from slopewise.table.names import numbered_names
+from slopewise.table.sources import check_same_order, number_columns
+
+_FLOATS = [np.float64, np.float32]
+
+
+@contextmanager
+def _as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    alpha: Any
+    l1_ratio: float
+    standardize: bool
+    fit_intercept: bool
+    coef_: Array
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _validate(self, X: Any, y: Any, sample_weight: Any, numeric: bool) -> tuple[Any, Array, Array | None]:
+        check_same_order(X, y, "y")
+        given = X
+        # The fit's own first pass finds what is not finite in X, so it is not searched twice.
+        with _as_input_errors():
+            X, y = validate_data(
+                self, X, y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False, y_numeric=numeric
+            )
+        if sample_weight is None:
+            return X, y, None
+        if np.isscalar(sample_weight):
+            sample_weight = np.full(len(y), sample_weight)
+        weights = checked_weights(number_columns("weights", sample_weight, given, len(y)), ArrayTable(X))
+        if np.isnan(weights).any() or not weights.any():
+            raise InputError("sample_weight must hold no NaN, and its weights cannot all be zero.")
+        return (X, y, weights) if weights.all() else (X[weights > 0], y[weights > 0], weights[weights > 0])
+
+    def _solve(self, X: Any, y: Array, weights: Array | None, loss: Loss, **more: Any) -> Array:
+        options = Options.checked(
+            {"alpha": self.alpha, "standardize": self.standardize, "intercept": self.fit_intercept} | more
+        )
+
+        def term_names() -> list[str]:
+            return [INTERCEPT, *getattr(self, "feature_names_in_", numbered_names(X.shape[1]))]
+
+        engine = MemoryEngine(Block(Matrix.of(X), y, weights, weights))
+        problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype))
+        with single_threaded_blas():
+            estimate = estimate_coefficients(problem, options)
+        self.findings_, self.n_iter_ = estimate.findings, np.array([estimate.steps])
+        for finding in estimate.findings:
+            warnings.warn(finding.message, FindingWarning, stacklevel=3)
+        return estimate.coef
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self, "coef_")
+        with _as_input_errors():
+            X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
+        coef = np.column_stack([np.atleast_1d(self.intercept_), np.atleast_2d(self.coef_)])
+        rows = Block(Matrix.of(X), np.empty(X.shape[0]))
+        with single_threaded_blas():
+            return np.hstack(MemoryEngine(rows).sum(lambda block: [block.x.shifted().times(coef)]))
+
+
+class LinearRegression(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Least squares, with an optional penalty. The parameters mean what they mean in `sw.fit`."""
+
+    def __init__(
+        self, alpha: Any = 0.0, *, l1_ratio: float = 0.0, standardize: bool = True, fit_intercept: bool = True
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._validate(X, y, sample_weight, numeric=True)
+        coef = self._solve(X, y.astype(np.float64), weights, Squared())[0]
+        self.intercept_, self.coef_ = float(coef[0]), coef[1:]
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return np.asarray(self._scores(X)[0])
+
+
+class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Logistic regression for two classes and softmax for more, unpenalized unless asked.
+
+    `C` gives scikit-learn's own model: its penalty, on unscaled columns. `max_iter` and `tol` are accepted
+    so that existing code runs; every fit goes on to the optimum.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 0.0,
+        *,
+        l1_ratio: float = 0.0,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        C: float | None = None,
+        class_weight: Any = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.C = C
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._validate(X, y, sample_weight, numeric=False)
+        classes = np.unique(y)
+        if y.dtype.kind not in "biuU":
+            with _as_input_errors():
+                check_classification_targets(classes if len(classes) < 20 else y)
+        if len(classes) < 2:
+            raise InputError(f"y holds only one class, {classes[0]}, so nothing can be learned.")
+        codes = np.searchsorted(classes, y) if len(classes) > 2 else (y == classes[1]).astype(np.intp)
+        if self.class_weight is not None:
+            class_weight = Options.checked({"class_weight": self.class_weight}).class_weight
+            weights = weigh_classes(class_weight, classes.tolist(), codes, weights)
+        more: dict[str, Any] = {}
+        if self.C is not None:
+            if self.alpha or not self.C > 0:
+                raise InputError("C must be above 0, and given in place of alpha, not beside it.")
+            more = {
+                "alpha": 1 / (self.C * (len(y) if weights is None else weights.sum())),
+                "standardize": False,
+            }
+        loss = loss_for("softmax" if len(classes) > 2 else "logistic", len(classes))
+        coef = self._solve(X, codes if len(classes) > 2 else codes.astype(np.float64), weights, loss, **more)
+        self.classes_, self.intercept_, self.coef_ = classes, coef[:, 0], coef[:, 1:]
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return np.asarray(scores[0] if len(scores) == 1 else scores.T)
+
+    def predict_proba(self, X: Any) -> Array:
+        return class_probabilities(self._scores(X)).T
+
+    def predict_log_proba(self, X: Any) -> Array:
+        scores = self._scores(X)
+        scores = np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
+        return np.asarray((scores - np.logaddexp.reduce(scores, axis=0)).T)
+
+    def predict(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return np.asarray(self.classes_[predicted_class(scores, threshold=0.0)])

@@ -1,0 +1,28 @@
+"""Things that are true of a fit and that its user must know."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """`kind` is for programs, `terms` names what it concerns, and `message` says what to do next."""
+
+    kind: str
+    terms: list[str]
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def listing(names: Sequence[object], most: int = 6) -> str:
+    """Join names as a sentence would: "a, b and c", or "a, b and 7 more"."""
+    words = [str(name) for name in names[:most]]
+    if len(names) > most:
+        words.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"

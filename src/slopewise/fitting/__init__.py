@@ -1,0 +1,1 @@
+"""From options and a table to a fitted record."""

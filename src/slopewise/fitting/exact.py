@@ -1,0 +1,196 @@
+"""The maximum-likelihood fit, and what takes its place when none exists."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from slopewise.design.basis import Basis, Scaling
+from slopewise.errors import InputError
+from slopewise.findings import Finding, listing
+from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.smooth import fit_ridge, has_room_for_hessian, sample_for, solve, unfinished
+from slopewise.linalg import Array
+from slopewise.model.record import Penalty
+from slopewise.objectives.curvature import Full
+from slopewise.objectives.firth import Firth
+from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
+from slopewise.solvers.least_squares import least_squares
+from slopewise.solvers.newton import Plan, minimize
+from slopewise.stats import collinearity
+from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
+
+# Firth's estimate takes two X'WX and every row's leverage at each step.
+_MOST_FIRTH_TERMS = 1000
+_MOST_FIRTH_WORK = 5e10
+# The weak ridge has alpha = this / rows: a prior with an SD of about 3 on each scaled coefficient.
+_WEAK_RIDGE = 0.1
+
+
+def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
+    scaling = problem.moments.scaling(problem.intercept)
+    constant = (
+        np.setdiff1d(np.arange(1, scaling.width), scaling.kept).tolist()
+        if (scaling.size + (not problem.intercept) < scaling.width)
+        else []
+    )
+    if not scaling.size:
+        raise InputError("With no intercept and no column that is ever non-zero, there is nothing to fit.")
+    if scaling.size > problem.engine.n_rows + 1:
+        reason = (
+            f"There are more terms ({scaling.size:,}) than rows ({problem.engine.n_rows:,}), so no single "
+            "answer exists"
+        )
+        estimate = _weak_ridge(problem, "too_many_columns", [], reason)
+    elif problem.loss.name == "linear" and scaling.size <= MOST_MATRIX_TERMS:
+        estimate = _fit_linear(problem, scaling)
+    else:
+        estimate = _fit_iteratively(problem, scaling, firth)
+    if constant:
+        names = np.array(problem.term_names(), dtype=object)[constant].tolist()
+        verb = "is" if len(names) == 1 else "are"
+        message = f"{listing(names)} {verb} the same in every row used, and so {verb} left out."
+        estimate.findings.append(Finding("constant", names, message))
+        estimate.left_out = sorted(estimate.left_out + constant)
+    return estimate
+
+
+def _independent(problem: Problem, scaling: Scaling, gram: Array) -> tuple[Basis, list[int], list[Finding]]:
+    moments, rounding = problem.moments, np.asarray(problem.rounding)
+    if collinearity.is_well_conditioned(gram, scaling, moments, rounding):
+        return scaling, [], []
+    basis, dependences = collinearity.independent_basis(problem.engine, scaling, moments, rounding)
+    names = problem.term_names()
+    findings = [collinearity.explain(dependence, names) for dependence in dependences[:10]]
+    if rest := [names[dependence.column] for dependence in dependences[10:]]:
+        message = f"{listing(rest)} also follow from earlier columns, and are left out."
+        findings.append(Finding("collinear", rest, message))
+    return basis, [dependence.column for dependence in dependences], findings
+
+
+def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
+    objective = problem.likelihood(scaling)
+    point = objective.evaluate(problem.start(scaling), "exact")
+    assert isinstance(point.curvature, Full)
+    basis, left_out, findings = _independent(problem, scaling, point.curvature.matrix)
+    if basis is not scaling:
+        objective = problem.likelihood(basis)
+        point = objective.evaluate(problem.start(basis), "exact")
+    assert isinstance(point.curvature, Full)
+    coef = least_squares(objective, point)
+    hessian = point.curvature.matrix
+    return Estimate(coef, "mle", findings=findings, left_out=left_out, likelihood=objective, hessian=hessian)
+
+
+def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimate:
+    sample, total = sample_for(problem, scaling), problem.moments.total_weight
+    basis: Basis = scaling
+    left_out: list[int] = []
+    findings: list[Finding] = []
+    if scaling.size <= MOST_MATRIX_TERMS:
+        # If the sample's columns are independent, so are those of all rows.
+        gram = collinearity.scaled_gram(sample or problem.engine, scaling, total)
+        basis, left_out, findings = _independent(problem, scaling, gram)
+    objective = problem.likelihood(basis, sample=sample)
+    if firth and basis.size > _MOST_FIRTH_TERMS:
+        raise InputError(f"Firth's estimate takes up to {_MOST_FIRTH_TERMS:,} terms; use --alpha instead.")
+    estimate = _fit_firth(problem, objective) if firth else _fit_or_fall_back(problem, objective)
+    estimate.findings += findings if estimate.penalty is None else []
+    estimate.left_out = left_out if estimate.penalty is None else []
+    return estimate
+
+
+def _fit_or_fall_back(problem: Problem, objective: Likelihood) -> Estimate:
+    found: list[Separation] = []
+
+    def is_separated(parameters: Array) -> bool:
+        names = problem.term_names()
+        found.extend(filter(None, [find_separation(objective, parameters, names, problem.categories)]))
+        return bool(found)
+
+    is_classifier, has_hessian = problem.loss.name != "linear", has_room_for_hessian(objective)
+    # Levels that lack a class are the usual cause, and cost far less to look for than to run into.
+    if is_classifier and (not has_hessian or objective.basis.size * problem.loss.n_scores > 300):
+        found.extend(
+            filter(None, [separation_by_one_column(objective, problem.term_names(), problem.categories)])
+        )
+    if not found:
+        solution = solve(problem, objective, is_separated if is_classifier else None)
+        if not found and is_classifier and not has_hessian:
+            is_separated(solution.parameters)
+    if found:
+        return _fit_separated(problem, objective, found[0])
+    curvature = solution.point.curvature
+    estimate = Estimate(objective.basis.to_user(solution.parameters), "mle", steps=solution.steps)
+    estimate.converged, estimate.findings = solution.status == "converged", unfinished(solution)
+    if not estimate.converged and is_classifier:
+        reason = (
+            "The coefficients keep growing, as they do when classes are separated, so no maximum was found"
+        )
+        return _weak_ridge(problem, "separation", [], reason)
+    estimate.likelihood = objective
+    if isinstance(curvature, Full) and curvature.exact:
+        estimate.hessian = curvature.matrix
+    elif not has_hessian:
+        message = (
+            f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors, and redundant "
+            "columns are not looked for; --alpha cv would likely predict better."
+        )
+        estimate.findings.append(Finding("too_many_columns", [], message))
+    return estimate
+
+
+def _fit_separated(problem: Problem, objective: Likelihood, separation: Separation) -> Estimate:
+    terms, leaks, engine = separation.terms, separation.leaks, problem.engine
+    if leaks:
+        reason = (
+            f"{listing(leaks)} {'alone predicts' if len(leaks) == 1 else 'each predict'} the target "
+            "perfectly, which may be a leak (drop any column that is not known before the outcome), and "
+        )
+    else:
+        verb = "separates" if len(terms) == 1 else "together separate" if separation.jointly else "separate"
+        reason = f"{listing(terms)} {verb} the classes in some or all rows, so "
+    reason += "no maximum-likelihood estimate exists"
+    size = objective.basis.size
+    in_reach = size <= _MOST_FIRTH_TERMS and engine.n_stored * size <= _MOST_FIRTH_WORK
+    if (
+        problem.loss.name == "logistic"
+        and in_reach
+        and (estimate := _fit_firth(problem, objective)).converged
+    ):
+        message = (
+            f"{reason}; this is Firth's finite estimate, to be judged by p_lr and its profile intervals."
+        )
+        estimate.findings.insert(0, Finding("separation", terms, message))
+        return estimate
+    return _weak_ridge(problem, "separation", terms, reason)
+
+
+def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
+    objective = replace(objective, sample=None)
+    plan = Plan(None, gap_tolerance=1e-19, most_steps=500)
+    solution = minimize(Firth(objective), problem.start(objective.basis), plan)
+    information = objective.evaluate(solution.parameters, "exact").curvature
+    assert isinstance(information, Full)
+    return Estimate(
+        objective.basis.to_user(solution.parameters),
+        "firth",
+        solution.status == "converged",
+        solution.steps,
+        unfinished(solution),
+        likelihood=objective,
+        hessian=information.matrix,
+        parameters=solution.parameters,
+    )
+
+
+def _weak_ridge(problem: Problem, kind: str, terms: list[str], reason: str) -> Estimate:
+    alpha = _WEAK_RIDGE / problem.moments.total_weight
+    estimate = fit_ridge(problem, Penalty(alpha))
+    message = (
+        f"{reason}; this fit uses a weak ridge (alpha = {alpha:.3g}) and has no p-values, "
+        "and --alpha cv would choose the penalty that predicts best."
+    )
+    estimate.findings.insert(0, Finding(kind, terms, message))
+    return estimate

@@ -1,0 +1,276 @@
+"""Likelihood figures, standard errors and tests for a finished estimate."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from slopewise import progress
+from slopewise.design.block import Block
+from slopewise.design.recipe import Recipe
+from slopewise.design.target import Target
+from slopewise.findings import Finding
+from slopewise.fitting.problem import Estimate, Problem
+from slopewise.linalg import Array
+from slopewise.model.record import Inference
+from slopewise.objectives.firth import Firth
+from slopewise.solvers.newton import Plan, minimize
+from slopewise.stats.covariance import covariance_root
+from slopewise.stats.metrics import Quality, block_scores
+from slopewise.stats.profile import Profile
+from slopewise.stats.significance import Test, wald_test
+
+# The model file grows with the square of this.
+_MOST_KEPT_COEFFICIENTS = 1000
+# Multiply-adds that profiles may spend on one Hessian each. About forty go into a term.
+_PROFILE_BUDGET = 3e8
+
+
+@dataclass(frozen=True)
+class Assessment:
+    problem: Problem
+    estimate: Estimate
+    recipe: Recipe
+    target: Target
+    quality: Quality
+    # The given weights are copies of rows.
+    counts: bool
+    # The weights, if any, leave the objective a true likelihood.
+    is_likelihood: bool
+    robust: str | None
+
+    @cached_property
+    def n(self) -> float:
+        return self.quality.total_weight if self.counts else float(self.quality.n_rows)
+
+    @cached_property
+    def n_parameters(self) -> int:
+        terms = self.problem.engine.width - len(self.estimate.left_out) - (not self.problem.intercept)
+        return terms * max(self.problem.loss.n_scores - 1, 1)
+
+    @cached_property
+    def df_model(self) -> int:
+        return self.n_parameters - self.problem.intercept * max(self.problem.loss.n_scores - 1, 1)
+
+    @cached_property
+    def null_loss(self) -> float:
+        """The total loss of the intercept and offsets alone, weighted as the fit is."""
+        problem, moments = self.problem, self.problem.moments
+        if problem.has_offset or not problem.intercept:
+            scaling = moments.scaling(True).keeping(np.arange(int(problem.intercept)))
+            objective, start = problem.likelihood(scaling), problem.start(scaling)
+            if problem.intercept:
+                start = minimize(objective, start, Plan(most_steps=30)).parameters
+            return objective.evaluate(start).value * moments.total_weight
+        if problem.loss.name == "linear":
+            mean = moments.target_mean[0]
+            return problem.engine.sum(lambda block: block.total(np.square(block.y - mean))) / 2
+        shares = moments.target_mean
+        shares = shares if len(shares) > 1 else np.append(shares, 1 - shares)
+        return -moments.total_weight * float(shares @ np.log(shares))
+
+    @cached_property
+    def fit_loss(self) -> float:
+        """The total loss, weighted as the fit is."""
+        if self.is_likelihood or self.problem.loss.name == "linear":
+            return self.quality.total_loss
+        loss, layers = self.problem.loss, [*self.estimate.hidden, self.estimate.coef]
+        return self.problem.engine.sum(
+            lambda block: block.total(loss.value_and_mean(block_scores(layers, block), block.y)[0])
+        )
+
+    def figures(self) -> dict[str, float]:
+        figures: dict[str, float] = {}
+        if self.estimate.method not in ("mle", "firth"):
+            return figures
+        n, k, total = self.n, self.n_parameters, self.quality.total_loss
+        figures["parameters"] = k
+        if self.problem.has_offset:
+            figures["offset_total"] = float(f"{self.problem.mean_offset.sum():.10g}")
+        if self.problem.loss.name == "linear":
+            if n > k:
+                figures["sigma"] = math.sqrt(2 * total / self.quality.total_weight * n / (n - k))
+                if (r2 := self.quality.figures.get("r2")) is not None:
+                    figures["adj_r2"] = 1 - (1 - r2) * (n - self.problem.intercept) / (n - k)
+            if not self.is_likelihood:
+                return figures
+            figures |= {"deviance": 2 * total, "null_deviance": 2 * self.null_loss}
+            if self.is_perfect:
+                return figures
+            # As in R, sigma counts as a parameter.
+            loglik, k = -n / 2 * (math.log(4 * math.pi * total / n) + 1), k + 1
+        elif not self.is_likelihood:
+            return figures
+        else:
+            ways, saturated = (
+                self.problem.engine.sum(_grouped_terms) if self.target.proportions else (0.0, 0.0)
+            )
+            figures |= {
+                "deviance": 2 * (total - saturated),
+                "null_deviance": 2 * (self.null_loss - saturated),
+            }
+            loglik = ways - total
+        figures["loglik"] = loglik
+        if self.estimate.method == "firth":
+            return figures | {"penalized_loglik": loglik + self._half_log_information()}
+        return figures | {"aic": 2 * k - 2 * loglik, "bic": k * math.log(n) - 2 * loglik}
+
+    @cached_property
+    def is_perfect(self) -> bool:
+        """Whether a linear model's residuals are only rounding error."""
+        if self.problem.loss.name != "linear":
+            return False
+        size = float(np.abs(self.estimate.coef[0]) @ self.problem.moments.size)
+        return self.quality.figures["rmse"] <= 4e-16 * size
+
+    def _half_log_information(self) -> float:
+        """Half the log determinant of X'WX in the user's units."""
+        likelihood, hessian = self.estimate.likelihood, self.estimate.hessian
+        assert likelihood is not None and hessian is not None
+        basis = likelihood.basis
+        # The map to the user's units is triangular.
+        stretch = np.abs(basis.to_user(np.eye(basis.size))[:, basis.scaling.kept].diagonal())
+        return float(np.linalg.slogdet(hessian * likelihood.total_weight)[1] / 2 - np.log(stretch).sum())
+
+    def inference(self) -> Inference | None:
+        estimate, loss = self.estimate, self.problem.loss
+        linear = loss.name == "linear"
+        if estimate.likelihood is None or estimate.hessian is None or not estimate.converged:
+            return None
+        robust = self.robust or (None if self.is_likelihood else "hc1")
+        if self.is_perfect or (self.n <= self.n_parameters and (linear or robust)):
+            return None
+        base = self.target.base if loss.n_scores > 1 else None
+        root = covariance_root(
+            estimate.likelihood,
+            estimate.coef,
+            estimate.hessian,
+            base=base,
+            robust=robust,
+            counts=self.counts,
+            n=self.n,
+        )
+        if root is None:
+            return None
+        df = self.n - self.n_parameters if linear else None
+        if df is not None and not robust:
+            root *= math.sqrt(2 * self.quality.total_loss / df)
+        se = np.linalg.norm(root, axis=1).reshape(estimate.coef.shape)
+        inference = Inference(np.where(se > 0, se, np.nan), df, robust, root)
+        groups = {
+            effect.name: np.array(places) for effect, places in self.recipe.places() if effect.is_categorical
+        }
+        if estimate.method == "firth" and not robust:
+            inference = self._with_profiles(inference, groups)
+        else:
+            tests = {name: self._wald(inference, columns) for name, columns in groups.items()}
+            joint = {name: test for name, test in tests.items() if test is not None}
+            inference = msgspec.structs.replace(
+                inference, null_test=self._null_test(inference), joint_tests=joint
+            )
+        return (
+            inference
+            if len(root[0]) <= _MOST_KEPT_COEFFICIENTS
+            else msgspec.structs.replace(inference, root=None)
+        )
+
+    def _wald(self, inference: Inference, columns: Array) -> Test | None:
+        chosen = np.zeros(inference.se.shape, dtype=bool)
+        chosen[:, columns] = True
+        chosen &= ~np.isnan(inference.se)
+        assert inference.root is not None
+        return wald_test(self.estimate.coef[chosen], inference.root[chosen.ravel()], inference.df_residual)
+
+    def _null_test(self, inference: Inference) -> Test | None:
+        if inference.robust:
+            return self._wald(inference, np.arange(1, self.problem.engine.width))
+        if not self.df_model:
+            return None
+        gain, df = max(self.null_loss - self.fit_loss, 0.0), inference.df_residual
+        if df is None:
+            return Test("likelihood ratio", 2 * gain, self.df_model)
+        return Test("F", gain / self.df_model / (self.fit_loss / df), self.df_model, df)
+
+    def _with_profiles(self, inference: Inference, groups: dict[str, Array]) -> Inference:
+        """Profile the separating terms first, then as many others as the budget allows."""
+        estimate = self.estimate
+        assert estimate.likelihood is not None and estimate.parameters is not None
+        profile, kept = (
+            Profile(Firth(estimate.likelihood), estimate.parameters),
+            estimate.likelihood.basis.scaling.kept,
+        )
+        names = self.problem.term_names()
+        named = {
+            term for finding in estimate.findings if finding.kind == "separation" for term in finding.terms
+        }
+        order = sorted(kept.tolist(), key=lambda column: names[column] not in named)
+        cost = (self.problem.engine.n_stored + 10 * len(kept) ** 2 + 20_000) * len(kept)
+        affordable = max(int(_PROFILE_BUDGET / cost), min(len(named), 2), 1)
+        statistic, low, high = np.full((3, *inference.se.shape), np.nan)
+        for column in order[:affordable]:
+            progress.report(f"profiling {names[column]}")
+            statistic[0, column] = profile.ratio_statistic(np.array([column]))
+            low[0, column], high[0, column] = profile.interval(column, inference.se[0, column])
+
+        def test(columns: Array) -> Test | None:
+            columns = np.intersect1d(columns, kept)
+            if not len(columns):
+                return None
+            return Test("penalized likelihood ratio", profile.ratio_statistic(columns), len(columns))
+
+        tests = {name: test(columns) for name, columns in groups.items()}
+        return msgspec.structs.replace(
+            inference,
+            null_test=test(kept[kept > 0]),
+            joint_tests={name: test for name, test in tests.items() if test is not None},
+            ratio_statistic=statistic,
+            profile_low=low,
+            profile_high=high,
+        )
+
+    def findings(self) -> list[Finding]:
+        findings = []
+        if self.is_perfect and self.estimate.method == "mle":
+            message = "The model fits every row exactly, so there are no standard errors; "
+            findings.append(
+                Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
+            )
+        if self.df_model and self.estimate.method != "descent":
+            findings += no_signal(
+                self.problem.loss.name,
+                self.fit_loss,
+                self.null_loss,
+                self.df_model,
+                self.n,
+                self.problem.moments.total_weight,
+            )
+        return findings
+
+
+def no_signal(
+    model: str, fit_loss: float, null_loss: float, df: int, n: float, total_weight: float
+) -> list[Finding]:
+    """A finding if the fit explains little, and no more than chance gives this many coefficients."""
+    share = 1 - fit_loss / null_loss if null_loss > 0 else 1.0
+    statistic = share * n if model == "linear" else 2 * (null_loss - fit_loss) * n / total_weight
+    if share >= 0.05 or statistic > df + 2 * math.sqrt(2 * df):
+        return []
+    message = (
+        "The model does no better than a constant; if the pattern is not a straight line, try interactions "
+        "(--formula 'y ~ a*b') or a hidden layer (--hidden 8)."
+    )
+    return [Finding("no_signal", [], message)]
+
+
+def _grouped_terms(block: Block) -> tuple[float, float]:
+    """The log binomial coefficients, and the loss of a model that fits every proportion."""
+    from scipy.special import entr, gammaln
+
+    trials = block.weigh(np.ones(len(block.y)))
+    successes = np.rint(block.y * trials)
+    ways = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
+    return float(ways.sum()), block.total(entr(block.y) + entr(1 - block.y))

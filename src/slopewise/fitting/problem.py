@@ -1,0 +1,82 @@
+"""What a solver is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from slopewise.design.basis import Basis
+from slopewise.engines.base import Engine
+from slopewise.errors import InputError
+from slopewise.findings import Finding
+from slopewise.linalg import Array
+from slopewise.losses import Loss
+from slopewise.model.descent import Descent
+from slopewise.model.record import Method, Penalty
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.stats.moments import Moments, measure
+from slopewise.stats.separation import Category
+from slopewise.table.names import quoted
+
+
+@dataclass(frozen=True)
+class Problem:
+    engine: Engine
+    loss: Loss
+    intercept: bool
+    # The name of each column of the design, the intercept first. Few fits need them.
+    term_names: Callable[[], list[str]]
+    # The relative rounding error of each column, or of all.
+    rounding: Array | float
+    categories: Mapping[str, Category] = field(default_factory=dict)
+    has_offset: bool = False
+
+    @cached_property
+    def moments(self) -> Moments:
+        moments = measure(self.engine, self.loss)
+        if not (finite := np.isfinite(moments.size)).all():
+            name = quoted(self.term_names()[int(finite.argmin())])
+            raise InputError(
+                f"{name} holds NaN, infinity or values too large to square; correct or rescale it."
+            )
+        return moments
+
+    def likelihood(
+        self, basis: Basis, ridge: Array | None = None, sample: Engine | None = None
+    ) -> Likelihood:
+        return Likelihood(self.engine, self.loss, basis, self.moments.total_weight, ridge, sample)
+
+    def start(self, basis: Basis) -> Array:
+        """The parameters of the best constant."""
+        parameters = np.zeros((self.loss.n_scores, basis.size))
+        if self.intercept:
+            parameters[:, 0] = self.loss.link(self.moments.target_mean) - self.mean_offset
+        return parameters
+
+    @cached_property
+    def mean_offset(self) -> Array:
+        if not self.has_offset:
+            return np.zeros(self.loss.n_scores)
+        total = self.engine.sum(lambda block: block.weigh(np.asarray(block.offset)).sum(axis=1))
+        return np.asarray(total / self.moments.total_weight)
+
+
+@dataclass
+class Estimate:
+    # In the user's units, in the shape of `Record.coef`.
+    coef: Array
+    method: Method
+    converged: bool = True
+    steps: int = 1
+    findings: list[Finding] = field(default_factory=list)
+    left_out: list[int] = field(default_factory=list)
+    penalty: Penalty | None = None
+    hidden: list[Array] = field(default_factory=list)
+    descent: Descent | None = None
+    # Unpenalized fits only: the likelihood, its exact Hessian, and the parameters in its basis.
+    likelihood: Likelihood | None = None
+    hessian: Array | None = None
+    parameters: Array | None = None

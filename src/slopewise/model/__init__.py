@@ -1,0 +1,1 @@
+"""The fitted record, scoring with it, and its file."""

@@ -1,0 +1,87 @@
+"""Models side by side: AIC and BIC for all, and a test where one is a special case of another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slopewise.errors import InputError
+from slopewise.model.record import Record
+from slopewise.stats.significance import Test
+
+
+def compare_records(records: Sequence[Record], names: Sequence[str]) -> list[dict[str, Any]]:
+    """One row for each model, in the order given. Each is tested against the largest one nested in it."""
+    if len(records) < 2:
+        raise InputError("Give at least two models to compare.")
+    first = records[0]
+    for record, name in zip(records, names, strict=True):
+        if record.method != "mle" or "aic" not in record.figures:
+            raise InputError(
+                f"{name} has no AIC to compare: that takes a maximum-likelihood fit, with no penalty, "
+                "class weights or fractional weights."
+            )
+        if record.model != first.model:
+            raise InputError(
+                f"{names[0]} is {first.model} but {name} is {record.model}; compare like with like."
+            )
+        if (record.n_used, record.rows_digest) != (first.n_used, first.rows_digest):
+            raise InputError(
+                f"{names[0]} and {name} were fitted on different rows or targets ({first.n_used:,} and "
+                f"{record.n_used:,} rows), so they cannot be compared; refit both on the same complete rows."
+            )
+    best = min(record.figures["aic"] for record in records)
+    table = []
+    for record, name in zip(records, names, strict=True):
+        figures = record.figures
+        row: dict[str, Any] = {"model": name, "parameters": int(figures["parameters"])}
+        row |= {key: figures[key] for key in ("loglik", "aic", "bic")} | {"delta_aic": figures["aic"] - best}
+        row |= dict.fromkeys(("against", "test", "statistic", "df", "p"))
+        nested = [place for place, other in enumerate(records) if _is_nested(other, record)]
+        if nested:
+            place = max(nested, key=lambda place: records[place].figures["parameters"])
+            test = _test(records[place], record)
+            row |= {"against": names[place], "test": test.name, "statistic": test.statistic}
+            row |= {"df": int(test.df), "p": test.p}
+        table.append(row)
+    return table
+
+
+def _is_nested(small: Record, large: Record) -> bool:
+    """Terms are told apart by their mean and spread too, because two arrays both have an x1."""
+    if small.figures["parameters"] >= large.figures["parameters"] or small.intercept > large.intercept:
+        return False
+    if small.figures.get("offset_total") != large.figures.get("offset_total"):
+        return False
+    theirs = {
+        frozenset(factor.name for factor in effect.factors): (effect, places)
+        for effect, places in large.recipe.places()
+    }
+    for effect, places in small.recipe.places():
+        other, other_places = theirs.get(
+            frozenset(factor.name for factor in effect.factors), (None, range(0))
+        )
+        if other is None or other.is_categorical < effect.is_categorical:
+            return False
+        if not other.is_categorical:
+            for ours, others in (small.term_mean, large.term_mean), (small.term_spread, large.term_spread):
+                if not np.isclose(
+                    ours[places[0]], others[other_places[0]], 1e-7, 1e-7 * small.term_spread[places[0]]
+                ):
+                    return False
+        elif effect.is_categorical and [f.levels for f in sorted(effect.factors, key=lambda f: f.name)] != [
+            f.levels for f in sorted(other.factors, key=lambda f: f.name)
+        ]:
+            return False
+    return True
+
+
+def _test(small: Record, large: Record) -> Test:
+    df = large.figures["parameters"] - small.figures["parameters"]
+    gain = max(small.figures["deviance"] - large.figures["deviance"], 0.0)
+    if large.model != "linear":
+        return Test("likelihood ratio", gain, df)
+    df_residual = large.training.total_weight - large.figures["parameters"]
+    return Test("F", gain / df / (large.figures["deviance"] / df_residual), df, df_residual)

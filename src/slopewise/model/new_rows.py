@@ -1,0 +1,129 @@
+"""New rows, matched to the columns that a fitted record reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from slopewise.design.encoding import Encoded, encode, gaps_in_matrix
+from slopewise.design.expressions import columns_in
+from slopewise.design.matrix import Matrix
+from slopewise.design.recipe import Recipe
+from slopewise.design.roles import checked_weights, computed_column, given_offsets, refuse_infinite
+from slopewise.errors import InputError
+from slopewise.findings import counted
+from slopewise.linalg import Array
+from slopewise.model.record import Record
+from slopewise.model.scoring import Scored
+from slopewise.options import FILE_OPTIONS, Options
+from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse
+from slopewise.table.base import Column, Table
+from slopewise.table.names import find_column, listed, require_column
+from slopewise.table.sources import number_columns, open_table, target_column
+
+SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads"]
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """A table beside the model's view of it."""
+
+    record: Record
+    data: Any
+    table: Table
+    # The table's name for each of the training table's columns, where they are matched by position.
+    by_position: dict[str, str] | None
+    options: Options
+    fill: bool
+    # The true values, where they were given beside the table.
+    known: Column | None = None
+
+    @classmethod
+    def open(cls, record: Record, data: Any, given: Mapping[str, Any], y: Any = None) -> NewRows:
+        recipe, options = record.recipe, Options.checked(given, SCORING_OPTIONS)
+        table = open_table(data, options.reading(), [source.name for source in recipe.sources])
+        fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
+        known = None if y is None else refuse_infinite(target_column(y, data, table.n_rows), table)
+        return cls(record, data, table, _match_by_position(record, table), options, fill, known)
+
+    def name_of(self, name: str) -> str | None:
+        return find_column(name, self.table.names) if self.by_position is None else self.by_position.get(name)
+
+    def columns(self) -> dict[str, Column]:
+        exact = set(self.table.names) if self.by_position is None else set()
+        columns = {}
+        for source in self.record.recipe.sources:
+            name = source.name if source.name in exact else self.name_of(source.name)
+            columns[source.name] = self.table.column(
+                name or require_column(source.name, self.table.names), source.type
+            )
+        return columns
+
+    def encode(self, columns: dict[str, Column] | None = None) -> Encoded:
+        recipe, table = self.record.recipe, self.table
+        encoded = None
+        if columns is None and isinstance(table, ArrayTable) and _uses_whole_array(recipe, table):
+            x = Matrix.of(table.values)
+            encoded = Encoded(x, None, gaps_in_matrix(x, [source.name for source in recipe.sources]))
+            if encoded.gaps and not is_sparse(table.values):
+                encoded = None
+        encoded = encoded or encode(recipe, columns or self.columns(), table.n_rows, self.fill)
+        if recipe.offsets_given != (self.options.offset is not None):
+            needed = "needs offset=, as it was fitted with" if recipe.offsets_given else "was fitted without"
+            raise InputError(f"This model {needed} offsets given as values.")
+        if recipe.offsets_given:
+            encoded.offset = given_offsets(self.options.offset, self.data, table.n_rows)
+            if len(encoded.offset) != len(self.record.coef):
+                raise InputError(f"This model takes {counted(len(self.record.coef), 'offset')} for each row.")
+        return encoded
+
+    def score(self) -> Scored:
+        return Scored.of(self.record, self.encode(), self.options.threads)
+
+    def weights(self) -> Array | None:
+        given, name = self.options.weights, self.record.recipe.weights
+        if given is not None and not isinstance(given, str):
+            return checked_weights(number_columns("weights", given, self.data, self.table.n_rows), self.table)
+        name = require_column(given, self.table.names) if given else name and self.name_of(name)
+        return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None
+
+    def target(self) -> Column:
+        target = self.record.target
+        if self.known is not None:
+            return self.known
+        found = {name: self.name_of(name) for name in columns_in(target.value)}
+        if lacking := [name for name, ours in found.items() if ours is None]:
+            raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
+        columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
+        return computed_column(target.name, target.value, columns, self.table)
+
+
+def _match_by_position(record: Record, table: Table) -> dict[str, str] | None:
+    recipe = record.recipe
+    sources = [source.name for source in recipe.sources]
+    if table.named and (recipe.named or set(sources) <= set(table.names)):
+        return None
+    without_target = [name for name in recipe.columns if name != record.target.value]
+    layouts = [sources, without_target, recipe.columns]
+    for layout in layouts if recipe.named else layouts[::-1]:
+        if len(layout) == len(table.names):
+            return dict(zip(layout, table.names, strict=True))
+    raise InputError(
+        f"The model needs {counted(len(sources), 'column')} ({listed(sources, 8)}), "
+        f"but the new rows have {len(table.names):,}."
+    )
+
+
+def _uses_whole_array(recipe: Recipe, table: ArrayTable) -> bool:
+    return (
+        not recipe.offsets
+        and len(recipe.effects) == len(recipe.sources) == len(table.names)
+        and (recipe.named or [source.name for source in recipe.sources] == table.names)
+        and all(
+            len(effect.factors) == 1
+            and effect.factors[0].levels is None
+            and effect.factors[0].value == source.name
+            for effect, source in zip(recipe.effects, recipe.sources, strict=True)
+        )
+    )

@@ -1,0 +1,114 @@
+"""The model file: versioned JSON that is checked on the way in and never runs code."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from slopewise.design.expressions import columns_in
+from slopewise.errors import InputError
+from slopewise.model.record import Record
+from slopewise.table.atomic import replacing
+from slopewise.table.limits import MAX_MODEL_BYTES
+from slopewise.table.names import printable
+
+FORMAT = "slopewise-model"
+VERSION = 1
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class _File(_Header):
+    record: Record
+
+
+def save_record(record: Record, path: str | os.PathLike[str]) -> None:
+    # msgspec writes the shortest digits that read back to the same bits, and NaN as null.
+    text = msgspec.json.encode(_File(FORMAT, VERSION, record), enc_hook=lambda array: array.tolist())
+    _check_size(len(text), path)
+    with replacing(path) as draft:
+        draft.write_bytes(text + b"\n")
+
+
+def load_record(path: str | os.PathLike[str]) -> Record:
+    name = printable(os.fspath(path))
+    try:
+        _check_size(Path(path).stat().st_size, path)
+        text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    except OSError as error:
+        raise InputError(f"Cannot read the model file {name}: {(error.strerror or '').lower()}.") from None
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format != FORMAT or header.version < 1:
+            raise ValueError("it is in another format")
+        if header.version <= VERSION:
+            record = msgspec.json.decode(text, type=_File, dec_hook=_to_array).record
+            _check_consistent(record)
+            return record
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        reason = printable(str(error))[:200]
+        raise InputError(f"{name} is damaged or is not a slopewise model file ({reason}).") from None
+    raise InputError(
+        f"{name} has format version {header.version}, but this slopewise reads up to {VERSION}; "
+        "upgrade slopewise to open it."
+    )
+
+
+def _check_size(size: int, path: str | os.PathLike[str]) -> None:
+    if size > MAX_MODEL_BYTES:
+        raise InputError(
+            f"{printable(os.fspath(path))} is past the limit of {MAX_MODEL_BYTES:,} bytes for a model file; "
+            "a model with fewer terms or classes would fit."
+        )
+
+
+def _to_array(kind: type, values: Any) -> Any:
+    return np.array(values, dtype=np.float64)
+
+
+def _check_consistent(record: Record) -> None:
+    """What the types alone cannot promise, and scoring relies on."""
+    recipe, target, inference = record.recipe, record.target, record.inference
+    factors = [factor for effect in recipe.effects for factor in effect.factors]
+    kinds = {source.name: source.type.kind for source in recipe.sources}
+    numbers = [*recipe.offsets, *(factor.value for factor in factors if factor.levels is None)]
+    width = inputs = 1 + sum(effect.width for effect in recipe.effects)
+    for layer in record.layers:
+        _expect(layer.ndim == 2 and layer.shape[1] == inputs and np.isfinite(layer).all(), "coefficients")
+        inputs = len(layer) + 1
+    n_classes = len(target.classes or [])
+    _expect(
+        {"linear": n_classes == 0, "logistic": n_classes == 2}.get(record.model, n_classes > 1), "classes"
+    )
+    _expect(len(record.coef) == record.loss.n_scores and 0 <= target.base < max(n_classes, 1), "classes")
+    _expect(len(recipe.offsets) in (0, len(record.coef)), "offsets")
+    _expect(all(effect.factors for effect in recipe.effects), "terms")
+    _expect(all(0 <= place < width for place in record.left_out), "terms")
+    _expect(record.term_mean.shape == record.term_spread.shape == (width,), "terms")
+    for expression in numbers:
+        names = list(columns_in(expression))
+        _expect(names and all(kinds.get(name, "text") != "text" for name in names), "columns")
+    for factor in factors:
+        if factor.levels is not None:
+            places = range(len(factor.levels))
+            named = isinstance(factor.value, str) and factor.value in kinds
+            _expect(named and factor.commonest in places and (factor.baseline or 0) in places, "levels")
+    for quality in filter(None, (record.training, record.held_out)):
+        _expect(np.shape(quality.confusion or ()) == (n_classes,) * (1 + bool(n_classes)), "quality figures")
+    if inference is not None:
+        arrays = inference.se, inference.ratio_statistic, inference.profile_low, inference.profile_high
+        _expect(all(part is None or part.shape == record.coef.shape for part in arrays), "standard errors")
+        root = inference.root
+        _expect(root is None or (root.ndim == 2 and len(root) == record.coef.size), "standard errors")
+
+
+def _expect(condition: object, part: str) -> None:
+    if not condition:
+        raise ValueError(f"its {part} do not fit the rest")

@@ -1,0 +1,1 @@
+"""A loss and a penalty, summed over an engine."""

@@ -1,0 +1,198 @@
+"""Every option, declared once: each field is a keyword of `sw.fit` and a flag of `slopewise fit`."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from slopewise.errors import InputError
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What an option accepts."""
+
+    # The type of its flag, or None for an option that only Python can give.
+    flag_type: type | None
+    # Completes "must be ...".
+    expected: str = ""
+    # Returns the value to use, or raises ValueError or TypeError. It is given a flag's text too.
+    convert: Callable[[Any], Any] = lambda value: value
+    metavar: str | None = None
+
+
+def _require(condition: object, value: Any) -> Any:
+    if not condition:
+        raise ValueError
+    return value
+
+
+def _to_number(value: Any) -> float:
+    return float(_require(not isinstance(value, bool) and math.isfinite(float(value)), value))
+
+
+def _to_whole(value: Any) -> int:
+    return int(_require(_to_number(value).is_integer(), value))
+
+
+def _to_list(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+
+
+def _to_pairs(value: Any) -> dict[Any, Any]:
+    if isinstance(value, str):
+        return dict((key.strip(), text.strip()) for key, text in (p.split("=", 1) for p in value.split(",")))  # noqa: C402
+    return dict(value)
+
+
+def _to_class_weight(value: Any) -> str | dict[Any, float]:
+    if isinstance(value, str) and value == "balanced":
+        return value
+    return {label: _require(_to_number(w) > 0, float(w)) for label, w in _to_pairs(value).items()}
+
+
+def _to_alpha(value: Any) -> str | float:
+    return "cv" if str(value).lower() == "cv" else float(_require(_to_number(value) >= 0, value))
+
+
+def number(expected: str, allowed: Callable[[float], bool]) -> Kind:
+    return Kind(float, expected, lambda value: _require(allowed(_to_number(value)), float(value)))
+
+
+def whole(least: int) -> Kind:
+    expected = f"a whole number, {least} or more"
+    return Kind(int, expected, lambda value: _require(_to_whole(value) >= least, int(value)))
+
+
+def choice(*words: str) -> Kind:
+    expected = f"{', '.join(words[:-1])} or {words[-1]}"
+    return Kind(
+        str,
+        expected,
+        lambda value: _require(str(value).lower() in words, str(value).lower()),
+        "|".join(words),
+    )
+
+
+SWITCH = Kind(bool, "True or False", lambda value: bool(_require(value in (True, False), value)))
+TEXT = Kind(str, "text", lambda value: _require(isinstance(value, str), value))
+COLUMN = Kind(str, "a column name", lambda v: _require(isinstance(v, str | numbers.Integral), v), "COLUMN")
+COLUMNS = Kind(str, "a list of column names", _to_list, "COLUMNS")
+# A column name, or the values themselves.
+VALUES = Kind(str, metavar="COLUMN")
+
+
+def option(group: str, kind: Kind, help: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"group": group, "kind": kind, "help": help})
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str | int | None = option("Columns", COLUMN, "The column to predict.")
+    features: list[str | int] | None = option("Columns", COLUMNS, "Use only these columns.")
+    drop: list[str | int] | None = option("Columns", COLUMNS, "Use all columns but these.")
+    categorical: list[str | int] | None = option("Columns", COLUMNS, "Treat these numbers as categories.")
+    reference: dict[Any, Any] | None = option(
+        "Columns",
+        Kind(str, "pairs such as race=3", _to_pairs, "COLUMN=LEVEL"),
+        "The baseline level of a category, or softmax's base class.",
+    )
+    formula: str | None = option("Columns", TEXT, "The model as a formula, such as 'y ~ a*b + log(c)'.")
+    weights: Any = option("Columns", VALUES, "How many rows each row stands for.")
+    class_weight: str | dict[Any, float] | None = option(
+        "Columns",
+        Kind(str, "balanced, or positive weights such as yes=5,no=1", _to_class_weight, "WEIGHTS"),
+        "'balanced', or a weight for each class: yes=5,no=1.",
+    )
+    offset: Any = option("Columns", VALUES, "A term whose coefficient is 1 (softmax: one for each class).")
+    missing: str = option(
+        "Columns",
+        choice("drop", "fill"),
+        "Drop rows with missing values, or fill in the median or commonest level.",
+        "drop",
+    )
+
+    model: str | None = option(
+        "Model", choice("linear", "logistic", "softmax"), "By default the model follows the target."
+    )
+    positive: Any = option("Model", Kind(str, metavar="LABEL"), "The class to model, against all others.")
+    intercept: bool = option("Model", SWITCH, "Fit an intercept.", True)
+    firth: bool = option("Model", SWITCH, "Use Firth's bias-reduced logistic estimate.", False)
+    hidden: list[int] | None = option("Model", Kind(str), "The widths of hidden layers, such as 8,8.")
+    robust: str | None = option("Model", choice("hc1", "hc3"), "Heteroskedasticity-robust standard errors.")
+
+    alpha: Any = option(
+        "Penalty",
+        Kind(str, "cv or a number, 0 or more", _to_alpha, "NUMBER|cv"),
+        "The strength of the penalty, or cv to choose it by cross-validation.",
+        0.0,
+    )
+    l1_ratio: float = option(
+        "Penalty",
+        number("a number from 0 to 1", lambda v: 0 <= v <= 1),
+        "The share of the penalty that is L1: 0 is ridge, 1 is the lasso.",
+        0.0,
+    )
+    standardize: bool = option("Penalty", SWITCH, "Penalize columns as if scaled to SD 1.", True)
+
+    folds: int | None = option("Penalty", whole(2), "Cross-validate on this many folds; 5 with alpha cv.")
+
+    solver: str = option("Training", choice("auto", "gd", "adam"), "auto finds the exact answer.", "auto")
+    callback: Any = option("Training", Kind(None), "Called during descent; return True to stop.")
+    seed: int = option("Training", whole(0), "Seeds everything that is random.", 0)
+    test_size: float | None = option(
+        "Training",
+        number("a share between 0 and 1, such as 0.2", lambda v: 0 < v < 1),
+        "Hold out this share of the rows and score the model on them.",
+    )
+
+    na: list[str] | None = option(
+        "Files",
+        Kind(
+            str, "a list of words", lambda v: v.split(",") if isinstance(v, str) else [*map(str, _to_list(v))]
+        ),
+        "More words that mean a missing value.",
+    )
+    encoding: str | None = option("Files", TEXT, "The text encoding, such as cp949.")
+    separator: str | None = option("Files", TEXT, "The character between fields.")
+    decimal: str | None = option("Files", TEXT, "The decimal mark: '.' or ','.")
+    header: bool | None = option("Files", SWITCH, "Whether the first row names the columns.")
+    sheet: str | int | None = option("Files", Kind(str), "The sheet of an Excel file.")
+
+    threads: int | None = option("Machine", whole(1), "By default, one for each core.")
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], allowed: Iterable[str] | None = None) -> Options:
+        """Build from what a user typed. None means the default."""
+        allowed = list(DECLARED if allowed is None else allowed)
+        values = {}
+        for name, value in given.items():
+            if name not in allowed:
+                from difflib import get_close_matches
+
+                near = get_close_matches(name, allowed, n=1)
+                hint = f"did you mean {near[0]}?" if near else f"the options are {', '.join(allowed)}."
+                raise InputError(f"There is no option {name} here; {hint}")
+            if value is not None:
+                kind = DECLARED[name].metadata["kind"]
+                try:
+                    values[name] = kind.convert(value)
+                except (ValueError, TypeError, OverflowError):
+                    raise InputError(f"{name} must be {kind.expected}, not {value!r:.60}.") from None
+        return cls(**values)
+
+    @property
+    def descends(self) -> bool:
+        """Whether the fit is by gradient descent rather than an exact solver."""
+        return self.solver != "auto" or bool(self.hidden)
+
+    def reading(self) -> dict[str, Any]:
+        """The options that say how to read a file."""
+        return {name: value for name in FILE_OPTIONS if (value := getattr(self, name)) is not None}
+
+
+DECLARED = {declared.name: declared for declared in fields(Options)}
+FILE_OPTIONS = [name for name, declared in DECLARED.items() if declared.metadata["group"] == "Files"]

@@ -1,0 +1,179 @@
+"""What a fit has to say, in the order a reader needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from slopewise.findings import counted, listing
+from slopewise.model.figures import coefficient_table
+from slopewise.model.record import Record
+from slopewise.output.descent import descent_phrase, descent_sections
+from slopewise.output.layout import Grid, Section, grid_of, number, p_value
+from slopewise.output.penalty import penalty_phrase, selection_sections
+from slopewise.stats.metrics import Quality
+from slopewise.stats.significance import Test
+
+_MOST_ROWS = 80
+_MOST_CONFUSION_CLASSES = 12
+HEADERS = {"low": "95% low", "high": "95% high", "odds_ratio": "odds ratio", "delta_aic": "Δaic"}
+_FIGURE_NAMES = {
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "mean absolute error",
+    "accuracy": "accuracy",
+    "baseline_accuracy": "majority-class baseline",
+    "log_loss": "log loss",
+    "auc": "AUC",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "brier": "Brier score",
+}
+_LIKELIHOOD_NAMES = {
+    "adj_r2": "adjusted R²",
+    "sigma": "residual SD",
+    "loglik": "log-likelihood",
+    "penalized_loglik": "penalized log-likelihood",
+    "deviance": "deviance",
+    "aic": "AIC",
+    "bic": "BIC",
+}
+
+
+def summary(record: Record) -> list[Section]:
+    qualities = {"training": record.training} | ({"held out": record.held_out} if record.held_out else {})
+    sections = [
+        Section(None, [headline(record), rows_line(record), *reading_line(record.reading)]),
+        *descent_sections(record),
+        *([] if record.hidden else [coefficients_section(record)]),
+        *selection_sections(record),
+        tests_section(record),
+        *quality_sections(record, qualities),
+        Section("Findings", [f"- {finding.message}" for finding in record.findings]),
+    ]
+    return [section for section in sections if section.parts]
+
+
+def headline(record: Record) -> str:
+    target, classes = record.target, record.target.class_names()
+    subject = target.name
+    if target.proportions:
+        subject = f"the proportion {target.name}"
+    elif record.model == "logistic":
+        subject += f" = {classes[1]} (against {classes[0]})"
+    elif record.model == "softmax":
+        subject += f" ({listing(classes)})"
+    kind = "network for" if record.hidden else "regression of"
+    return f"{record.model.capitalize()} {kind} {subject}, {_method(record)}"
+
+
+def _method(record: Record) -> str:
+    if record.descent is not None:
+        return descent_phrase(record) + (f" {penalty_phrase(record)}" if record.penalty else "")
+    if record.penalty is not None:
+        return penalty_phrase(record)
+    if record.method == "firth":
+        return "by Firth's penalized likelihood"
+    return "by least squares" if record.model == "linear" else "by maximum likelihood"
+
+
+def reading_line(note: str | None) -> list[str]:
+    return [f"Reading: {note}"] if note else []
+
+
+def rows_line(record: Record) -> str:
+    line = f"{record.n_used:,} of {counted(record.n_rows, 'row')} used"
+    if record.training.total_weight != record.n_used:
+        line += f", with a total weight of {number(record.training.total_weight)}"
+    return line + (f"; {record.held_out.n_rows:,} held out" if record.held_out else "")
+
+
+def coefficients_section(record: Record) -> Section:
+    table, notes = coefficient_table(record), []
+    hidden = {"odds_ratio_low", "odds_ratio_high"}
+    if "p_lr" in table:
+        profiled = [value is not None for value in table["p_lr"]]
+        table["p"] = [None if done else p for done, p in zip(profiled, table["p"], strict=True)]
+        hidden |= {"z"} | (set() if any(p is not None for p in table["p"]) else {"p"})
+        notes.append("p_lr and its interval come from the penalized likelihood's profile.")
+    table = {name: cells for name, cells in table.items() if name not in hidden}
+    table["coef"] = ["left out" if value is None else value for value in table["coef"]]
+    if len(table["term"]) > _MOST_ROWS:
+        sizes = np.abs(record.coef * record.term_spread)[record.listed_scores(), int(not record.intercept) :]
+        rows = np.sort(np.argsort(-sizes.ravel(), kind="stable")[: _MOST_ROWS // 2])
+        notes.append(
+            f"These are the {len(rows)} strongest of {sizes.size:,}; --json or coefficients() has all."
+        )
+        table = {name: [cells[row] for row in rows] for name, cells in table.items()}
+    baselines = [
+        f.baseline_name for effect in record.recipe.effects for f in effect.factors if f.baseline_name
+    ]
+    if len(record.listed_scores()) < len(record.coef):
+        baselines.insert(0, f"{record.target.name}={record.target.class_names()[record.target.base]}")
+    if baselines:
+        notes.append(f"Measured against {listing(list(dict.fromkeys(baselines)), 10)}.")
+    if dates := [source.name for source in record.recipe.sources if source.type.kind == "date"]:
+        notes.append(f"Dates count days since 1970-01-01: {listing(dates)}.")
+    if record.inference is not None and record.inference.robust:
+        notes.append(f"Standard errors are robust ({record.inference.robust.upper()}).")
+    return Section("Coefficients", [grid_of(table, HEADERS), *notes])
+
+
+def tests_section(record: Record) -> Section:
+    parts: list[str | Grid] = []
+    if (inference := record.inference) is not None:
+        tests = [("all terms", inference.null_test), *inference.joint_tests.items()]
+        rows = [
+            _test_row(name, test) for name, test in tests if test and (test.df > 1 or name == "all terms")
+        ]
+        if rows:
+            parts.append(Grid(["", "test", "statistic", "df", "p"], rows[:_MOST_ROWS], 2))
+    return Section("Tests", parts)
+
+
+def _test_row(name: str, test: Test) -> list[str]:
+    df = number(test.df) + ("" if test.df_residual is None else f", {number(test.df_residual)}")
+    return [name, test.name, number(test.statistic), df, p_value(test.p)]
+
+
+def quality_sections(record: Record, qualities: Mapping[str, Quality]) -> list[Section]:
+    """The figures of each set of rows side by side, then the confusion matrix of the last."""
+    rows = [
+        [label, *(number(quality.figures.get(name)) for quality in qualities.values())]
+        for name, label in _FIGURE_NAMES.items()
+        if any(name in quality.figures for quality in qualities.values())
+    ]
+    parts: list[str | Grid] = [Grid(["", *qualities], rows)]
+    figures = record.figures if "training" in qualities else {}
+    if said := [
+        f"{label} {number(figures[key], 6)}" for key, label in _LIKELIHOOD_NAMES.items() if key in figures
+    ]:
+        parts.append(", ".join(said))
+    sections = [Section("Fit", parts)]
+    name, quality = list(qualities.items())[-1]
+    classes = record.target.class_names()
+    if quality.confusion is not None and len(classes) <= _MOST_CONFUSION_CLASSES:
+        rows = [[label, *map(number, row)] for label, row in zip(classes, quality.confusion, strict=True)]
+        sections.append(
+            Section(f"Confusion matrix ({name})", [Grid(["actual \\ predicted", *classes], rows)])
+        )
+    return sections
+
+
+def effects_section(table: Mapping[str, list[Any]]) -> Section:
+    return Section("Average marginal effects", [grid_of(table, HEADERS)])
+
+
+def comparison_section(rows: list[dict[str, Any]]) -> Section:
+    table = {name: [row[name] for row in rows] for name in rows[0]}
+    best = min(rows, key=lambda row: row["aic"])["model"]
+    notes = [f"{best} has the lowest AIC."]
+    if not any(table["test"]):
+        table = {name: cells for name, cells in table.items() if any(cell is not None for cell in cells)}
+        notes.append("No model is a special case of another, so there is no test.")
+    for name in "loglik", "aic", "bic", "delta_aic":
+        table[name] = [f"{value:,.2f}" for value in table[name]]
+    return Section(None, [grid_of(table, HEADERS), *notes])

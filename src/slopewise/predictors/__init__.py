@@ -1,0 +1,1 @@
+"""Weights and a block of rows to scores."""

@@ -1,0 +1,1 @@
+"""Minimizers. They never know where the rows live."""

@@ -1,0 +1,127 @@
+"""Safeguarded Newton and quasi-Newton steps.
+
+A large fit is steered by an estimate of the Hessian, which L-BFGS corrects. The estimate never judges
+the answer: values and gradients are always those of all rows.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from slopewise.linalg import Array
+from slopewise.objectives.curvature import Curvature, Full
+from slopewise.objectives.likelihood import Detail, Objective, Point
+
+Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
+
+_MEMORY = 30
+_REFRESH_AT = frozenset({2, 5, 10, 20, 40, 80, 160, 320, 640})
+
+
+@dataclass(frozen=True)
+class Plan:
+    # Steps to take on an estimated Hessian before turning to the exact one. None never turns.
+    estimated_steps: int | None = 0
+    # With the exact Hessian: done when no parameter moves by more than this, times its reach.
+    step_tolerance: float = 1e-8
+    reach: Array | float = 1.0
+    # Without it: done when the objective is this close to its minimum, relatively.
+    gap_tolerance: float = 1e-14
+    most_steps: int = 200
+
+
+@dataclass(frozen=True)
+class Solution:
+    parameters: Array
+    status: Status
+    steps: int
+    # The last point evaluated. When converged it is one negligible step from `parameters`.
+    point: Point
+
+
+def minimize(
+    objective: Objective, start: Array, plan: Plan, stop_if_drifting: Callable[[Array], bool] | None = None
+) -> Solution:
+    """`stop_if_drifting` is asked once, when the steps look as if no minimum exists."""
+    exact = plan.estimated_steps == 0
+    point = objective.evaluate(start, "exact" if exact else "estimate")
+    pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    curvature, last_size, exact_steps, slow_steps = point.curvature, np.inf, 0, 0
+    for steps in range(1, plan.most_steps + 1):
+        curvature = point.curvature or curvature
+        if curvature is None:
+            return Solution(point.parameters, "stalled", steps, point)
+        if curvature.exact:
+            pairs.clear()
+        step = -_precondition(point.gradient, curvature, pairs)
+        decrease = -float(np.vdot(step, point.gradient))
+        size = float(np.max(np.abs(step) * plan.reach, initial=0.0))
+        singular = exact and isinstance(curvature, Full) and curvature.singular
+        if exact:
+            # Rounding keeps the steps of an ill-conditioned fit from shrinking any further.
+            done = size <= plan.step_tolerance or (last_size / 2 < size < 1e-6 and exact_steps > 1)
+        else:
+            done = plan.estimated_steps is None and decrease <= plan.gap_tolerance * abs(point.value)
+        if done and not singular:
+            return Solution(point.parameters + step, "converged", steps, point)
+
+        exact_steps += exact
+        slow_steps = slow_steps + 1 if size > last_size / 2 else 0
+        flat = exact and slow_steps >= 2 and decrease < 1e-3 * point.value
+        if stop_if_drifting is not None and (singular or flat or exact_steps >= 10):
+            if stop_if_drifting(point.parameters):
+                return Solution(point.parameters, "stopped", steps, point)
+            stop_if_drifting = None
+
+        if not exact and plan.estimated_steps is not None:
+            next_size = size * min(size / last_size, 1.0) if steps > 1 else size
+            exact = next_size <= plan.step_tolerance or steps >= plan.estimated_steps
+        detail: Detail = "exact" if exact else "estimate" if steps in _REFRESH_AT else None
+        moved = _search_line(objective, point, step, decrease, detail)
+        if moved is None:
+            if stop_if_drifting is not None and stop_if_drifting(point.parameters):
+                return Solution(point.parameters, "stopped", steps, point)
+            return Solution(point.parameters, "stalled", steps, point)
+        taken, change = moved.parameters - point.parameters, moved.gradient - point.gradient
+        if (bend := float(np.vdot(taken, change))) > 0:
+            pairs.append((taken, change, bend))
+        point, last_size = moved, max(size, 1e-300)
+    return Solution(point.parameters, "out_of_steps", plan.most_steps, point)
+
+
+def _precondition(gradient: Array, curvature: Curvature, pairs: deque[tuple[Array, Array, float]]) -> Array:
+    """The two-loop recursion of L-BFGS, around our own estimate of the Hessian."""
+    amounts = []
+    for taken, change, bend in reversed(pairs):
+        amounts.append(np.vdot(taken, gradient) / bend)
+        gradient = gradient - amounts[-1] * change
+    direction = curvature.solve(gradient)
+    if pairs and not isinstance(curvature, Full):
+        # A partial Hessian is off by a factor, which the latest step measures.
+        _, change, bend = pairs[-1]
+        direction *= bend / np.vdot(change, curvature.solve(change))
+    for (taken, change, bend), amount in zip(pairs, reversed(amounts), strict=True):
+        direction += (amount - np.vdot(change, direction) / bend) * taken
+    return direction
+
+
+def _search_line(
+    objective: Objective, point: Point, step: Array, decrease: float, detail: Detail
+) -> Point | None:
+    """Backtrack until the value falls enough, to within its rounding error."""
+    length = 1.0
+    for attempt in range(60):
+        trial = objective.evaluate(point.parameters + length * step, None if attempt else detail)
+        rise = trial.value - point.value
+        if rise <= -1e-4 * length * decrease + 1e-13 * abs(point.value) + 1e-300:
+            needs_curvature = detail is not None and trial.curvature is None
+            return objective.evaluate(trial.parameters, detail) if needs_curvature else trial
+        # The minimum of the parabola through what we know, kept within sensible bounds.
+        shrink = 0.5 * length * decrease / (rise + length * decrease) if np.isfinite(rise) else 0.1
+        length *= min(max(shrink, 0.1), 0.5)
+    return None

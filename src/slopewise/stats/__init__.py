@@ -1,0 +1,1 @@
+"""Standard errors, tests, fit quality and diagnoses."""

@@ -1,0 +1,88 @@
+"""The covariance of the coefficients, kept as a root F with covariance = F F'.
+
+A root loses half as many digits as the matrix itself when columns lie far from zero.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from slopewise.design.basis import Basis
+from slopewise.design.block import Block
+from slopewise.linalg import Array, inverse_root
+from slopewise.losses import Loss
+from slopewise.objectives.likelihood import Likelihood
+
+
+def covariance_root(
+    objective: Likelihood,
+    coef: Array,
+    hessian: Array,
+    *,
+    base: int | None,
+    robust: str | None,
+    counts: bool,
+    n: float,
+) -> Array | None:
+    """One row of the root for each coefficient, or None if the information is singular.
+
+    `base` is softmax's base class. `counts` says that the given weights are copies of rows, of which
+    there are `n` in all. Without `robust`, a linear model's root is still to be multiplied by sigma.
+    """
+    basis, n_scores = objective.basis, objective.loss.n_scores
+    free = np.array([score for score in range(n_scores) if score != base])
+    places = (free[:, None] * basis.size + np.arange(basis.size)).ravel()
+    root = inverse_root(hessian[np.ix_(places, places)] * objective.total_weight)
+    if root is None:
+        return None
+    if robust:
+        leverage_root = root if robust == "hc3" else None
+        sums = partial(_meat, objective.loss, basis, coef, free, leverage_root, counts)
+        values, vectors = np.linalg.eigh(root.T @ objective.engine.sum(sums) @ root)
+        root = root @ (vectors * np.sqrt(np.maximum(values, 0.0)))
+        if robust == "hc1":
+            root *= np.sqrt(n / (n - len(root)))
+    in_user_units = np.zeros((n_scores, coef.shape[1], len(root)))
+    for score, rows in zip(free, np.split(root, len(free)), strict=True):
+        in_user_units[score] = basis.to_user(rows.T).T
+    return in_user_units.reshape(-1, len(root))
+
+
+def _meat(
+    loss: Loss, basis: Basis, coef: Array, free: Array, root: Array | None, counts: bool, block: Block
+) -> Array:
+    """The sum of each observation's squared gradient. With `root`, as if that observation were left out."""
+    meat = np.zeros((len(free) * basis.size,) * 2)
+    for piece in block.split(max(500_000 // (len(meat) * len(free)), 64)):
+        mean = loss.mean(piece.with_x(piece.x.shifted()).scores(coef))
+        rows = basis.pull(basis.prepare(piece).x.to_array())
+        ones = np.ones(len(rows))
+        copies = piece.given_weights if counts and piece.given_weights is not None else ones
+        each = piece.weigh(ones) / copies
+        outcomes = [(loss.observed(piece.y), copies)]
+        if counts and loss.name == "logistic":
+            # A proportion stands for that many successes and failures.
+            outcomes = [(np.ones_like(mean), copies * piece.y), (np.zeros_like(mean), copies * (1 - piece.y))]
+        spare = None if root is None else _one_less_leverage(loss, mean, free, rows, each, root)
+        for observed, repeats in outcomes:
+            residual = ((mean - observed)[free] * each * np.sqrt(repeats)).T
+            if spare is not None:
+                residual = np.linalg.solve(spare, residual[:, :, None])[:, :, 0]
+            gradients = (residual[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
+            meat += gradients.T @ gradients
+    return meat
+
+
+def _one_less_leverage(loss: Loss, mean: Array, free: Array, rows: Array, each: Array, root: Array) -> Array:
+    """I - W X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
+    projected = np.stack([rows @ part for part in np.split(root, len(free))], axis=1)
+    curvature = np.zeros((len(rows), loss.n_scores, loss.n_scores))
+    diagonal = loss.curvature(mean)
+    np.einsum("nkk->kn", curvature)[:] = 1.0 if diagonal is None else diagonal
+    for first, second, pair in loss.couplings(mean):
+        curvature[:, first, second] = curvature[:, second, first] = -pair
+    leverage = curvature[:, free][:, :, free] @ (projected @ projected.transpose(0, 2, 1))
+    # A row that fits itself exactly has a leverage of 1 and no residual.
+    return np.asarray(np.eye(len(free)) * (1 + 1e-12) - each[:, None, None] * leverage)

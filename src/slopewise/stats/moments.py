@@ -1,0 +1,78 @@
+"""Each column's mean and spread, and the scaling that follows from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
+from slopewise.engines.base import Engine
+from slopewise.linalg import Array
+from slopewise.losses import Loss
+
+# A column whose mean is this many spreads from zero is shifted before anything is squared.
+_FAR = 1e3
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted figures, one for each column of the design with the ones first."""
+
+    total_weight: float
+    # The mean of the target in the shape of one row's scores: for softmax, the share of each class.
+    target_mean: Array
+    mean: Array
+    spread: Array
+    shift: Array | None
+
+    @property
+    def size(self) -> Array:
+        """The root mean square, to which a column's rounding error is proportional."""
+        return np.asarray(np.hypot(self.mean, self.spread))
+
+    def scaling(self, intercept: bool) -> Scaling:
+        """Coordinates for the columns that can have a coefficient: with an intercept, no constant can."""
+        width = len(self.mean)
+        if not intercept:
+            kept = np.flatnonzero(self.size > 0)[1:]
+            return Scaling(width, kept, np.zeros(len(kept)), self.size[kept])
+        centre = self.mean.copy() if self.shift is None else self.mean - self.shift
+        scale = self.spread.copy()
+        centre[0], scale[0] = 0.0, 1.0
+        kept = np.flatnonzero(scale > 0)
+        return Scaling(width, kept, centre[kept], scale[kept], self.shift)
+
+
+def measure(engine: Engine, loss: Loss) -> Moments:
+    """Figures are not finite where the values are not, or are too large to square."""
+    sums, squares, target, can_shift = engine.sum(partial(_sums, loss, None))
+    total = float(sums[0])
+    with np.errstate(all="ignore"):
+        mean = sums / total
+        variance = squares / total - mean**2
+        far = (variance * _FAR**2 < mean**2) & (can_shift > 0)
+        # Below this, the variance is the rounding error of the sums.
+        noise = 1e-13 * mean**2
+    shift = None
+    if far.any():
+        shift = np.where(far, mean, 0.0)
+        sums, squares, _, _ = engine.sum(partial(_sums, loss, shift))
+        mean = shift + sums / total
+        variance = squares / total - (sums / total) ** 2
+        noise = np.where(far, (4e-16 * mean) ** 2, noise)
+        shift = np.where(variance > noise, shift, 0.0)
+        shift = shift if shift.any() else None
+    return Moments(total, target / total, mean, np.sqrt(np.where(variance <= noise, 0.0, variance)), shift)
+
+
+def _sums(loss: Loss, shift: Array | None, block: Block) -> tuple[Array, Array, Array, Array]:
+    x = block.x.shifted(shift)
+    weights = np.ones(x.n_rows) if block.weights is None else block.weights
+    can_shift = np.zeros(x.width)
+    can_shift[x.dense_at] = 1
+    with np.errstate(all="ignore"):
+        sums, squares = x.transpose_times(weights[None, :])[0], x.gram_diagonal(block.weights)
+        return sums, squares, loss.observed(block.y) @ weights, can_shift

@@ -1,0 +1,64 @@
+"""A weighted sample of the rows, to steer a large fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
+from slopewise.engines.base import Engine
+from slopewise.engines.memory import MemoryEngine
+from slopewise.linalg import Array
+from slopewise.losses import Loss
+from slopewise.stats.moments import Moments, measure
+
+_ROWS_PER_PARAMETER = 200
+
+
+def draw_sample(engine: Engine, loss: Loss, moments: Moments, scaling: Scaling) -> MemoryEngine | None:
+    """Return None where the rows are too few to gain from a sample.
+
+    Rare classes are drawn more often. If the sample then misjudges a column, as rare flags and heavy
+    tails make it do, it is drawn again in favour of the rows that lie far out.
+    """
+    wanted = max(_ROWS_PER_PARAMETER * scaling.size * max(loss.n_scores // 2, 1), 5000)
+    if engine.n_rows < 4 * wanted:
+        return None
+    wanted = max(wanted, min(engine.n_rows // 32, 4 * wanted))
+
+    def draw(by_distance: bool) -> MemoryEngine:
+        function = partial(_draw, loss, moments, scaling if by_distance else None, wanted)
+        return MemoryEngine(Block.stack(engine.sum(function)), engine.threads)
+
+    sample = draw(by_distance=False)
+    varying = moments.spread > 0
+    ratio = measure(sample, loss).spread[varying] / moments.spread[varying]
+    return sample if np.all(np.abs(ratio - 1) < 0.15) else draw(by_distance=True)
+
+
+def _draw(loss: Loss, moments: Moments, scaling: Scaling | None, wanted: int, block: Block) -> list[Block]:
+    share = moments.target_mean
+    # Each row's importance averages 1.
+    if loss.n_scores > 1:
+        importance = (1 / (len(share) * share))[block.y]
+    else:
+        importance = block.y * (0.5 / share[0] - 0.5 / (1 - share[0])) + 0.5 / (1 - share[0])
+    if scaling is not None:
+        importance = importance + _distance(scaling, block) / scaling.size
+    chance = block.weigh(importance) * (wanted / moments.total_weight)
+    rows = np.flatnonzero(np.random.default_rng(block.first_row).random(len(chance), np.float32) < chance)
+    drawn = block.take(rows)
+    return [replace(drawn, weights=drawn.weigh(1 / np.minimum(chance[rows], 1.0)))]
+
+
+def _distance(scaling: Scaling, block: Block) -> Array:
+    """Each row's squared length in scaled coordinates."""
+    x = scaling.prepare(block).x
+    of_squares, of_values = np.zeros((2, 1, scaling.width))
+    of_squares[0, scaling.kept] = scaling.scale**-2
+    of_values[0, scaling.kept] = -2 * scaling.centre / scaling.scale**2
+    of_values[0, 0] = np.square(scaling.centre / scaling.scale).sum()
+    return np.asarray(x.squared().times(of_squares)[0] + x.times(of_values)[0])

@@ -1,0 +1,191 @@
+"""Whether some direction splits the classes, so that the likelihood has no maximum."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slopewise import progress
+from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
+from slopewise.linalg import Array
+from slopewise.objectives.likelihood import Likelihood
+
+# A margin this far below zero, in scaled units, is an overlap. It is ten times the least that HiGHS takes.
+_OVERLAP = 1e-9
+_MOST_PARAMETERS = 1000
+
+
+@dataclass(frozen=True)
+class Category:
+    """The columns of a category's levels, and the name of the baseline level, which has none."""
+
+    columns: Array
+    baseline: str | None
+
+
+@dataclass(frozen=True)
+class Separation:
+    terms: list[str]
+    # Input columns that predict every row alone.
+    leaks: list[str] = field(default_factory=list)
+    # Whether the terms separate only in combination.
+    jointly: bool = False
+
+
+def find_separation(
+    objective: Likelihood, parameters: Array, names: Sequence[str], categories: Mapping[str, Category]
+) -> Separation | None:
+    """Try each column alone, then the fit itself, then a linear program over every direction."""
+    progress.report("checking whether the classes are separated")
+    if (alone := separation_by_one_column(objective, names, categories)) is not None:
+        return alone
+    basis = objective.basis
+    coef = basis.to_user(parameters)
+    least, violators = objective.engine.sum(partial(_violators, coef, np.inf, 20), _merge_violators)
+    # The fit proves a complete separation, but only the program finds the few terms that cause it.
+    if parameters.size <= (100 if least > 0 else _MOST_PARAMETERS):
+        direction = _separating_direction(objective, violators)
+        if direction is None and least <= 0:
+            return None
+        coef = coef if direction is None else direction
+    elif least <= 0:
+        return None
+    scaling = basis.scaling
+    strength = np.abs(coef - np.median(coef, axis=0) * (len(coef) > 2)).max(axis=0)[scaling.kept]
+    strength *= scaling.scale * (scaling.kept > 0)
+    order = np.argsort(-strength, kind="stable")[: np.count_nonzero(strength > 1e-7 * strength.max())]
+    return Separation([names[index] for index in scaling.kept[order]], jointly=True)
+
+
+def separation_by_one_column(
+    objective: Likelihood, names: Sequence[str], categories: Mapping[str, Category]
+) -> Separation | None:
+    """Columns with a threshold that no class straddles, and levels in which a class never occurs."""
+    scaling, n_classes = objective.basis.scaling, max(objective.loss.n_scores, 2)
+    low, high, counts = objective.engine.sum(partial(_class_ranges, n_classes), _merge_ranges)
+    order = np.argsort(low + high, axis=0)
+    low, high = np.take_along_axis(low, order, 0), np.take_along_axis(high, order, 0)
+    below, above = np.maximum.accumulate(high)[:-1], np.minimum.accumulate(low[::-1])[::-1][1:]
+    splits = (below <= above) if scaling.has_intercept else (below <= 0) & (above >= 0)
+    usable = np.zeros(len(names), dtype=bool)
+    usable[scaling.kept[scaling.kept > 0]] = True
+    terms = [names[index] for index in np.flatnonzero(splits.any(axis=0) & usable).tolist()]
+    perfect = (splits & (below < above)).all(axis=0) & usable
+    leaks = []
+    for name, category in categories.items():
+        levels = counts[:, category.columns]
+        if category.baseline is not None:
+            levels = np.column_stack([levels, counts[:, 0] - levels.sum(axis=1)])
+            if scaling.has_intercept and not levels[:, -1].all() and len(category.columns):
+                terms.append(category.baseline)
+        perfect[category.columns] = False
+        if np.all(np.count_nonzero(levels, axis=0) == 1):
+            leaks.append(name)
+    leaks += [names[index] for index in np.flatnonzero(perfect).tolist()]
+    return Separation(terms, leaks) if terms else None
+
+
+def _separating_direction(objective: Likelihood, rows: list[Block]) -> Array | None:
+    """The sparsest direction, by its 1-norm, that puts no row on the wrong side and some on the right one.
+
+    Only a working set of rows enters the program. Each pass adds the rows that its answer gets most
+    wrong, so the verdict holds for all rows however many there are.
+    """
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    scaling, n_scores = objective.basis.scaling, objective.loss.n_scores
+    to_user = scaling.to_user(np.eye(scaling.size))
+    total = scaling.pull(objective.engine.sum(partial(_margin_totals, scaling, n_scores))).ravel()
+    # With balanced margins the only direction that no row opposes is one that moves no row at all.
+    if np.abs(total).max() <= 1e-12 * objective.engine.n_rows:
+        return None
+    total /= np.abs(total).max()
+    cost = np.tile(np.where(scaling.kept > 0, 1.0, 1e-3), 2 * n_scores)
+    constraints = [sparse.csr_array(total[None, :])]
+    for _ in range(100):
+        constraints += [_constraints(scaling, n_scores, block) for block in rows]
+        margins = sparse.vstack(constraints)
+        wanted = np.zeros(margins.shape[0])
+        wanted[0] = 1.0
+        options: Any = {"primal_feasibility_tolerance": _OVERLAP / 10}
+        both_signs: Any = sparse.hstack([-margins, margins])
+        answer = linprog(cost, both_signs, -wanted, options=options)
+        if answer.x is None:
+            return None
+        direction = np.subtract(*np.split(answer.x, 2)).reshape(n_scores, -1)
+        coef = direction / np.abs(direction).max() @ to_user
+        # Scores in the user's units carry the rounding error of their largest part.
+        overlap = _OVERLAP + 1e-14 * np.abs(coef[:, 0]).max()
+        most = max(2 * direction.size * 16_384 // max(objective.engine.n_rows, 16_384), 10)
+        _, rows = objective.engine.sum(partial(_violators, coef, -overlap, most), _merge_violators)
+        if not rows:
+            return np.asarray(coef)
+    return None
+
+
+def _membership(n_classes: int, y: Array) -> Array:
+    """Which classes each row holds. A proportion holds both."""
+    if y.dtype.kind == "f":
+        return np.array([y < 1, y > 0])
+    return np.asarray(y == np.arange(n_classes)[:, None])
+
+
+def _class_ranges(n_classes: int, block: Block) -> tuple[Array, Array, Array]:
+    x, members = block.x.shifted(), _membership(n_classes, block.y)
+    low, high = np.full((n_classes, x.width), np.inf), np.full((n_classes, x.width), -np.inf)
+    for index in np.flatnonzero(members.any(axis=1)):
+        low[index], high[index] = x.take(np.flatnonzero(members[index])).ranges()
+    return low, high, x.transpose_times(members.astype(np.float64))
+
+
+def _merge_ranges(first: Any, second: Any) -> tuple[Array, Array, Array]:
+    return np.minimum(first[0], second[0]), np.maximum(first[1], second[1]), first[2] + second[2]
+
+
+def _violators(coef: Array, below: float, most: int, block: Block) -> tuple[float, list[Block]]:
+    """The least margin of a row's own class over its best rival, and the rows with the least."""
+    scores = block.x.shifted().times(coef)
+    if len(coef) == 1:
+        margins = np.minimum(
+            np.where(block.y > 0, scores[0], np.inf), np.where(block.y < 1, -scores[0], np.inf)
+        )
+    else:
+        own = _membership(len(coef), block.y)
+        margins = np.where(own, scores, 0).sum(axis=0) - np.where(own, -np.inf, scores).max(axis=0)
+    rows = np.flatnonzero(margins < below)
+    if len(rows) > most:
+        rows = rows[np.argpartition(margins[rows], most)[:most]]
+    return float(margins.min()), [block.take(rows)] if len(rows) else []
+
+
+def _merge_violators(first: Any, second: Any) -> tuple[float, list[Block]]:
+    return min(first[0], second[0]), first[1] + second[1]
+
+
+def _margin_totals(scaling: Scaling, n_scores: int, block: Block) -> Array:
+    """The sum of every row's margins, as a linear function of the direction."""
+    members = _membership(n_scores, block.y).astype(np.float64)
+    signs = members[1:] - members[:1] if n_scores == 1 else n_scores * members - 1
+    x: Matrix = scaling.prepare(block).x
+    return x.transpose_times(signs)
+
+
+def _constraints(scaling: Scaling, n_scores: int, block: Block) -> Any:
+    """One row of the program for each row's class against each of its rivals."""
+    from scipy import sparse
+
+    n_classes, rows = max(n_scores, 2), scaling.rows(block.x)
+    own, row = np.nonzero(_membership(n_classes, block.y))
+    pieces = []
+    for distance in range(1, n_classes):
+        # The first of two classes has no score of its own.
+        signs = (np.eye(n_classes)[own] - np.eye(n_classes)[(own + distance) % n_classes])[:, -n_scores:]
+        pieces.append(sparse.csr_array((signs[:, :, None] * rows[row, None, :]).reshape(len(row), -1)))
+    return sparse.vstack(pieces)

@@ -1,0 +1,124 @@
+"""Arrays, tensors, sparse matrices and plain Python values as tables."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from slopewise.errors import InputError
+from slopewise.table.base import CellType, Column, Table
+from slopewise.table.names import numbered_names
+
+NUMBER = CellType("number")
+
+
+class ArrayTable(Table):
+    """A 2-D array of numbers, or a SciPy sparse matrix, which a fit reads in place."""
+
+    named = False
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.n_rows, width = values.shape
+        self.names = numbered_names(width)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
+        if is_sparse(self.values):
+            raise InputError("A sparse matrix is used whole; choose and prepare its columns beforehand.")
+        values = self.values[:, self._places[name]]
+        if stored is not None and stored.kind in ("text", "date"):
+            return table_of_columns({name: values}).column(name, stored)
+        return number_column(name, values)
+
+
+def number_column(name: str, values: Any) -> Column:
+    kind = CellType("boolean") if values.dtype.kind == "b" else NUMBER
+    return Column(
+        name, kind, values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+    )
+
+
+def is_sparse(data: Any) -> bool:
+    return hasattr(data, "tocsr")
+
+
+def to_array(data: Any, role: str) -> Any:
+    """Numbers stay as they are; anything else keeps its Python values."""
+    if hasattr(data, "detach"):
+        data = data.detach().cpu()
+        # NumPy has no bfloat16.
+        data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
+    if np.ma.isMaskedArray(data):
+        data = np.ma.filled(data.astype(np.float64 if data.dtype.kind in "biuf" else object), np.nan)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise InputError(
+            f"The rows of {role} differ in length; give each the same number of values."
+        ) from None
+    if array.dtype.kind == "c":
+        raise InputError(f"{role} holds complex numbers, which cannot be fitted.")
+    if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
+        return np.asarray(data, dtype=object)
+    return array
+
+
+def table_of_array(array: Any) -> Table:
+    if array.dtype.kind in "biuf":
+        return ArrayTable(array)
+    table = table_of_columns(dict(zip(numbered_names(array.shape[1]), array.T, strict=True)))
+    table.named = False
+    return table
+
+
+def table_of_columns(columns: dict[Any, Any], **reading: Any) -> Table:
+    import polars as pl
+
+    from slopewise.table.frames import from_frame
+
+    series = [_series(str(name), values) for name, values in columns.items()]
+    if len({len(column) for column in series}) > 1:
+        raise InputError("The columns differ in length; give each the same number of values.")
+    return from_frame(pl.DataFrame(series), **reading)
+
+
+def label_column(name: str, values: Any) -> Column:
+    """A column given on its own. Its text is kept as it is, so that predictions compare equal to it."""
+    import polars as pl
+
+    from slopewise.table.frames import from_frame
+
+    series = _series(name, values)
+    if series.dtype == pl.String:
+        series = series.replace("", None).cast(pl.Categorical)
+    return from_frame(series.to_frame()).column(name)
+
+
+def _series(name: str, values: Any) -> Any:
+    import polars as pl
+
+    array = np.atleast_1d(to_array(values, name))
+    if array.ndim > 1:
+        raise InputError(f"{name} must hold one value for each row, not an array of shape {array.shape}.")
+    if array.dtype.kind == "M":
+        return pl.Series(name, array.astype("datetime64[us]"))
+    if array.dtype.kind != "O":
+        return pl.Series(name, array.astype(str) if array.dtype.kind == "S" else array)
+    cells = [_cell(value) for value in array.tolist()]
+    types = {type(cell) for cell in cells} - {type(None)}
+    if len(types) > 1:
+        convert = float if types <= {int, float, bool} else str
+        cells = [None if cell is None else convert(cell) for cell in cells]
+    return pl.Series(name, cells)
+
+
+def _cell(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    missing = type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value)
+    return None if missing else value

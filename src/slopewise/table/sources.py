@@ -1,0 +1,124 @@
+"""Whatever a user passes as data, as a table and as columns beside it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from slopewise.errors import InputError
+from slopewise.table import arrays
+from slopewise.table.base import CellType, Column, Table
+
+
+def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = ()) -> Table:
+    """`expected` holds a fitted model's columns. With several, a flat list is one row, not one column."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        from slopewise.table.files import read_table
+
+        return read_table(data, **reading, expected=expected)
+    cells = {name: reading[name] for name in ("na", "decimal") if name in reading}
+    if _is_series(data):
+        if len(expected) > 1 and _pandas_index(data) is not None and set(expected) <= set(data.index):
+            return arrays.table_of_columns(data.to_dict(), **cells)
+        if data.name not in (None, "") and len(expected) <= 1 and (not expected or data.name in expected):
+            data = data.to_frame()
+    if _is_frame(data):
+        from slopewise.table.frames import from_frame
+
+        return from_frame(data, **cells)
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        data = {name: [row.get(name) for row in data] for name in {name: 0 for row in data for name in row}}
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping):
+        return arrays.table_of_columns(dict(data), **cells)
+    if arrays.is_sparse(data) and data.ndim == 2:
+        return arrays.ArrayTable(data)
+    array = arrays.to_array(data, "X")
+    if array.ndim > 2 or (array.ndim == 0 and (array.dtype.kind == "O" or not expected)):
+        raise InputError(
+            "The data must be a path, a table, or an array of rows and columns, "
+            f"not {f'an array of shape {array.shape}' if array.ndim else type(data).__name__}."
+        )
+    if array.ndim < 2:
+        array = array.reshape((1, -1) if len(expected) > 1 else (-1, 1))
+    return arrays.table_of_array(array)
+
+
+def target_column(y: Any, data: Any, n_rows: int) -> Column:
+    """A y given beside the data: flat, a single column, or one-hot."""
+    name = str(y.name) if _is_series(y) and y.name not in (None, "") else "y"
+    labels = None
+    if _is_series(y) and str(y.dtype).startswith(("category", "Enum")):
+        y = y.to_frame(name)
+    if _is_frame(y):
+        table = open_table(y, {})
+        if len(table.names) == 1:
+            return _aligned(table.column(table.names[0]), y, data, n_rows)
+        labels = tuple(table.names)
+    array = arrays.to_array(y.toarray() if arrays.is_sparse(y) else y, "y")
+    if array.ndim == 2 and array.shape[1] > 1:
+        if (
+            array.dtype.kind not in "biuf"
+            or not np.all((array == 0) | (array == 1))
+            or np.any(array.sum(1) != 1)
+        ):
+            raise InputError("y has several columns but is not one-hot; fit one target at a time.")
+        used, codes = np.unique(array.argmax(axis=1), return_inverse=True)
+        levels = tuple(labels[place] if labels else place for place in used.tolist())
+        return _aligned(Column(name, CellType("text"), codes.astype(np.int32), levels), y, data, n_rows)
+    return _aligned(_flat_column(name, array), y, data, n_rows)
+
+
+def number_columns(name: str, values: Any, data: Any, n_rows: int) -> list[Column]:
+    """Weights or offsets given as values: one column, or several side by side."""
+    array = arrays.to_array(values, name)
+    parts = list(array.T) if array.ndim == 2 else [array]
+    return [_aligned(_flat_column(name, part), values, data, n_rows) for part in parts]
+
+
+def check_same_order(first: Any, second: Any, name: str) -> None:
+    """Rows are paired by position, which pandas objects may contradict."""
+    ours, theirs = _pandas_index(first), _pandas_index(second)
+    if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
+        return
+    # A fresh 0, 1, 2, ... beside labels of another set says nothing about order.
+    fresh = any(np.array_equal(index, np.arange(len(index))) for index in (ours, theirs))
+    if not fresh or ours.isin(theirs).all():
+        raise InputError(
+            f"X and {name} have different or differently ordered pandas indexes; align them with "
+            f"{name}.loc[X.index], or pass {name}.to_numpy() to pair the rows by position."
+        )
+
+
+def _flat_column(name: str, array: Any) -> Column:
+    array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+    if array.ndim != 1:
+        raise InputError(f"{name} must hold one value for each row, not an array of shape {array.shape}.")
+    return (arrays.number_column if array.dtype.kind in "biuf" else arrays.label_column)(name, array)
+
+
+def _aligned(column: Column, given: Any, data: Any, n_rows: int) -> Column:
+    if len(column.values) != n_rows:
+        raise InputError(
+            f"X has {n_rows:,} rows but {column.name} has {len(column.values):,}; they must match."
+        )
+    check_same_order(data, given, column.name if column.name in ("weights", "offset") else "y")
+    return column
+
+
+def _pandas_index(data: Any) -> Any:
+    return data.index if hasattr(type(data), "iloc") else None
+
+
+def _is_frame(data: Any) -> bool:
+    return any(hasattr(type(data), mark) for mark in ("columns", "collect_schema"))
+
+
+def _is_series(data: Any) -> bool:
+    return hasattr(type(data), "to_frame") and not _is_frame(data)
