@@ -1,0 +1,87 @@
+"""A model as SQL or ONNX, and its coefficient table as CSV, Markdown or LaTeX."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any, BinaryIO
+
+from slopewise.errors import InputError
+from slopewise.findings import listing
+from slopewise.model.record import Record
+from slopewise.model.scoring import checked_threshold
+from slopewise.table.atomic import PathLike, check_writable, is_stream, replacing
+from slopewise.table.names import printable, quoted
+
+# Each format, and the options that it takes besides `out`.
+FORMATS = {
+    "sql": ["dialect", "table", "keep", "threshold"],
+    "onnx": ["threshold"],
+    "csv": [],
+    "md": [],
+    "latex": [],
+}
+
+
+def export(
+    record: Record,
+    to: str,
+    *,
+    dialect: str | None = None,
+    table: str | None = None,
+    keep: str | Sequence[str] | None = None,
+    threshold: float | None = None,
+    out: PathLike | None = None,
+    **unknown: Any,
+) -> str | bytes:
+    """Return the export, as bytes for ONNX and otherwise as text, and write it to `out` if that is given."""
+    if not isinstance(to, str) or to not in FORMATS:
+        raise InputError(f"Cannot export to {quoted(str(to))}; the formats are {listing(list(FORMATS))}.")
+    for name in unknown:
+        options = listing([*FORMATS[to], "out"])
+        raise InputError(f"Export has no option {quoted(name)}; for {to} it takes {options}.")
+    for name, value in {"dialect": dialect, "table": table, "keep": keep, "threshold": threshold}.items():
+        if value is not None and name not in FORMATS[to]:
+            takers = listing([other for other, names in FORMATS.items() if name in names])
+            raise InputError(f"--{name} is for export to {takers}, not to {to}.")
+    threshold = checked_threshold(record, threshold)
+    if out is not None:
+        if not isinstance(out, str | os.PathLike):
+            raise InputError("out must be the path of a file.")
+        check_writable(out)
+
+    result: str | bytes
+    if to == "sql":
+        from slopewise.output.export.sql import to_sql
+
+        result = to_sql(record, dialect, table, keep, threshold)
+    elif to == "onnx":
+        if find_spec("onnx") is None:
+            raise InputError("Export to ONNX needs the onnx package: pip install 'slopewise[onnx]'.")
+        from slopewise.output.export.graph import to_onnx
+
+        result = to_onnx(record, threshold)
+    else:
+        from slopewise.output.export.tables import to_table
+
+        result = to_table(record, to)
+    if out is not None:
+        # Appending leaves alone what a redirected /dev/stdout already holds; a draft is empty anyway.
+        with replacing(out) as draft, draft.open("ab") as file:
+            if to == "csv" and not result.isascii() and not is_stream(draft):
+                # Without the mark, Excel takes UTF-8 for the local code page.
+                file.write(codecs.BOM_UTF8)
+            send(result, file)
+    return result
+
+
+def send(result: str | bytes, file: BinaryIO) -> None:
+    """Write an export, as UTF-8 whatever the locale. A terminal gets nothing that it would obey."""
+    if file.isatty():
+        if isinstance(result, bytes):
+            raise InputError("ONNX is not text; name a file for it, as in --out model.onnx.")
+        result = "\n".join(map(printable, result.split("\n")))
+    file.write(result.encode() if isinstance(result, str) else result)
+    file.flush()

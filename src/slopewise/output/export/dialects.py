@@ -1,0 +1,162 @@
+"""What differs between databases. SQLGlot knows most of it, and `_HABITS` holds the rest."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+
+import sqlglot
+from sqlglot import exp
+
+from slopewise.errors import InputError
+from slopewise.findings import listing
+from slopewise.output.export.walk import refuse_unwritable
+from slopewise.table.base import Label
+from slopewise.table.names import quoted
+from slopewise.table.spelling import PADDING
+
+
+@dataclass(frozen=True)
+class Habits:
+    """Templates in the database's own SQL, where _a is a column. None means the common one will do."""
+
+    # Since 1970-01-01.
+    microseconds: str
+    # NULL in place of NaN.
+    number: str | None = None
+    # Without padding, and compared letter by letter.
+    text: str | None = None
+    greatest: str = "GREATEST"
+    # Stops the planner pasting a step's expressions into every use of them, which multiplies the work.
+    fence: str = ""
+    max_columns: float = math.inf
+
+
+_POSTGRES = Habits("EXTRACT(EPOCH FROM CAST(_a AS TIMESTAMP)) * 1000000", fence="OFFSET 0", max_columns=1664)
+_SPARK = Habits("UNIX_MICROS(CAST(_a AS TIMESTAMP))")
+_TRINO = Habits(
+    "TO_UNIXTIME(WITH_TIMEZONE(CAST(_a AS TIMESTAMP), 'UTC')) * 1e6",
+    number="IF(IS_NAN(CAST(_a AS DOUBLE)), NULL, CAST(_a AS DOUBLE))",
+)
+_HABITS = {
+    "sqlite": Habits(
+        "CASE WHEN _a LIKE '____-__-__%' THEN ROUND((JULIANDAY(_a) - 2440587.5) * 864e5) * 1e3 END",
+        # A bare CAST would read NA, or an empty cell, as 0.
+        number="CASE WHEN CAST(_a AS NUMERIC) = _a THEN CAST(_a AS REAL) END",
+        greatest="MAX",
+        fence="LIMIT -1 OFFSET 0",
+        max_columns=2000,
+    ),
+    "duckdb": Habits(
+        "EPOCH_US(TRY_CAST(_a AS TIMESTAMP))", number="NULLIF(TRY_CAST(_a AS DOUBLE), CAST('NaN' AS DOUBLE))"
+    ),
+    "postgres": _POSTGRES,
+    "mysql": Habits(
+        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', _a)",
+        number="CAST(_a AS DOUBLE)",
+        text="REGEXP_REPLACE(CONVERT(_a USING utf8mb4), '^[[:space:]]+|[[:space:]]+$', '') "
+        "COLLATE utf8mb4_bin",
+        fence="LIMIT 18446744073709551615",
+        max_columns=4096,
+    ),
+    "tsql": Habits(
+        "DATEDIFF_BIG(MICROSECOND, '1970-01-01', CAST(_a AS DATETIME2))",
+        number="CAST(_a AS FLOAT)",
+        text="TRIM(NCHAR(9) + NCHAR(10) + NCHAR(13) + NCHAR(32) + NCHAR(160) FROM CAST(_a AS NVARCHAR(4000)))"
+        " COLLATE Latin1_General_100_BIN2",
+        max_columns=4096,
+    ),
+    "bigquery": Habits(
+        "UNIX_MICROS(CAST(_a AS TIMESTAMP))",
+        number="IF(IS_NAN(CAST(_a AS FLOAT64)), NULL, CAST(_a AS FLOAT64))",
+        max_columns=10_000,
+    ),
+    "snowflake": Habits("DATE_PART(EPOCH_MICROSECOND, CAST(_a AS TIMESTAMP_NTZ))"),
+    "redshift": replace(_POSTGRES, fence="", max_columns=1600),
+    "spark": _SPARK,
+    "databricks": _SPARK,
+    "trino": _TRINO,
+    "athena": _TRINO,
+    "clickhouse": Habits(
+        "toUnixTimestamp64Micro(toDateTime64(_a, 6, 'UTC'))",
+        number="if(isNaN(toFloat64(_a)), NULL, toFloat64(_a))",
+    ),
+}
+DIALECTS = list(_HABITS)
+_ALIASES = {"postgresql": "postgres", "mariadb": "mysql", "sqlserver": "tsql", "mssql": "tsql"}
+
+_NUMBER = "NULLIF(CAST(_a AS DOUBLE), CAST('NaN' AS DOUBLE))"
+# By way of text, since some databases hold booleans as 0 and 1 and others refuse to cast them to numbers.
+_BOOLEAN = (
+    "CAST(CASE WHEN LOWER(TRIM(CAST(_a AS TEXT))) IN ('true', '1', '1.0') THEN 1 "
+    "WHEN LOWER(TRIM(CAST(_a AS TEXT))) IN ('false', '0', '0.0') THEN 0 END AS DOUBLE)"
+)
+_SPACES = "".join(space for space in PADDING if space >= " ")
+_TEXT = f"REPLACE(TRIM(CAST(_a AS TEXT), '{_SPACES}' || CHR(9) || CHR(10) || CHR(13)), '\xa0', ' ')"
+
+
+class Dialect:
+    def __init__(self, name: str) -> None:
+        self.name = _ALIASES.get(str(name).lower(), str(name).lower())
+        if self.name not in _HABITS:
+            known = listing(DIALECTS, len(DIALECTS))
+            raise InputError(f"There is no dialect {quoted(str(name))}; the dialects are {known}.")
+        self.habits = _HABITS[self.name]
+        self._generator = sqlglot.Dialect.get_or_raise(self.name).generator()
+
+    def template(self, common: str) -> str:
+        """An expression in PostgreSQL's SQL, which is close to the standard, in this dialect."""
+        return _translated(common, self.name)
+
+    def reader(self, kind: str) -> str:
+        """The template that reads a raw column of this kind."""
+        if kind == "text":
+            return self.habits.text or self.template(_TEXT)
+        if kind == "date":
+            days = self.template("CAST(_a AS DOUBLE) / 864e8")
+            return filled_in(days, a=self.habits.microseconds)
+        if kind == "boolean":
+            return self.template(_BOOLEAN)
+        return self.habits.number or self.template(_NUMBER)
+
+    def identifier(self, name: str) -> str:
+        return self._generator.generate(exp.to_identifier(refuse_unwritable(name, "SQL"), quoted=True))
+
+    def table(self, name: str) -> str:
+        """Dots part a schema from its table, except within double quotes."""
+        readable = isinstance(name, str) and name and not re.search("[\r\n]", name)
+        parts = next(csv.reader([refuse_unwritable(name, "SQL")], delimiter=".")) if readable else [""]
+        if not all(parts):
+            raise InputError(f"The table must be a name, as in sales or shop.sales, not {quoted(str(name))}.")
+        return ".".join(map(self.identifier, parts))
+
+    def label(self, label: Label) -> str:
+        if isinstance(label, str):
+            text = self._generator.generate(exp.Literal.string(refuse_unwritable(label, "SQL")))
+            return f"N{text}" if self.name == "tsql" else text
+        if isinstance(label, bool):
+            return str(int(label) if self.name == "tsql" else label).upper()
+        return literal(label) if isinstance(label, float) else str(label)
+
+
+def literal(number: float) -> str:
+    """Without an exponent, most databases would take it for a decimal and round its products."""
+    text = repr(float(number)).removesuffix(".0")
+    return text if "e" in text else f"{text}e0"
+
+
+def filled_in(template: str, **arguments: str) -> str:
+    # One pass, so that an argument which itself holds _b is left alone.
+    return re.sub(r"\b_([a-d])\b", lambda match: arguments[match[1]], template)
+
+
+@cache
+def _translated(common: str, dialect: str) -> str:
+    tree = sqlglot.parse_one(common, read="postgres")
+    for division in tree.find_all(exp.Div):
+        # Only doubles are divided, so there is no integer division to imitate.
+        division.set("typed", sqlglot.Dialect.get_or_raise(dialect).TYPED_DIVISION)
+    return tree.sql(dialect)

@@ -1,0 +1,59 @@
+"""The cells that `predict` takes for each level, listed for engines that cannot run `match_labels`."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from slopewise.design.labels import label_text, match_labels
+from slopewise.table.base import Label
+from slopewise.table.kinds import tidied
+from slopewise.table.spelling import MISSING
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """Cells without their padding, each with the place of its level."""
+
+    exact: dict[str, int]
+    any_case: dict[str, int]
+    # Marks of a missing value that a level would otherwise claim, as Na (sodium) would NA.
+    missing: list[str]
+
+
+def text_spellings(levels: Sequence[Label]) -> Spellings:
+    texts = tidied(pl.Series([label_text(level) for level in levels], dtype=pl.String)).to_list()
+    lower, upper = (match_labels(list(map(case, texts)), texts) for case in (str.lower, str.upper))
+    exact: dict[str, int] = {}
+    any_case: dict[str, int] = {}
+    for place, text in enumerate(texts):
+        found, forms = exact, [text]
+        if lower[place] == upper[place] == place:
+            found = any_case
+            # Not every engine changes the case of letters beyond ASCII, and none takes ß for SS.
+            forms += [] if text.isascii() else [text.lower(), text.upper(), text.title(), text.capitalize()]
+        if type(levels[place]) is int:
+            forms.append(f"{text}.0")
+        for form in forms:
+            found |= {unicodedata.normalize(unicode, form): place for unicode in ("NFC", "NFD")}
+    claimed = {text.lower() for text in any_case}
+    return Spellings(exact, any_case, sorted(m for m in MISSING - set(texts) if m.lower() in claimed))
+
+
+def number_keys(levels: Sequence[Label], kind: str) -> dict[float, int]:
+    """The place of each number, boolean or date (in seconds) among the levels."""
+    if kind == "date":
+        seconds = np.array(levels, dtype="datetime64[s]").astype(np.int64).tolist()
+        return {float(second): place for place, second in enumerate(seconds)}
+    keys = {float(level): place for place, level in enumerate(levels)}
+    # A column of single precision holds the level 0.1 as 0.10000000149.
+    singles = {np.float32(key): key for key in keys if key % 1}
+    return keys | {
+        float(single): keys[key]
+        for single, key in singles.items()
+        if float(str(single)) == key and float(single) not in keys
+    }

@@ -1,0 +1,145 @@
+"""The one walk from raw columns to scores, which SQL and ONNX each spell in their own way."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from slopewise.design.expressions import Call, Expression, columns_in, evaluate
+from slopewise.design.recipe import Effect, Factor, Source
+from slopewise.errors import InputError
+from slopewise.linalg import Array
+from slopewise.model.record import Record
+from slopewise.output.export.levels import Spellings, number_keys, text_spellings
+from slopewise.table.names import quoted, unique_names
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Term(Generic[Value]):
+    """Adds `number * weights[code]` to a layer's units. Without a number read 1, and without a code 0."""
+
+    number: Value | None
+    code: Value | None
+    weights: Array
+
+
+class Walk(ABC, Generic[Value]):
+    """A value is one number for each row. Where it is absent (NULL or NaN), so is all that it feeds."""
+
+    def __init__(self, record: Record) -> None:
+        if record.recipe.offsets_given:
+            raise InputError(
+                "This model's offset was given as values, which an export cannot be given; "
+                "fit it with offset= naming a column."
+            )
+        self.record = record
+        self._sources = {source.name: source for source in record.recipe.sources}
+        self._known: dict[str, Value] = {}
+
+    @abstractmethod
+    def read(self, source: Source) -> Value:
+        """A column of numbers, booleans or dates, as numbers."""
+
+    @abstractmethod
+    def constant(self, number: float) -> Value: ...
+
+    @abstractmethod
+    def apply(self, operation: str, *arguments: Value) -> Value:
+        """One of a formula's transforms, or floor."""
+
+    @abstractmethod
+    def filled(self, value: Value, filling: float) -> Value: ...
+
+    @abstractmethod
+    def text_code(self, source: Source, spellings: Spellings) -> Value:
+        """The place of each cell among the levels."""
+
+    @abstractmethod
+    def number_code(self, value: Value, keys: dict[float, int]) -> Value: ...
+
+    @abstractmethod
+    def joint_code(self, first: Value, second: Value, n_second: int) -> Value:
+        """first * n_second + second."""
+
+    @abstractmethod
+    def layer(self, bias: Array, terms: list[Term[Value]]) -> list[Value]:
+        """Each unit's sum, absent where a term's number is not finite."""
+
+    @abstractmethod
+    def silu(self, value: Value) -> Value: ...
+
+    def scores(self) -> list[Value]:
+        recipe, layers = self.record.recipe, self.record.layers
+        terms = [self._term(effect, layers[0][:, places].T) for effect, places in recipe.places()]
+        for earlier, later in pairwise(layers):
+            units = self.layer(earlier[:, 0], terms)
+            terms = [Term(self.silu(unit), None, later[None, :, at]) for at, unit in enumerate(units, 1)]
+        own_score = np.eye(len(recipe.offsets))
+        terms += [Term(self._number(o), None, own_score[[at]]) for at, o in enumerate(recipe.offsets)]
+        return self.layer(layers[-1][:, 0], terms)
+
+    def _term(self, effect: Effect, weights: Array) -> Term[Value]:
+        numbers = [self._number(factor.value) for factor in effect.factors if factor.levels is None]
+        categories = [factor for factor in effect.factors if factor.levels is not None]
+        n_units, code = weights.shape[1], None
+        weights = weights.reshape(*(factor.width for factor in categories), n_units)
+        for axis, factor in enumerate(categories):
+            if factor.baseline is not None:
+                weights = np.insert(weights, factor.baseline, 0.0, axis)
+            own = self._code(factor)
+            code = own if code is None else self.joint_code(code, own, weights.shape[axis])
+        product = reduce(partial(self.apply, "*"), numbers) if numbers else None
+        return Term(product, code, weights.reshape(-1, n_units))
+
+    def _number(self, expression: Expression) -> Value:
+        if (key := repr(expression)) not in self._known:
+            self._known[key] = self._computed(expression)
+        return self._known[key]
+
+    def _computed(self, expression: Expression) -> Value:
+        if isinstance(expression, str):
+            source = self._sources[expression]
+            if self.record.recipe.fill and source.median is not None:
+                return self.filled(self.read(source), source.median)
+            return self.read(source)
+        if isinstance(expression, Call) and list(columns_in(expression)):
+            return self.apply(expression.operation, *map(self._number, expression.arguments))
+        return self.constant(float(evaluate(expression, {}.__getitem__)))
+
+    def _code(self, factor: Factor) -> Value:
+        source, levels = self._sources[str(factor.value)], factor.levels or []
+        if (key := f"level of {source.name}") not in self._known:
+            if source.type.kind == "text":
+                code = self.text_code(source, text_spellings(levels))
+            else:
+                value = self.read(source)
+                if source.type.kind == "date":
+                    seconds = self.apply("*", value, self.constant(86_400))
+                    value = self.apply("floor", self.apply("+", seconds, self.constant(0.5)))
+                code = self.number_code(value, number_keys(levels, source.type.kind))
+            self._known[key] = self.filled(code, factor.commonest) if self.record.recipe.fill else code
+        return self._known[key]
+
+
+def output_names(record: Record) -> list[str]:
+    return ["prediction", *(f"p_{name}" for name in record.target.class_names())]
+
+
+def input_name(name: str, taken: Sequence[str], outputs: Sequence[str]) -> str:
+    """As in `slopewise predict`, a column gives way to an output of the same name."""
+    return unique_names([*dict.fromkeys(taken), f"{name}_input"])[-1] if name in outputs else name
+
+
+def refuse_unwritable(text: str, target: str) -> str:
+    if re.search("[\x00\ud800-\udfff]", text):
+        raise InputError(f"{quoted(text)} holds a character that {target} cannot; rename it and fit again.")
+    return text
