@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from slopewise.api import Model, compare, fit, load
 from slopewise.errors import FindingWarning, InputError
 from slopewise.findings import Finding
+from slopewise.paths import Path, path
 
 if TYPE_CHECKING:
     from slopewise.estimators import LinearRegression, LogisticRegression
@@ -16,9 +17,11 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "Model",
+    "Path",
     "compare",
     "fit",
     "load",
+    "path",
 ]
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
@@ -19,7 +21,7 @@ from slopewise.design.roles import checked_weights
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
-from slopewise.fitting.fit import estimate_coefficients
+from slopewise.fitting.fit import estimate_and_validate
 from slopewise.fitting.preparing import rounding_of, weigh_classes
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
@@ -71,10 +73,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError("sample_weight must hold no NaN, and its weights cannot all be zero.")
         return (X, y, weights) if weights.all() else (X[weights > 0], y[weights > 0], weights[weights > 0])
 
-    def _solve(self, X: Any, y: Array, weights: Array | None, loss: Loss, **more: Any) -> Array:
-        options = Options.checked(
-            {"alpha": self.alpha, "standardize": self.standardize, "intercept": self.fit_intercept} | more
-        )
+    def _solve(
+        self, X: Any, y: Array, weights: Array | None, loss: Loss, classes: Sequence[str] = (), **more: Any
+    ) -> Array:
+        given = {"alpha": self.alpha, "l1_ratio": self.l1_ratio, "standardize": self.standardize}
+        options = Options.checked(given | {"intercept": self.fit_intercept} | more)
+        # A grid search may well pair any l1_ratio with no penalty.
+        options = options if options.alpha else replace(options, l1_ratio=0.0)
 
         def term_names() -> list[str]:
             return [INTERCEPT, *getattr(self, "feature_names_in_", numbered_names(X.shape[1]))]
@@ -82,7 +87,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         engine = MemoryEngine(Block(Matrix.of(X), y, weights, weights))
         problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype))
         with single_threaded_blas():
-            estimate = estimate_coefficients(problem, options)
+            estimate, selection = estimate_and_validate(problem, options, classes)
+        self.alpha_ = estimate.penalty.alpha if estimate.penalty else 0.0
+        self.cv_results_ = selection and selection.to_dict()
         self.findings_, self.n_iter_ = estimate.findings, np.array([estimate.steps])
         for finding in estimate.findings:
             warnings.warn(finding.message, FindingWarning, stacklevel=3)
@@ -161,7 +168,7 @@ class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if self.class_weight is not None:
             class_weight = Options.checked({"class_weight": self.class_weight}).class_weight
             weights = weigh_classes(class_weight, classes.tolist(), codes, weights)
-        more: dict[str, Any] = {}
+        more: dict[str, Any] = {"seed": self._seed()} if self.alpha == "cv" else {}
         if self.C is not None:
             if self.alpha or not self.C > 0:
                 raise InputError("C must be above 0, and given in place of alpha, not beside it.")
@@ -170,9 +177,22 @@ class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
                 "standardize": False,
             }
         loss = loss_for("softmax" if len(classes) > 2 else "logistic", len(classes))
-        coef = self._solve(X, codes if len(classes) > 2 else codes.astype(np.float64), weights, loss, **more)
+        coef = self._solve(
+            X,
+            codes if len(classes) > 2 else codes.astype(np.float64),
+            weights,
+            loss,
+            classes.astype(str).tolist(),
+            **more,
+        )
         self.classes_, self.intercept_, self.coef_ = classes, coef[:, 0], coef[:, 1:]
         return self
+
+    def _seed(self) -> int:
+        """The folds are the same at every fit unless `random_state` says otherwise."""
+        with _as_input_errors():
+            state = 0 if self.random_state is None else self.random_state
+            return int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1))
 
     def decision_function(self, X: Any) -> Array:
         scores = self._scores(X)

@@ -1,10 +1,174 @@
-"""Penalized fits."""
+"""Penalized fits, at one alpha or along a grid of them."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from slopewise import progress
+from slopewise.design.basis import Scaling
+from slopewise.errors import InputError
+from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.fitting.smooth import fit_ridge
+from slopewise.fitting.smooth import fit_ridge, penalty_scales
+from slopewise.linalg import Array
 from slopewise.model.record import Penalty
+from slopewise.objectives.hessians import MOST_BLOCK_TERMS
+from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
+from slopewise.objectives.matrix_free import MatrixFree
+from slopewise.objectives.quadratic import Quadratic, Sums
 from slopewise.options import Options
+from slopewise.solvers.newton import Plan, minimize
+from slopewise.solvers.proximal import Stop
+from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
+
+N_ALPHAS = 100
+# How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
+TIGHT, ROUGH = 1e-16, 4e-7
+_CHEAP_PASS = 5e5
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
-    return fit_ridge(problem, Penalty(float(options.alpha), options.l1_ratio, options.standardize))
+    penalty = Penalty(float(options.alpha), options.l1_ratio, options.standardize)
+    if not penalty.l1_ratio:
+        return fit_ridge(problem, penalty)
+    course = Course.of(problem, options, many=False)
+    return course.estimate(next(course.follow([penalty.alpha], TIGHT)), penalty)
+
+
+@dataclass(frozen=True)
+class Course:
+    """A problem made ready to be solved at any alpha."""
+
+    problem: Problem
+    objective: Likelihood | Quadratic
+    scaling: Scaling
+    # What turns each parameter into the coefficient that the penalty sees.
+    unit: Array
+    l1_ratio: float
+
+    @classmethod
+    def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
+        """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
+        scaling = problem.moments.scaling(problem.intercept)
+        if not scaling.size:
+            raise InputError(
+                "With no intercept and no column that is ever non-zero, there is nothing to fit."
+            )
+        unit = penalty_scales(problem, scaling, options.standardize)
+        course = cls(problem, problem.likelihood(scaling), scaling, unit, options.l1_ratio)
+        if sums is not None:
+            return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
+        if many and fits_in_sums(problem):
+            return replace(
+                course, objective=Quadratic.of(problem.likelihood(scaling), problem.start(scaling))
+            )
+        return course
+
+    @property
+    def tolerance(self) -> float:
+        """Small paths are solved to the last digits, since that costs nothing."""
+        return ROUGH if self.problem.engine.n_stored * self.problem.loss.n_scores > _CHEAP_PASS else TIGHT
+
+    def grid(self, count: int = N_ALPHAS) -> Array:
+        """From an alpha that leaves next to nothing to one that takes next to nothing, evenly in its log."""
+        n_rows, unit = self.problem.engine.n_rows, self.unit[self.unit > 0]
+        if not len(unit):
+            raise InputError("Every column is the same in every row, so there is nothing to penalize.")
+        variances = unit**-2.0
+        if self.l1_ratio:
+            gradient = self.objective.evaluate(self._constant()).gradient[:, self.unit > 0]
+            entry = float(np.max(np.abs(gradient) / unit)) * (1 + 1e-9) or 1.0
+            # A linear model's L1 part is in the target's units, and its ridge part is not.
+            has_ridge = self.l1_ratio < 1 and self.problem.loss.name == "linear"
+            least = min(entry, variances.min() / (1 - self.l1_ratio)) if has_ridge else entry
+            return np.geomspace(entry / self.l1_ratio, least * (1e-4 if n_rows > len(unit) else 1e-2), count)
+        # A ridge shrinks each direction by alpha against its variance, which is at most the columns' total.
+        top = min(100 * variances.sum(), 1000 * variances.max() * max(len(unit) / n_rows, 1))
+        least = 1e-5 if self.problem.loss.name == "linear" else 1e-3
+        return np.geomspace(top, least * len(unit) * variances.min() / max(n_rows, 10), count)
+
+    def follow(self, alphas: Sequence[float] | Array, tolerance: float) -> Iterator[Stop]:
+        """The answer at each alpha, from the largest down, each starting from the last."""
+        for number, stop in enumerate(self._stops([float(alpha) for alpha in alphas], tolerance)):
+            progress.report(f"alpha {number + 1} of {len(alphas)}")
+            yield stop
+
+    def coef(self, stop: Stop) -> Array:
+        """In the user's units. Softmax's intercepts sum to 0, and its lasso slopes have a median of 0."""
+        parameters = stop.parameters
+        if len(parameters) > 1 and self.l1_ratio == 1:
+            parameters = parameters - np.median(parameters, axis=0)
+        coef = self.scaling.to_user(parameters)
+        if len(coef) > 1:
+            coef[:, 0] -= coef[:, 0].mean()
+        return coef + 0.0  # No negative zeros.
+
+    def estimate(self, stop: Stop, penalty: Penalty) -> Estimate:
+        findings = [] if stop.converged else [fell_short("The fit")]
+        if penalty.l1_ratio and not stop.parameters[:, self.unit > 0].any():
+            message = f"At alpha = {penalty.alpha:.4g} the penalty sets every coefficient to zero; "
+            findings.append(Finding("all_zero", [], message + "only a smaller alpha would let a term in."))
+        return Estimate(self.coef(stop), "penalized", stop.converged, stop.steps, findings, penalty=penalty)
+
+    def _constant(self) -> Array:
+        """The best model without slopes, which offsets keep from having a closed form."""
+        problem, start = self.problem, self.problem.start(self.scaling)
+        if problem.has_offset and problem.intercept and problem.loss.name != "linear":
+            alone = problem.likelihood(self.scaling.keeping(np.arange(1)))
+            start[:, :1] = minimize(alone, start[:, :1], Plan(None, gap_tolerance=1e-22)).parameters
+        return start
+
+    def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
+        objective, start = self.objective, self._constant()
+        if isinstance(objective, Quadratic):
+            if not self.l1_ratio and len(self.unit) > FEW_COLUMNS:
+                return _ridge_by_eigenvalues(objective, self.unit, alphas)
+        elif self.l1_ratio and len(self.unit) > FEW_COLUMNS:
+            return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance)
+        elif not self.l1_ratio and start.size > FEW_COLUMNS:
+            return _large_ridge(objective, start, self.unit, alphas, tolerance)
+        tracker = tracker_for(objective, start, self.unit, self.l1_ratio)
+        return (tracker.solve(alpha, tolerance) for alpha in alphas)
+
+
+def fits_in_sums(problem: Problem) -> bool:
+    """Whether X'X is the cheapest way to hold a problem that is to be solved many times."""
+    engine = problem.engine
+    is_small = engine.width <= FEW_COLUMNS or engine.width**2 <= engine.n_stored
+    return problem.loss.name == "linear" and engine.width <= MOST_BLOCK_TERMS and is_small
+
+
+def fell_short(subject: str) -> Finding:
+    message = f"{subject} stopped short of the optimum, so its coefficients are approximate; "
+    return Finding("not_converged", [], message + "a larger --alpha or a smaller --l1-ratio would help.")
+
+
+def _ridge_by_eigenvalues(objective: Quadratic, unit: Array, alphas: list[float]) -> Iterator[Stop]:
+    """One factorization serves every alpha. The intercept, if any, is eliminated first."""
+    free, slopes = unit == 0, unit > 0
+    matrix, target = objective.matrix, (objective.centre @ objective.matrix - objective.gradient)[0]
+    means = matrix[free][:, slopes]
+    centred = (matrix[slopes][:, slopes] - means.T @ means) / np.outer(unit[slopes], unit[slopes])
+    values, vectors = np.linalg.eigh(centred)
+    rotated = (target[slopes] - target[free] @ means) / unit[slopes] @ vectors
+    for alpha in alphas:
+        parameters = np.empty(len(unit))
+        parameters[slopes] = vectors @ (rotated / (np.maximum(values, 0) + alpha)) / unit[slopes]
+        parameters[free] = target[free] - means @ parameters[slopes]
+        yield Stop(parameters[None])
+
+
+def _large_ridge(
+    objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
+) -> Iterator[Stop]:
+    size = len(unit)
+    has_matrix = size <= MOST_MATRIX_TERMS and 5 * size**2 < objective.engine.n_stored
+    plan = Plan(None, gap_tolerance=tolerance / 2, most_steps=2000)
+    for alpha in alphas:
+        ridged = replace(objective, ridge=alpha * unit**2)
+        solution = minimize(ridged if has_matrix else MatrixFree(ridged, plan.gap_tolerance), start, plan)
+        start = solution.parameters
+        yield Stop(start, solution.status == "converged", solution.steps)

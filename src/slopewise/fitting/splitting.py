@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from slopewise.errors import InputError
+from slopewise.findings import counted
 from slopewise.linalg import Array
+from slopewise.table.names import quoted
 
 
 def shuffled_by_class(n_rows: int, strata: Array | None, seed: int) -> Array:
@@ -25,3 +29,17 @@ def held_out_rows(n_rows: int, strata: Array | None, share: float, seed: int) ->
     if not 0 < held.sum() < n_rows - 1:
         raise InputError(f"test_size {share:g} leaves too few of the {n_rows:,} rows to test or to train on.")
     return held
+
+
+def assign_folds(n_rows: int, strata: Array | None, n_folds: int, seed: int, classes: Sequence[str]) -> Array:
+    """Each row's fold. Dealing the rows out in turn keeps the folds even, overall and within each class."""
+    sizes = np.array([n_rows]) if strata is None else np.bincount(strata)
+    if (fewest := int(sizes.min())) < n_folds:
+        holder = "the data" if strata is None else f"the class {quoted(classes[int(sizes.argmin())])}"
+        advice = f"use --folds {fewest}" + " or fewer" * (fewest > 2) if fewest > 1 else "it needs more rows"
+        raise InputError(
+            f"There are {n_folds:,} folds, but {holder} has only {counted(fewest, 'row')}; {advice}."
+        )
+    folds = np.empty(n_rows, dtype=np.intp)
+    folds[shuffled_by_class(n_rows, strata, seed)] = np.arange(n_rows) % n_folds
+    return folds

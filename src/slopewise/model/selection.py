@@ -18,6 +18,22 @@ class Curve(msgspec.Struct, frozen=True):
     path_terms: list[str]
     path: np.ndarray
 
+    def __post_init__(self) -> None:
+        alphas, curves = self.alphas, (self.alphas, self.loss, self.se)
+        if not (
+            alphas.ndim == 1
+            and all(part.shape == alphas.shape and np.isfinite(part).all() for part in curves)
+            and self.path.shape == (len(alphas), len(self.path_terms))
+            and (alphas > 0).all()
+            and self.best_alpha in alphas
+            and self.alpha_1se in alphas
+        ):
+            raise ValueError("its cross-validation curve does not fit together")
+
+    def to_dict(self) -> dict[str, Any]:
+        curve = {"alpha": self.alphas.tolist(), "loss": self.loss.tolist(), "se": self.se.tolist()}
+        return {"best_alpha": self.best_alpha, "alpha_1se": self.alpha_1se, "curve": curve}
+
 
 class Selection(msgspec.Struct, frozen=True):
     folds: int
@@ -26,4 +42,4 @@ class Selection(msgspec.Struct, frozen=True):
     curve: Curve | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"folds": self.folds, **self.figures}
+        return {"folds": self.folds, **self.figures, **(self.curve.to_dict() if self.curve else {})}

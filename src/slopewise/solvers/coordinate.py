@@ -1,0 +1,88 @@
+"""Coordinate descent on a penalized quadratic: the one loop behind every lasso and elastic net."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from slopewise.linalg import Array
+
+# Steps of the inner loops that Python takes in about the time it needs to import the compiler.
+_interpreter_allowance = 1_000_000
+
+
+def descend(
+    blocks: Array,
+    factors: Array,
+    signs: Array,
+    diagonal: Array,
+    l1: Array,
+    l2: Array,
+    x: Array,
+    slope: Array,
+    along: Array,
+    enough: float,
+    share: float,
+    most_sweeps: int,
+) -> int:
+    """Sweep until the gain still to come is below `enough` or that `share` of the gain so far.
+
+    The Hessian is block_diagonal(blocks) + factors @ diag(signs) @ factors.T, and the gradient is
+    slope + factors @ along. `x`, `slope` and `along` change in place. Returns the sweeps taken, which are
+    `most_sweeps` only if they did not suffice.
+    """
+    size, rank = blocks.shape[1], len(signs)
+    total, last = 0.0, 0.0
+    for sweep in range(1, most_sweeps):
+        gain = 0.0
+        for block in range(len(blocks)):
+            first = block * size
+            own = slope[first : first + size]
+            for j in range(size):
+                i = first + j
+                pull = diagonal[i] * x[i] - own[j]
+                for r in range(rank):
+                    pull -= factors[i, r] * along[r]
+                bend = diagonal[i] + l2[i]
+                new = 0.0
+                if pull > l1[i]:
+                    new = (pull - l1[i]) / bend
+                elif pull < -l1[i]:
+                    new = (pull + l1[i]) / bend
+                step = new - x[i]
+                if step != 0.0:
+                    x[i] = new
+                    gain += 0.5 * bend * step * step
+                    for k in range(size):
+                        own[k] += step * blocks[block, j, k]
+                    for r in range(rank):
+                        along[r] += step * factors[i, r] * signs[r]
+        total += gain
+        bound = enough + share * total
+        # Gains that shrink by gain / last a sweep sum to gain * last / (last - gain).
+        if gain <= 1e-4 * enough or (gain < last and gain * last <= bound * (last - gain)):
+            return sweep
+        last = gain
+    return most_sweeps
+
+
+def run(blocks: Array, factors: Array, *rest: Any) -> int:
+    """`descend`, interpreted until that has cost as much as compiling would. Both give the same bits."""
+    global _interpreter_allowance
+    work = blocks.size + 2 * factors.size + 10 * len(factors)
+    if work * rest[-1] > _interpreter_allowance:
+        _interpreter_allowance = 0
+        return int(_compiled()(blocks, factors, *rest))
+    sweeps = descend(blocks, factors, *rest)
+    _interpreter_allowance -= work * sweeps
+    return sweeps
+
+
+@cache
+def _compiled() -> Any:
+    import numba
+
+    try:
+        return numba.njit(descend, nogil=True, cache=True, error_model="numpy")
+    except RuntimeError:  # No folder is writable.
+        return numba.njit(descend, nogil=True, error_model="numpy")

@@ -1,0 +1,107 @@
+"""A quadratic model of the loss around one point, and its minimum under an elastic-net penalty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.linalg import Array
+from slopewise.solvers import coordinate
+
+# The most non-zero parameters for which the equations are ever solved outright.
+_MOST_SOLVED = 2500
+# Keeps the model invertible where columns repeat or classes move together.
+_DAMPING = 1e-12
+
+
+@dataclass(frozen=True)
+class ElasticNet:
+    """sum(l1 * |x| + l2 * x**2 / 2), over flat parameters."""
+
+    l1: Array
+    l2: Array
+
+    def value(self, x: Array) -> float:
+        return float(self.l1 @ np.abs(x) + 0.5 * (self.l2 * x) @ x)
+
+    def change(self, old: Array, new: Array) -> float:
+        """Taken term by term, so that a tiny change keeps its digits."""
+        return float(self.l1 @ (np.abs(new) - np.abs(old)) + 0.5 * (self.l2 * (new + old)) @ (new - old))
+
+
+class LocalModel:
+    """Blocks along the Hessian's diagonal, plus the BFGS corrections learned since they were measured."""
+
+    def __init__(self, blocks: Array) -> None:
+        self.blocks = np.ascontiguousarray(blocks, dtype=np.float64)
+        diagonals = np.einsum("bjj->bj", self.blocks)
+        diagonals[:] = np.maximum(diagonals, 0) * (1 + _DAMPING) + 1e-3 * _DAMPING
+        self.diagonal = diagonals.flatten()
+        self.factors, self.signs = np.empty((diagonals.size, 0)), np.empty(0)
+
+    def times(self, step: Array) -> Array:
+        return np.asarray(self._blocks_times(step) + self.factors @ (self.signs * (step @ self.factors)))
+
+    def learn(self, step: Array, change: Array) -> None:
+        """Make the model agree with the change of gradient seen over a step."""
+        expected = self.times(step)
+        seen, modelled = float(step @ change), float(step @ expected)
+        if seen > 1e-4 * modelled > 0:
+            added, removed = change / np.sqrt(seen), expected / np.sqrt(modelled)
+            self.factors = np.column_stack([self.factors, added, removed])
+            self.signs = np.append(self.signs, [1.0, -1.0])
+            self.diagonal = np.maximum(self.diagonal + added**2 - removed**2, 1e-6 * self.diagonal)
+
+    def minimize(
+        self, centre: Array, gradient: Array, penalty: ElasticNet, guess: Array, enough: float, share: float
+    ) -> Array:
+        """The minimum, to within `enough` or that `share` of the gain over `guess`.
+
+        Coordinate descent finds which parameters are zero. Where correlated columns make it crawl, the
+        equations of the others are solved outright.
+        """
+        x = guess.copy()
+        if not penalty.l1.any():
+            return self._solve_nonzero(x, gradient + self.times(x - centre), penalty)
+        solvable = self.blocks.shape[1] > 1
+        for _ in range(30):
+            n_nonzero = int(np.count_nonzero(x))
+            # About as many sweeps as one solve costs.
+            most_sweeps = 4 + n_nonzero**3 // (4 * self.blocks.size) + n_nonzero // 4 if solvable else 30
+            slope = gradient + self._blocks_times(x - centre)
+            along = self.signs * ((x - centre) @ self.factors)
+            model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
+            sweeps = coordinate.run(*model, x, slope, along, enough, share, most_sweeps)
+            if sweeps < most_sweeps or not solvable or np.count_nonzero(x) > _MOST_SOLVED:
+                break
+            x = self._solve_nonzero(x, slope + self.factors @ along, penalty)
+        return x
+
+    def _solve_nonzero(self, x: Array, gradient: Array, penalty: ElasticNet) -> Array:
+        """A Newton step on the parameters that are not held at zero, none of which may change its sign."""
+        free = np.flatnonzero((x != 0) | (penalty.l1 == 0))
+        block, place = np.divmod(free, self.blocks.shape[1])
+        matrix = self.blocks[block[:, None], place[:, None], place] * (block[:, None] == block)
+        matrix += (self.factors[free] * self.signs) @ self.factors[free].T
+        matrix.flat[:: len(free) + 1] += penalty.l2[free]
+        old, l1 = x[free], penalty.l1[free]
+        slope = gradient[free] + l1 * np.sign(old) + penalty.l2[free] * old
+        try:
+            step = -np.linalg.solve(matrix, slope)
+        except np.linalg.LinAlgError:
+            step = -np.linalg.lstsq(matrix, slope)[0]
+        with np.errstate(all="ignore"):
+            room = np.where((l1 > 0) & (old * step < 0), -old / step, np.inf)
+        # Up to the first zero the step is sure to gain; past it, stopping each at its zero often does.
+        safe, best = float(room.min(initial=1.0)), 0.0
+        for length in np.geomspace(max(safe, 1e-300), 1, 5) if safe < 1 else [1.0]:
+            new = np.where(room <= length, 0.0, old + length * step)
+            if (change := (new - old) @ (slope + 0.5 * matrix @ (new - old))) < best:
+                x[free], best = new, change
+        return x
+
+    def _blocks_times(self, step: Array) -> Array:
+        if self.blocks.shape[1] == 1:
+            return np.asarray(self.blocks.ravel() * step)
+        return np.asarray((self.blocks @ step.reshape(len(self.blocks), -1, 1)).ravel())

@@ -1,0 +1,140 @@
+"""Proximal Newton steps from one alpha to the next, on a Hessian that is kept for as long as it serves.
+
+The Hessian only steers: values and gradients are always those of all rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.linalg import Array
+from slopewise.objectives.hessians import hessian_blocks
+from slopewise.objectives.likelihood import Likelihood, Point
+from slopewise.objectives.quadratic import Quadratic
+from slopewise.solvers.local_model import ElasticNet, LocalModel
+
+_MOST_STEPS = 3000
+# Multiply-adds below which a new Hessian at every step is the cheapest way.
+_CHEAP_HESSIAN = 2e6
+_ROWS_PER_TERM = 40
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The answer at one alpha."""
+
+    parameters: Array
+    converged: bool = True
+    steps: int = 1
+
+
+class Tracker:
+    """Follows the minimum as alpha changes. `unit` turns parameters into what the penalty sees."""
+
+    def __init__(self, objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float) -> None:
+        self.objective, self.shape = objective, start.shape
+        flat = np.tile(unit, len(start))
+        self.l1, self.l2 = l1_ratio * flat, (1 - l1_ratio) * flat**2
+        self.point = objective.evaluate(start)
+        self.trail: list[tuple[float, Array]] = []
+        self.pairs: list[tuple[Array, Array]] = []
+        self.rows_per_term = _ROWS_PER_TERM
+        self._measure()
+
+    def solve(self, alpha: float, tolerance: float) -> Stop:
+        """Stop when the objective is within `tolerance` of its minimum, relatively."""
+        penalty = ElasticNet(alpha * self.l1, alpha * self.l2)
+        guess, converged = self._extrapolate(alpha), False
+        for steps in range(1, _MOST_STEPS + 1):
+            centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
+            value = abs(self.point.value) + penalty.value(centre)
+            enough = max(tolerance * self.trust * value, 1e-300)
+            target = self.model.minimize(centre, gradient, penalty, guess, 0.02 * enough, 1e-3)
+            target = self._recentred(target, penalty)
+            step = target - centre
+            slope = float(gradient @ step) + penalty.change(centre, target)
+            if converged := abs(slope + 0.5 * float(step @ self.model.times(step))) <= enough:
+                break
+            moved = self._search_line(target, slope, value, penalty)
+            if moved is not None:
+                self._move(moved, struggling=steps % 8 == 0)
+            elif steps == 1 or self.pairs:
+                self.pairs.clear()
+                self._measure()
+            else:
+                target = centre
+                break
+            guess = self.point.parameters.ravel()
+        self.trail = [*self.trail[-1:], (alpha, target)]
+        return Stop(target.reshape(self.shape), converged, steps)
+
+    def _extrapolate(self, alpha: float) -> Array:
+        """Between changes of its zeros, the lasso's path is nearly straight."""
+        if len(self.trail) < 2 or self.trail[0][0] == self.trail[1][0]:
+            return self.point.parameters.ravel()
+        (before, earlier), (last, latest) = self.trail
+        guess = latest + (latest - earlier) * min((alpha - last) / (last - before), 2.0)
+        return np.where(guess * latest > 0, guess, 0.0)
+
+    def _recentred(self, x: Array, penalty: ElasticNet) -> Array:
+        """Moving all classes together changes no probability, so move them to where the penalty is least."""
+        n_classes, size = self.shape
+        if n_classes == 1:
+            return x
+        classes, l1, l2 = x.reshape(self.shape), penalty.l1[:size], penalty.l2[:size]
+        # The best shift is the median of the values and of the minima of the parabolas between them.
+        pulls = np.linspace(-1, 1, n_classes + 1)[:, None] * l1 / np.maximum(l2, 1e-100)
+        minima = pulls + np.where(l2 > 0, classes.mean(axis=0), 0.0)
+        return np.asarray((classes - np.sort(np.vstack([classes, minima]), axis=0)[n_classes]).ravel())
+
+    def _search_line(self, target: Array, slope: float, value: float, penalty: ElasticNet) -> Point | None:
+        centre, length = self.point.parameters.ravel(), 1.0
+        while length > 1e-18:
+            trial = self.objective.evaluate(target.reshape(self.shape))
+            rise = trial.value - self.point.value + penalty.change(centre, target)
+            if rise <= 1e-4 * length * min(slope, 0) + 1e-13 * max(value, self.noise):
+                return trial
+            target, length = centre + 0.3 * (target - centre), 0.3 * length
+        return None
+
+    def _move(self, moved: Point, struggling: bool) -> None:
+        pair = (
+            (moved.parameters - self.point.parameters).ravel(),
+            (moved.gradient - self.point.gradient).ravel(),
+        )
+        self.point = moved
+        if isinstance(self.objective, Quadratic):
+            return
+        self.pairs.append(pair)
+        # Rare flags and heavy tails fool a sample, which shows as slow progress.
+        resample = struggling and self.share < 1
+        if resample:
+            self.rows_per_term *= 4
+        if resample or len(self.pairs) >= self.patience:
+            self.pairs = self.pairs[len(self.pairs) - self.patience // 4 :]
+            self._measure()
+        else:
+            self.model.learn(*pair)
+
+    def _measure(self) -> None:
+        objective = self.objective
+        if isinstance(objective, Quadratic):
+            self.model, self.trust, self.noise = (
+                LocalModel(objective.matrix[None].copy()),
+                0.1,
+                objective.value,
+            )
+            return
+        engine, size = objective.engine, self.shape[1]
+        is_dense = 2 * engine.n_stored >= engine.n_rows * engine.width
+        self.share = min(self.rows_per_term * max(size, 100) / engine.n_rows, 1) if is_dense else 1
+        self.model = LocalModel(hessian_blocks(objective, self.point.parameters, self.share))
+        n_blocks, block_size, _ = self.model.blocks.shape
+        is_cheap = engine.n_rows * self.point.parameters.size**2 < _CHEAP_HESSIAN
+        self.patience = 1 if is_cheap and n_blocks == 1 else 12 if block_size > 1 else 20
+        # The less of the Hessian the model holds, the further it can understate what is left to gain.
+        self.trust, self.noise = 1.0 if n_blocks == 1 else 0.1 if block_size > 1 else 0.01, 0.0
+        for pair in self.pairs:
+            self.model.learn(*pair)

@@ -1,0 +1,145 @@
+"""The path of a lasso or elastic net, solved on the columns likely to matter and confirmed on all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
+from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.views import View, rows_of
+from slopewise.linalg import Array
+from slopewise.objectives.hessians import MOST_BLOCK_TERMS
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.objectives.quadratic import Quadratic
+from slopewise.solvers.proximal import Stop, Tracker
+
+# With no more columns than this, screening them costs more than it saves.
+FEW_COLUMNS = 300
+# Alphas within this factor share a working set, and one pass confirms them all.
+_RUN = 0.7
+_LEAST_CANDIDATES = 100
+
+
+def tracker_for(objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float) -> Tracker:
+    if (
+        isinstance(objective, Likelihood)
+        and objective.loss.name == "linear"
+        and len(unit) <= MOST_BLOCK_TERMS
+    ):
+        objective = Quadratic.of(objective, start)
+    return Tracker(objective, start, unit, l1_ratio)
+
+
+def screened_path(
+    objective: Likelihood,
+    start: Array,
+    unit: Array,
+    l1_ratio: float,
+    alphas: Sequence[float],
+    tolerance: float,
+) -> Iterator[Stop]:
+    """The answer at each alpha, from the largest down."""
+    parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
+    queue = _with_lead_in(alphas, float(entry[unit > 0].max()), tolerance)
+    spent, failed = 0, np.zeros(0, dtype=np.intp)
+    while queue:
+        run = [item for item in queue[:10] if item[0] >= _RUN * queue[0][0]]
+        places = np.union1d(_working_set(parameters, entry, run[-1][0]), failed)
+        if 2 * len(places) > len(unit):
+            tracker = tracker_for(objective, parameters, unit, l1_ratio)
+            for alpha, its_tolerance, wanted in queue:
+                stop = tracker.solve(alpha, its_tolerance)
+                yield from [stop] * wanted
+            return
+        part = _WorkingSet(objective, places)
+        tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio)
+        stops = [tracker.solve(alpha, its_tolerance) for alpha, its_tolerance, _ in run]
+        for (alpha, _, wanted), stop, gradient in zip(run, stops, part.gradients(stops), strict=True):
+            parameters, entry = np.zeros_like(start), _entry_alphas(gradient, unit * l1_ratio)
+            parameters[:, places] = stop.parameters
+            spent += stop.steps
+            if np.delete(entry, places).max() > alpha * (1 + 1e-10):
+                # The set only grows until this alpha is passed, so the search ends.
+                failed = places if len(failed) else places[entry[places] >= alpha * (1 - 1e-3)]
+                break
+            queue.pop(0)
+            failed = failed[:0]
+            if wanted:
+                yield Stop(parameters, stop.converged, spent)
+                spent = 0
+
+
+def _entry_alphas(gradient: Array, l1: Array) -> Array:
+    """The alpha below which each column cannot stay at zero. That of the intercept is infinite."""
+    return np.asarray(np.divide(np.abs(gradient).max(axis=0), l1, out=np.full(len(l1), np.inf), where=l1 > 0))
+
+
+def _with_lead_in(alphas: Sequence[float], last: float, tolerance: float) -> list[tuple[float, float, bool]]:
+    """Each alpha, its tolerance and whether it was asked for. A long jump would let in too many columns."""
+    queue = []
+    for alpha in alphas:
+        for _ in range(20):
+            if alpha >= (last := 0.5 * last):
+                break
+            queue.append((last, 1e-4, False))
+        queue.append((alpha, tolerance, True))
+        last = min(alpha, 2 * last)
+    return queue
+
+
+def _working_set(parameters: Array, entry: Array, alpha: float) -> Array:
+    """The columns in use, and those nearest to entering."""
+    in_use = parameters.any(axis=0) | np.isinf(entry)
+    n_used = int(np.count_nonzero(in_use))
+    due = np.count_nonzero((entry > 0.9 * alpha) & ~in_use)
+    size = min(n_used + _LEAST_CANDIDATES + min(due, n_used // 2 if n_used < 1000 else n_used), len(entry))
+    return np.argpartition(np.where(in_use, -np.inf, -entry), size - 1)[:size]
+
+
+class _WorkingSet:
+    """The likelihood of some parameters alone. Rows in memory have those columns gathered once."""
+
+    def __init__(self, whole: Likelihood, places: Array) -> None:
+        self.whole, engine, scaling = whole, whole.engine, whole.basis.scaling.keeping(places)
+        self.columns = scaling.kept[scaling.kept > 0]
+        width = 1 + len(self.columns)
+        shift = None if scaling.shift is None else scaling.shift[np.append(0, self.columns)]
+        self.scaling = Scaling(
+            width, np.arange(width - len(places), width), scaling.centre, scaling.scale, shift
+        )
+        self.engine: View | MemoryEngine = View(engine, self._cut, engine.n_rows, width)
+        if isinstance(engine, MemoryEngine):
+            self.engine = MemoryEngine(Block.stack(self.engine.sum(lambda block: [block])), engine.threads)
+        self.objective = replace(whole, engine=self.engine, basis=self.scaling)
+
+    def gradients(self, stops: Sequence[Stop]) -> Array:
+        """The gradient in every parameter at each of the stops, from one pass."""
+        whole, loss = self.whole, self.whole.loss
+        coefs = [self.scaling.expand(stop.parameters) for stop in stops]
+
+        def sums(block: Block) -> Array:
+            gathered = self.engine.rows if isinstance(self.engine, MemoryEngine) else None
+            part = self.scaling.prepare(
+                self._cut(block) if gathered is None else gathered.take(rows_of(block))
+            )
+            residuals = np.vstack([loss.mean(part.scores(coef)) - loss.observed(block.y) for coef in coefs])
+            return whole.basis.prepare(block).x.transpose_times(block.weigh(residuals))
+
+        gradients = whole.basis.pull(whole.engine.sum(sums)) / whole.total_weight
+        return gradients.reshape(len(stops), loss.n_scores, -1)
+
+    def _cut(self, block: Block) -> Block:
+        x, place = block.x, np.zeros(block.x.width, dtype=np.intp)
+        place[self.columns] = np.arange(1, 1 + len(self.columns))
+        if x.sparse is None:
+            return block.with_x(Matrix(x.dense[:, self.columns - 1]))
+        dense_at, sparse_at = place[x.dense_at], place[x.sparse_at]
+        dense, sparse = np.flatnonzero(dense_at), np.flatnonzero(sparse_at)
+        return block.with_x(
+            Matrix(x.dense[:, dense], x.sparse[:, sparse], dense_at[dense], sparse_at[sparse])
+        )
