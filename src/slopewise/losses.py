@@ -1,17 +1,57 @@
 """Scores and targets to value, gradient and curvature. Nothing here sees the columns.
 
 Scores have the shape (scores per row, rows), so that sums over classes run along contiguous rows.
+
+The formulas are functions of an array namespace `xp`, so that one source runs on NumPy, on PyTorch and
+inside the compiled loop. There all but softmax are given one number at a time.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from slopewise.linalg import Array
+
+
+def squared_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
+    residual = scores - y
+    return 0.5 * residual * residual, scores
+
+
+def sigmoid_and_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
+    """Only exp(-|z|) is taken, which cannot overflow."""
+    small = xp.exp(-xp.abs(scores))
+    normalizer = 1.0 + small
+    # A branch-free `where(scores >= 0, 1, small)`, several times faster on mixed signs.
+    return xp.maximum(small, scores >= 0) / normalizer, normalizer
+
+
+def logistic_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
+    mean, normalizer = sigmoid_and_normalizer(xp, scores)
+    # max(z, 0), exactly, and in a form that every namespace takes.
+    value = xp.abs(scores)
+    value += scores
+    value *= 0.5
+    value -= y * scores
+    value += xp.log(normalizer)
+    return value, mean
+
+
+def softmax_and_log_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
+    top = xp.max(scores, axis=0)
+    mean = xp.exp(scores - top)
+    total = xp.sum(mean, axis=0)
+    mean /= total
+    return mean, top + xp.log(total)
+
+
+def softmax_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
+    mean, log_normalizer = softmax_and_log_normalizer(xp, scores)
+    return log_normalizer - xp.take_along_axis(scores, y[None, :], axis=0)[0], mean
 
 
 class Loss(ABC):
@@ -19,6 +59,10 @@ class Loss(ABC):
 
     name: ClassVar[str]
     n_scores = 1
+    # The namespace of the arrays that this loss is given.
+    xp: Any = np
+    # The most that the second derivative can be, in any direction.
+    steepest: ClassVar[float]
 
     @abstractmethod
     def mean(self, scores: Array) -> Array:
@@ -47,13 +91,13 @@ class Loss(ABC):
 
 class Squared(Loss):
     name = "linear"
+    steepest = 1.0
 
     def mean(self, scores: Array) -> Array:
         return scores
 
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        residual = scores[0] - y
-        return 0.5 * residual * residual, scores
+        return squared_terms(self.xp, scores[0], y)[0], scores
 
     def curvature(self, mean: Array) -> None:
         return None
@@ -63,19 +107,18 @@ class Squared(Loss):
 
 
 class Logistic(Loss):
-    """The target is 0, 1 or a proportion. Only exp(-|z|) is taken, which cannot overflow."""
+    """The target is 0, 1 or a proportion."""
 
     name = "logistic"
+    steepest = 0.25
 
     def mean(self, scores: Array) -> Array:
-        return self._mean_and_normalizer(scores)[0]
+        mean: Array = sigmoid_and_normalizer(self.xp, scores)[0]
+        return mean
 
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        mean, normalizer = self._mean_and_normalizer(scores)
-        value = np.maximum(scores[0], 0.0)
-        value -= y * scores[0]
-        value += np.log(normalizer[0])
-        return value, mean
+        value, mean = logistic_terms(self.xp, scores[0], y)
+        return value, mean[None, :]
 
     def curvature(self, mean: Array) -> Array:
         return mean * (1.0 - mean)
@@ -83,28 +126,22 @@ class Logistic(Loss):
     def link(self, mean: Array) -> Array:
         return np.asarray(np.log(mean) - np.log1p(-mean))
 
-    @staticmethod
-    def _mean_and_normalizer(scores: Array) -> tuple[Array, Array]:
-        small = np.exp(-np.abs(scores))
-        normalizer = 1.0 + small
-        # A branch-free `where(scores >= 0, 1, small)`, several times faster on mixed signs.
-        return np.maximum(small, scores >= 0) / normalizer, normalizer
-
 
 class Softmax(Loss):
     """The target is the index of the class. Every class has a score."""
 
     name = "softmax"
+    steepest = 0.5
 
     def __init__(self, n_classes: int) -> None:
         self.n_scores = n_classes
 
     def mean(self, scores: Array) -> Array:
-        return self._mean_and_log_normalizer(scores)[0]
+        mean: Array = softmax_and_log_normalizer(self.xp, scores)[0]
+        return mean
 
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        mean, log_normalizer = self._mean_and_log_normalizer(scores)
-        return log_normalizer - scores[y, np.arange(len(y))], mean
+        return softmax_terms(self.xp, scores, y)
 
     def curvature(self, mean: Array) -> Array:
         return mean * (1.0 - mean)
@@ -114,20 +151,13 @@ class Softmax(Loss):
         return np.asarray(logs - logs.mean())
 
     def observed(self, y: Array) -> Array:
-        return np.asarray(y == np.arange(self.n_scores)[:, None])
+        members: Array = y == self.xp.arange(self.n_scores, device=y.device)[:, None]
+        return members
 
     def couplings(self, mean: Array) -> Iterator[tuple[int, int, Array]]:
         for first in range(self.n_scores):
             for second in range(first):
                 yield first, second, mean[first] * mean[second]
-
-    @staticmethod
-    def _mean_and_log_normalizer(scores: Array) -> tuple[Array, Array]:
-        top = scores.max(axis=0)
-        mean = np.exp(scores - top)
-        total = mean.sum(axis=0)
-        mean /= total
-        return mean, top + np.log(total)
 
 
 def loss_for(model: str, n_classes: int) -> Loss:

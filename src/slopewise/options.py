@@ -58,6 +58,18 @@ def _to_alpha(value: Any) -> str | float:
     return "cv" if str(value).lower() == "cv" else float(_require(_to_number(value) >= 0, value))
 
 
+def _to_widths(value: Any) -> list[int]:
+    widths = value.split(",") if isinstance(value, str) else _to_list(value)
+    return [_require(_to_whole(width) >= 1, int(width)) for width in widths]
+
+
+def _to_init(value: Any) -> Any:
+    if isinstance(value, str):
+        return _require(value.lower() in ("zeros", "random"), value.lower())
+    coef, intercept = value
+    return coef, intercept
+
+
 def number(expected: str, allowed: Callable[[float], bool]) -> Kind:
     return Kind(float, expected, lambda value: _require(allowed(_to_number(value)), float(value)))
 
@@ -121,7 +133,11 @@ class Options:
     positive: Any = option("Model", Kind(str, metavar="LABEL"), "The class to model, against all others.")
     intercept: bool = option("Model", SWITCH, "Fit an intercept.", True)
     firth: bool = option("Model", SWITCH, "Use Firth's bias-reduced logistic estimate.", False)
-    hidden: list[int] | None = option("Model", Kind(str), "The widths of hidden layers, such as 8,8.")
+    hidden: list[int] | None = option(
+        "Model",
+        Kind(str, "layer widths of 1 or more, such as 8 or 8,8", _to_widths, "WIDTHS"),
+        "Fit a small neural network with hidden layers this wide: 8, or 8,8.",
+    )
     robust: str | None = option("Model", choice("hc1", "hc3"), "Heteroskedasticity-robust standard errors.")
 
     alpha: Any = option(
@@ -140,8 +156,37 @@ class Options:
 
     folds: int | None = option("Penalty", whole(2), "Cross-validate on this many folds; 5 with alpha cv.")
 
-    solver: str = option("Training", choice("auto", "gd", "adam"), "auto finds the exact answer.", "auto")
-    callback: Any = option("Training", Kind(None), "Called during descent; return True to stop.")
+    solver: str = option(
+        "Training",
+        choice("auto", "gd", "adam"),
+        "auto finds the exact answer, unless an option of gradient descent is given.",
+        "auto",
+    )
+    lr: float | None = option(
+        "Training",
+        number("a step size above 0, such as 0.1", lambda v: v > 0),
+        "The step size of descent. By default, a safe one for the data.",
+    )
+    epochs: int | None = option(
+        "Training", whole(0), "Passes over the rows: 1,000, or 100 in batches; a network stops by itself."
+    )
+    batch_size: int | None = option("Training", whole(1), "Step after this many shuffled rows.")
+    momentum: float | None = option(
+        "Training",
+        number("a number from 0 to below 1, such as 0.9", lambda v: 0 <= v < 1),
+        "The share of each step carried into the next: 0 for gd, 0.9 for adam.",
+    )
+    init: Any = option(
+        "Training",
+        Kind(str, "zeros, random or a pair (coef, intercept)", _to_init, "zeros|random"),
+        "Where descent starts: zeros, random or, in Python, (coef, intercept).",
+    )
+    log_every: int | None = option("Training", whole(1), "Log the cost every so many epochs.")
+    callback: Any = option(
+        "Training",
+        Kind(None, "a function of one argument", lambda value: _require(callable(value), value)),
+        "Called with each epoch of descent (or every log_every); return True to stop.",
+    )
     seed: int = option("Training", whole(0), "Seeds everything that is random.", 0)
     test_size: float | None = option(
         "Training",
@@ -187,12 +232,19 @@ class Options:
     @property
     def descends(self) -> bool:
         """Whether the fit is by gradient descent rather than an exact solver."""
-        return self.solver != "auto" or bool(self.hidden)
+        settings = (getattr(self, name) for name in _DESCENT_OPTIONS)
+        return self.solver != "auto" or bool(self.hidden) or any(value is not None for value in settings)
+
+    @property
+    def descent_solver(self) -> str:
+        """What `solver` means for a fit that descends."""
+        return self.solver if self.solver != "auto" else "adam" if self.hidden else "gd"
 
     def reading(self) -> dict[str, Any]:
         """The options that say how to read a file."""
         return {name: value for name in FILE_OPTIONS if (value := getattr(self, name)) is not None}
 
 
+_DESCENT_OPTIONS = ("lr", "epochs", "batch_size", "momentum", "init", "log_every", "callback")
 DECLARED = {declared.name: declared for declared in fields(Options)}
 FILE_OPTIONS = [name for name, declared in DECLARED.items() if declared.metadata["group"] == "Files"]

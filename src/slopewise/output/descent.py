@@ -1,12 +1,31 @@
 """The summary's words on gradient descent and networks."""
 
+from slopewise.findings import counted, listing
 from slopewise.model.record import Record
-from slopewise.output.layout import Section
+from slopewise.output.layout import Section, number
 
 
 def descent_phrase(record: Record) -> str:
-    return "by gradient descent"
+    assert record.descent is not None
+    return "by gradient descent" + (" (Adam)" if record.descent.solver == "adam" else "")
 
 
 def descent_sections(record: Record) -> list[Section]:
-    return []
+    if (descent := record.descent) is None:
+        return []
+    lines = []
+    if record.hidden:
+        layers = "One hidden layer" if len(record.hidden) == 1 else "Hidden layers"
+        widths = listing([len(layer) for layer in record.hidden])
+        weights = counted(sum(layer.size for layer in record.layers), "weight")
+        lines.append(f"{layers} of {widths} SiLU units on scaled inputs, {weights} in all.")
+    rows = "on all rows" if descent.batch_size is None else f"in batches of {descent.batch_size:,}"
+    momentum = f" and momentum {descent.momentum:g}" if descent.momentum else ""
+    lines.append(
+        f"{counted(len(descent.history) - 1, 'epoch')} {rows}, with a step of {descent.lr:g}{momentum}."
+    )
+    cost = "mean squared error" if record.model == "linear" else "mean cross-entropy"
+    cost += " plus the penalty" if record.penalty else ""
+    first, last = (number(value, 6) for value in descent.history[[0, -1]])
+    lines.append(f"The cost ({cost}) went from {first} to {last}.")
+    return [Section("Training", lines)]

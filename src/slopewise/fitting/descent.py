@@ -1,0 +1,106 @@
+"""A fit by gradient descent, with or without hidden layers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from slopewise.design.basis import Scaling
+from slopewise.engines.memory import MemoryEngine
+from slopewise.errors import InputError
+from slopewise.fitting.descent_diagnosis import Diagnosis
+from slopewise.fitting.descent_start import safe_step, starting_point
+from slopewise.fitting.descent_watching import watcher_for
+from slopewise.fitting.problem import Estimate, Problem
+from slopewise.model.descent import Descent
+from slopewise.model.record import Penalty
+from slopewise.objectives.cost import Cost
+from slopewise.options import Options
+from slopewise.solvers.descent import Plateau, descend
+from slopewise.solvers.epochs import Epochs
+from slopewise.solvers.updates import Rule
+
+_MOST_WEIGHTS = 10_000_000
+# A network's inputs are divided by half their range, but by no more SDs than this.
+_MOST_SPREADS = 8
+
+
+def fit_by_descent(problem: Problem, options: Options) -> Estimate:
+    _refuse_what_cannot_descend(options)
+    penalty = Penalty(options.alpha, standardize=options.standardize) if options.alpha else None
+    cost = pose_cost(problem, tuple(options.hidden or ()), penalty)
+    batch_size, planned = _schedule(problem, options)
+    adam = options.descent_solver == "adam"
+    rule = Rule(adam, 0.0, 0.9 * adam if options.momentum is None else options.momentum)
+    rule = rule._replace(lr=options.lr or safe_step(problem, cost, rule, batch_size))
+    start = starting_point(problem, cost, options.init, options.seed)
+    if isinstance(options.init, tuple) and not cost.value(start) < 1e200:
+        raise InputError("The weights in init are so large that the cost overflows; start nearer to zero.")
+
+    epochs = Epochs(cost, start, rule, batch_size, planned, options.seed)
+    baseline = cost.factor * problem.null_loss / cost.total_weight / cost.unit**2
+    plateau = Plateau(baseline, 1e-4 if problem.loss.name == "linear" else 5e-3, epochs.n_batches)
+    run = descend(epochs, plateau, watcher_for(problem, cost, options, planned))
+
+    batch_size = batch_size if epochs.n_batches > 1 else None
+    converged, findings = Diagnosis(problem, cost, penalty, rule, batch_size, plateau, run).verdict()
+    *hidden, coef = cost.to_user(run.parameters)
+    descent = Descent(options.descent_solver, rule.lr, run.history * cost.unit**2, batch_size, rule.momentum)
+    return Estimate(
+        coef, "descent", converged, run.steps, findings, penalty=penalty, hidden=hidden, descent=descent
+    )
+
+
+def _refuse_what_cannot_descend(options: Options) -> None:
+    asked = {
+        "an L1 penalty (l1_ratio)": options.l1_ratio,
+        "alpha cv": options.alpha == "cv",
+        "firth": options.firth,
+        "robust": options.robust,
+    }
+    for name in filter(asked.get, asked):
+        raise InputError(
+            f"Gradient descent cannot be used with {name}; leave out either that or the options of descent "
+            "(solver, hidden, lr, epochs and the like)."
+        )
+
+
+def _schedule(problem: Problem, options: Options) -> tuple[int | None, int | None]:
+    """The batch size and the epochs. None means all rows, and a run that stops by itself."""
+    n_rows, batch_size, epochs = problem.engine.n_rows, options.batch_size, options.epochs
+    if options.hidden:
+        if batch_size is None and isinstance(problem.engine, MemoryEngine):
+            # Batches of equal size: a last one of a few rows would end each epoch on a jolt.
+            batch_size = -(-n_rows // -(-n_rows // 256))
+    elif epochs is None:
+        epochs = 1000 if (batch_size or n_rows) >= n_rows else 100
+    return batch_size, epochs
+
+
+def pose_cost(problem: Problem, hidden: tuple[int, ...], penalty: Penalty | None) -> Cost:
+    moments, width = problem.moments, problem.engine.width
+    cost = Cost(problem.engine, problem.loss, moments.total_weight, hidden, problem.intercept)
+    scale = np.ones(width)
+    if hidden:
+        if math.prod(max(cost.shapes, key=math.prod)) > _MOST_WEIGHTS:
+            raise InputError(f"A layer can have up to {_MOST_WEIGHTS:,} weights; make hidden narrower.")
+        varying, centre = moments.scaling(True), moments.mean.copy()
+        centre[varying.kept], scale[varying.kept] = varying.centre, varying.scale
+        # By its SD alone, a column that is rarely anything but zero would dwarf the others when it is.
+        ranges = np.vstack(problem.engine.sum(lambda block: [block.x.ranges()]))
+        scale = np.clip(np.ptp(ranges, axis=0) / 2, scale, _MOST_SPREADS * scale)
+        unit = math.sqrt(2 * problem.null_loss / moments.total_weight) if cost.factor > 1 else 1.0
+        cost = replace(
+            cost, scaling=Scaling(width, np.arange(width), centre, scale, varying.shift), unit=unit or 1.0
+        )
+    if penalty is None:
+        return cost
+    ridge = np.full(cost.size, penalty.alpha)
+    layers = cost.layers(ridge)
+    seen = np.where(moments.spread > 0, moments.spread, moments.size) if penalty.standardize else 1.0
+    layers[0] *= (seen / scale) ** 2
+    for layer in layers:
+        layer[:, 0] = 0.0
+    return replace(cost, ridge=ridge)

@@ -1,0 +1,168 @@
+"""Says whether a run of descent got there and, if not, why and what to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from slopewise.design.block import Block
+from slopewise.findings import Finding, counted, listing
+from slopewise.fitting.descent_optimum import Optimum, can_afford_exact, find_optimum
+from slopewise.fitting.descent_start import safe_step
+from slopewise.fitting.inference import no_signal
+from slopewise.fitting.problem import Problem
+from slopewise.model.record import Penalty
+from slopewise.objectives.cost import Cost
+from slopewise.solvers.descent import Plateau, Run
+from slopewise.solvers.updates import Rule
+
+# The gap, over a constant's cost, at which the scores are right to about 1e-6.
+_CONVERGED = 1e-12
+# The largest column over the narrowest. The epochs needed grow with its square.
+_BADLY_SCALED = 30
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    problem: Problem
+    cost: Cost
+    penalty: Penalty | None
+    rule: Rule
+    batch_size: int | None
+    plateau: Plateau
+    run: Run
+
+    def verdict(self) -> tuple[bool, list[Finding]]:
+        """Whether the run converged, and its findings."""
+        history, findings = self.run.history, []
+        if self.run.status == "interrupted":
+            message = f"Interrupted after {self._length}; this is the model so far."
+            findings.append(Finding("interrupted", [], message))
+        went_uphill = history[-1] > 1.5 * max(history[0], self.plateau.baseline)
+        if self.run.status == "diverged" or (went_uphill and self.rule.lr > self._safe):
+            return False, [*findings, self._divergence()]
+        converged, more = self._judge_network() if self.cost.hidden else self._judge_line()
+        return converged, findings + more
+
+    @property
+    def _epochs(self) -> int:
+        return len(self.run.history) - 1
+
+    @property
+    def _length(self) -> str:
+        return counted(self._epochs, "epoch")
+
+    @cached_property
+    def _safe(self) -> float:
+        quick = self.run.status != "diverged" and not can_afford_exact(self.problem, self._epochs)
+        return safe_step(self.problem, self.cost, self.rule, self.batch_size, quick)
+
+    def _divergence(self) -> Finding:
+        first, last = self.run.history[[0, -1]] * self.cost.unit**2
+        what = f"The cost rose from {first:.4g} to {last:.4g} in {self._length}"
+        if self.run.status == "diverged":
+            what = f"The cost blew up in epoch {self._epochs + 1:,}, so the run stopped just before it"
+        safe = self._safe if self._safe < self.rule.lr else self.rule.lr / 10
+        terms, scales = self._bad_scales()
+        advice = f"a step of {self.rule.lr:g} is too large for this data, and --lr {safe:g} would be safe"
+        return Finding("diverged", terms, f"{what}: {advice}{f', though slow: {scales}' if scales else ''}.")
+
+    def _judge_line(self) -> tuple[bool, list[Finding]]:
+        coef = self.cost.to_user(self.run.parameters)[0]
+        optimum = find_optimum(self.problem, self.penalty, coef, self._epochs)
+        if optimum.separation is not None:
+            terms = optimum.separation.terms
+            message = (
+                f"{listing(terms)} {'separates' if len(terms) == 1 else 'separate'} the classes in some or all "
+                "rows, so there is no optimum and the weights grow for as long as descent runs; "
+                "a penalty (--alpha 0.01) would give it one."
+            )
+            return False, [Finding("separation", terms, message), self._shortfall(optimum)]
+        converged = optimum.reached and self.cost.factor * optimum.gap <= _CONVERGED * self.plateau.baseline
+        # The optimum is judged, not the run, which may only be slow.
+        df = (self.problem.engine.width - 1) * max(self.problem.loss.n_scores - 1, 1)
+        findings = self._no_signal(optimum.loss, df) if optimum.reached and df else []
+        return converged, findings + ([] if converged else [self._shortfall(optimum)])
+
+    def _shortfall(self, optimum: Optimum) -> Finding:
+        history, lr, gap = self.run.history, self.rule.lr, self.cost.factor * optimum.gap
+        terms, scales = self._bad_scales()
+        tail = history[-max(len(history) // 10, 3) :]
+        bounces = bool((np.diff(tail) > 1e-12 * self.plateau.baseline).any())
+        if self.run.status in ("stopped", "interrupted"):
+            terms, reason = [], "the run was stopped early"
+        elif bounces and self.batch_size is not None and not scales:
+            reason = "each batch pulls its own way, so lower --lr or raise --batch-size"
+        elif bounces and self.batch_size is None and lr > 2 * self._safe:
+            terms, reason = (
+                [],
+                f"the step is too large, so the cost bounces; --lr {self._safe:g} would be safe",
+            )
+        elif 5 * lr <= self._safe:
+            terms, reason = [], f"the step is too small, and --lr {self._safe:g} would be safe"
+        elif scales:
+            reason = scales
+        elif optimum.separation is not None:
+            reason = "the classes are separable, so it falls ever more slowly and never arrives"
+        else:
+            reason = "it needs more --epochs" + ("" if self.rule.momentum else ", or --momentum 0.9")
+        size = f"{'about' if optimum.reached else 'at least'} {gap:.2g} above the optimum"
+        if optimum.separation is not None:
+            size = f"about {gap:.2g} above its floor"
+        elif optimum.reached and gap < 0.99 * history[-1]:
+            size += f" of {history[-1] - gap:.4g}"
+        return Finding("not_converged", terms, f"After {self._length} the cost is {size}: {reason}.")
+
+    def _bad_scales(self) -> tuple[list[str], str]:
+        """The columns that keep any one step size from suiting all weights, and a clause on them."""
+        moments = self.problem.moments
+        used = moments.scaling(self.problem.intercept).kept
+        if self.cost.hidden or len(used) < 2:
+            return [], ""
+        spread = np.where(moments.spread > 0, moments.spread, moments.size)[used]
+        widest, narrowest = used[moments.size[used].argmax()], used[spread.argmin()]
+        if moments.size[widest] < _BADLY_SCALED * spread.min():
+            return [], ""
+        names = self.problem.term_names()
+        facts = {narrowest: f"varies by {spread.min():.3g}", widest: f"is about {moments.size[widest]:.3g}"}
+        facts.pop(0, None)
+        said = listing([f"{names[column]} {fact}" for column, fact in facts.items()])
+        return [names[column] for column in facts], (
+            f"the columns are badly scaled ({said}), so centre and scale them, or use the exact solver"
+        )
+
+    def _judge_network(self) -> tuple[bool, list[Finding]]:
+        """A network has no known optimum, so it has converged when its cost no longer falls."""
+        history, plateau = self.run.history.tolist(), self.plateau
+        # A tiny step is flat too, and so is a run that never got down to a constant's cost.
+        slow = 10 * self.rule.lr <= self._safe
+        flat = self.run.status == "settled" or plateau.is_flat(history)
+        if plateau.is_solved(history) or (flat and not slow and history[-1] < 1.05 * plateau.baseline):
+            message = (
+                "The network does no better than a constant; a wider --hidden or another --seed may help, "
+                "or the columns may say nothing about the target."
+            )
+            useless = self._no_signal(history[-1] / self.cost.factor * self.cost.unit**2, self.cost.size)
+            return True, [Finding("no_signal", [], message) for _ in useless]
+        reason = "it needs more --epochs, or leave that out and it stops by itself"
+        if self.run.status in ("stopped", "interrupted"):
+            reason = "the run was stopped early"
+        elif slow or (flat and self.rule.lr > self._safe):
+            reason = f"the step is too {'small' if slow else 'large'}, so try --lr {self._safe:g}"
+        return False, [
+            Finding("not_converged", [], f"After {self._length} the cost has not settled: {reason}.")
+        ]
+
+    def _no_signal(self, mean_loss: float, df: int) -> list[Finding]:
+        problem, weight = self.problem, self.cost.total_weight
+        total, fractions = problem.engine.sum(_given_weights)
+        n = problem.engine.n_rows if fractions else total
+        return no_signal(problem.loss.name, mean_loss * weight, problem.null_loss, df, n, weight)
+
+
+def _given_weights(block: Block) -> tuple[float, int]:
+    """Their sum, and how many are not counts of rows."""
+    weights = block.given_weights
+    return (len(block.y), 0) if weights is None else (weights.sum(), np.count_nonzero(weights % 1))

@@ -1,0 +1,127 @@
+"""Where descent starts, and how long a step is safe."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slopewise.design.basis import pull_gram
+from slopewise.design.block import Block
+from slopewise.errors import InputError
+from slopewise.findings import counted
+from slopewise.fitting.problem import Problem
+from slopewise.linalg import Array
+from slopewise.objectives.cost import Cost
+from slopewise.solvers.updates import Rule
+from slopewise.stats.sampling import squared_lengths
+
+_MOST_GRAM_TERMS = 300
+_NETWORK_ADAM_STEP = 0.015
+
+
+def starting_point(problem: Problem, cost: Cost, init: Any, seed: int) -> Array:
+    parameters, random = np.zeros(cost.size), np.random.default_rng(seed)
+    layers = cost.layers(parameters)
+    if cost.hidden:
+        if init not in (None, "random"):
+            raise InputError("A network must start at random, or its units would stay alike; leave out init.")
+        for layer in layers:
+            # Glorot's range keeps the spread of the scores about the same from layer to layer.
+            layer[:] = random.uniform(-1, 1, layer.shape) * math.sqrt(6 / (sum(layer.shape) - 1))
+        # A constant column teaches nothing, so a weight on it would only disturb new rows.
+        layers[0][:, 1:] *= problem.moments.spread[1:] > 0
+        layers[-1][:, 0] = problem.start(problem.moments.scaling(True))[:, 0] / cost.unit
+    elif isinstance(init, tuple):
+        layers[0][:] = _given_start(init, layers[0].shape, problem.intercept)
+    elif init == "random":
+        layers[0][:] = random.uniform(-1, 1, layers[0].shape) / math.sqrt(max(problem.engine.width - 1, 1))
+        layers[0][:, 0] *= problem.intercept
+    return parameters
+
+
+def _given_start(init: tuple[Any, Any], shape: tuple[int, ...], has_intercept: bool) -> Array:
+    n_scores, n_terms = shape[0], shape[1] - 1
+    wanted = f"{counted(n_terms, 'coefficient')} and one intercept"
+    if n_scores > 1:
+        wanted = f"a row of {counted(n_terms, 'coefficient')} and an intercept for each of {n_scores} classes"
+    refusal = InputError(f"init must be a pair (coef, intercept) of finite numbers, with {wanted}.")
+    try:
+        coef, intercept = (np.asarray(part, dtype=np.float64) for part in init)
+    except (ValueError, TypeError, RuntimeError):
+        raise refusal from None
+    if n_scores == 1 and coef.shape == (n_terms, 1):
+        coef = coef.T
+    coef = np.atleast_2d(coef)
+    if coef.shape != (n_scores, n_terms) or intercept.size not in (1, n_scores):
+        raise refusal
+    start = np.column_stack([np.broadcast_to(intercept.ravel(), n_scores), coef])
+    if not np.isfinite(start).all():
+        raise refusal
+    if start[:, 0].any() and not has_intercept:
+        raise InputError("This model has no intercept, so the intercept in init must be 0.")
+    return start
+
+
+def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, quick: bool = False) -> float:
+    """A step size that cannot diverge. `quick` reads no rows, and gives a smaller one.
+
+    For gd it is one over the cost's greatest curvature: half of what a linear model can bear.
+    """
+    in_batches = batch_size is not None and batch_size < problem.engine.n_rows
+    if rule.adam and cost.hidden:
+        # Every weight moves by about the step, so a unit with many inputs needs a smaller one.
+        return _rounded_down(_NETWORK_ADAM_STEP * min(1, 8 / math.sqrt(max(n for _, n in cost.shapes))))
+    sizes = problem.moments.size[int(not problem.intercept) :]
+    total = float(problem.engine.width if cost.hidden else sizes @ sizes)
+    spread = total if quick else _greatest_spread(cost)
+    if rule.adam:
+        unit = math.sqrt(2 * problem.null_loss / cost.total_weight) if cost.factor > 1 else 1.0
+        return _rounded_down((0.01 if in_batches else 0.1) * unit / math.sqrt(spread or 1.0))
+    if in_batches:
+        # One batch can be steeper than all rows together, by its share of the longest row.
+        longest = 10 * total if quick else cost.engine.sum(partial(_longest_row, cost), max)
+        spread += longest * (1 if quick else cost.engine.n_rows / cost.total_weight) / (batch_size or 1)
+    # A network's curvature grows with its weights, so it gets a margin.
+    curvature = problem.loss.steepest * spread * (4 if cost.hidden else 1)
+    curvature += 0 if cost.ridge is None else cost.ridge.max()
+    damping = 1 - rule.momentum if in_batches or cost.hidden else 1
+    return _rounded_down(damping / (cost.factor * curvature or 1.0))
+
+
+def _greatest_spread(cost: Cost) -> float:
+    """The greatest eigenvalue of X'WX / n, for the columns as descent sees them."""
+    engine, scaling = cost.engine, cost.scaling
+    shift = None if scaling is None else scaling.shift
+    used = np.arange(engine.width) >= (not cost.intercept and not cost.hidden)
+    if engine.width <= _MOST_GRAM_TERMS:
+        gram = engine.sum(lambda block: block.x.shifted(shift).gram(block.weights))
+        gram = gram if scaling is None else pull_gram(scaling, gram)
+        return float(np.linalg.eigvalsh(gram * np.outer(used, used) / cost.total_weight)[-1])
+    vector = np.random.default_rng(0).standard_normal((1, engine.width)) * used
+    for _ in range(20):
+        vector /= np.linalg.norm(vector) or 1.0
+        coef = vector if scaling is None else scaling.expand(vector)
+        vector = engine.sum(partial(_gram_times, shift, coef)) / cost.total_weight
+        vector = (vector if scaling is None else scaling.pull(vector)) * used
+    return float(np.linalg.norm(vector))
+
+
+def _gram_times(shift: Array | None, coef: Array, block: Block) -> Array:
+    x = block.x.shifted(shift)
+    return x.transpose_times(block.weigh(x.times(coef)))
+
+
+def _longest_row(cost: Cost, block: Block) -> float:
+    """The greatest weighted sum of a row's squares."""
+    if cost.scaling is not None:
+        return float(block.weigh(squared_lengths(cost.scaling, block)).max())
+    return float(block.weigh(block.x.shifted().squared().times(np.ones((1, block.x.width)))).max())
+
+
+def _rounded_down(step: float) -> float:
+    """To two digits, so that the step that is printed is the step that was taken."""
+    digits, exponent = f"{step:.12e}".split("e")
+    return float(f"{digits[:3]}e{exponent}")

@@ -1,0 +1,31 @@
+# %%
+# Linear regression: find y = 2x + 1
+#
+# We have three points, and guess that a straight line joins them.
+#
+#     hypothesis   h(x) = w * x + b
+#     cost         mean((h(x) - y) ** 2)
+#
+# Gradient descent starts at w = b = 0. In each epoch it finds the slope of the cost in w and in b,
+# and moves both a little way downhill. The step size, lr, says how far. Watch the cost fall.
+
+import slopewise as sw
+
+x, y = [[1], [2], [3]], [3, 5, 7]
+model = sw.fit(x, y, solver="gd", lr=0.01, epochs=1000, log_every=100)
+
+# %%
+# The weights are close to 2 and 1, so the line can predict new cases. The truth is 11, 15 and 21.
+
+print(model.predict([[5], [7], [10]]).round(3))
+
+# %%
+# A longer step arrives sooner, up to a point. Past it, each step overshoots by more than the last.
+
+wild = sw.fit(x, y, solver="gd", lr=0.5, epochs=4, log_every=1)
+print(wild.findings[0])
+
+# %%
+# Try it on your own table. Without --solver gd you get the exact answer at once.
+#
+#     slopewise fit your.csv --target price --solver gd --epochs 1000

@@ -1,0 +1,166 @@
+"""Takes epochs of steps, in NumPy or in the compiled loop.
+
+The two round differently, so the choice follows from the job's size alone, never from what is cached.
+"""
+
+from __future__ import annotations
+
+import sys
+from functools import cached_property
+
+import numpy as np
+
+from slopewise import progress
+from slopewise.design.block import Block
+from slopewise.engines.base import Engine
+from slopewise.engines.memory import MemoryEngine
+from slopewise.errors import InputError
+from slopewise.linalg import Array
+from slopewise.objectives.cost import Cost
+from slopewise.solvers.updates import Rule, adam_corrections, adam_step, momentum_step
+
+# Work is counted in NumPy steps on a handful of rows. These many multiply-adds take as long as one.
+_PRODUCTS_PER_UNIT = 4000
+# A run of known length is compiled if it is more work than this, and any other once it has done ten times it.
+_SHORT_RUN = 12_000
+_MANY_BATCHES = 300
+# Past this many multiply-adds a step, NumPy's cost per call no longer matters.
+_LARGE_STEP = 400_000
+# Multiply-adds in one compiled call. Python sees Ctrl-C only between calls.
+_PRODUCTS_PER_CALL = 30_000_000
+# Values gathered from shuffled rows at a time, few enough to stay in cache.
+_GATHERED = 60_000
+
+
+def _is_long(engine: Engine, epochs: int) -> bool:
+    """Whether the rows are too many for the cache, and are read often enough to repay a compiler."""
+    return engine.n_stored > 10 * _LARGE_STEP and engine.n_stored * epochs > 500_000_000
+
+
+class Epochs:
+    """`state` holds the parameters, their velocity and Adam's mean square."""
+
+    def __init__(
+        self, cost: Cost, start: Array, rule: Rule, batch_size: int | None, epochs: int | None, seed: int
+    ) -> None:
+        engine = cost.engine
+        in_batches = batch_size is not None and batch_size < engine.n_rows
+        if not in_batches and not cost.hidden and cost.loss.n_scores == 1 and _is_long(engine, epochs or 0):
+            from slopewise.solvers.fused import FusedCost
+
+            cost = FusedCost.of(cost)
+        self.cost, self.rule, self.planned = cost, rule, epochs
+        self.batch_size = min(batch_size or engine.n_rows, engine.n_rows)
+        self.n_batches = -(-engine.n_rows // self.batch_size)
+        if self.n_batches > 1 and not isinstance(engine, MemoryEngine):
+            raise InputError("Mini-batches need every row in memory; leave out batch_size.")
+        self.state = np.vstack([start, np.zeros((2, len(start)))])
+        self.steps = 0
+        self._random = np.random.default_rng([seed, 1])
+        self._gradient: Array | None = None
+
+        self._products = self.batch_size * cost.size
+        depth = len(cost.shapes)
+        self._work = 3 * depth - 2 + (self.n_batches > 1) + self._products / _PRODUCTS_PER_UNIT / depth**3
+        # The compiled loop writes sparse columns out, which pays only if they are few.
+        dense_enough = engine.width <= 200 + 10 * engine.n_stored / engine.n_rows
+        # How many steps NumPy takes before the compiled loop takes over.
+        self._numpy_steps = sys.maxsize
+        if isinstance(engine, MemoryEngine) and dense_enough and self._products <= _LARGE_STEP:
+            if self.n_batches >= _MANY_BATCHES or (epochs or 0) * self.n_batches * self._work > _SHORT_RUN:
+                self._numpy_steps = 0
+            elif epochs is None:
+                self._numpy_steps = int(10 * _SHORT_RUN / self._work)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.steps >= self._numpy_steps
+
+    def rewind(self, state: Array, steps: int) -> None:
+        self.state, self.steps, self._gradient = state.copy(), steps, None
+
+    def advance(self, most: int) -> Array:
+        """Take between one and `most` epochs, as many as keep Ctrl-C prompt. Return the cost after each."""
+        if self.n_batches > 1:
+            self._shuffled_epoch()
+            return np.array([self.cost.value(self.state[0])])
+        if self.is_compiled:
+            count = min(most, _PRODUCTS_PER_CALL // (self._products + 1000))
+            return self._compiled_steps(self._all_rows, count, count + 1)[1:]
+        if self._gradient is None:
+            self._gradient = self.cost.evaluate(self.state[0])[1]
+        costs = np.empty(min(most, 1 + int(200 / self._work), self._numpy_steps - self.steps))
+        for epoch in range(len(costs)):
+            self._step(self._gradient)
+            costs[epoch], self._gradient = self.cost.evaluate(self.state[0])
+        return costs
+
+    @property
+    def _rows(self) -> Block:
+        assert isinstance(self.cost.engine, MemoryEngine)
+        return self.cost.engine.rows
+
+    def _shuffled_epoch(self) -> None:
+        size, compiled = self.batch_size, self.is_compiled
+        order = self._random.permutation(self.cost.engine.n_rows)
+        span = size * max(
+            min(_GATHERED // self.cost.engine.width, _PRODUCTS_PER_CALL // self.cost.size) // size, 1
+        )
+        whole = len(order) - len(order) % size
+        for chosen in np.split(order, [*range(span, whole, span), whole]):
+            if not len(chosen):
+                continue
+            rows = self._rows.take(chosen)
+            if compiled:
+                batches = self._laid_out(rows, min(size, len(chosen)))
+                self._compiled_steps(batches, len(batches[0]), len(batches[0]))
+            else:
+                for batch in rows.split(size):
+                    self._step(self.cost.evaluate(self.state[0], batch)[1])
+
+    def _step(self, gradient: Array) -> None:
+        state, rule = self.state, self.rule
+        self.steps += 1
+        if rule.adam:
+            corrections = adam_corrections(rule, self.steps)
+            step, state[1], state[2] = adam_step(np, rule, corrections, gradient, state[1], state[2])
+        else:
+            step, state[1] = momentum_step(rule, gradient, state[1])
+        state[0] -= step
+
+    def _compiled_steps(self, batches: tuple[Array, ...], n_steps: int, n_costs: int) -> Array:
+        from slopewise.solvers.compiled import stepper
+
+        costs, loop = np.empty(n_costs), stepper(self.cost.loss.name, bool(self.cost.hidden))
+        loop(*batches, *self._constants, self.rule, self.state, self.steps, n_steps, costs)
+        self.steps += n_steps
+        return costs
+
+    @cached_property
+    def _constants(self) -> tuple[Array, Array, Array]:
+        """Each layer's units, the ridge, and which parameters may move. An empty array changes nothing."""
+        progress.report("loading the compiled loop")
+        cost, free = self.cost, np.empty(0)
+        if not cost.intercept:
+            free = np.ones(cost.size)
+            cost.layers(free)[-1][:, 0] = 0.0
+        ridge = np.empty(0) if cost.ridge is None else cost.factor * cost.ridge
+        return np.array([units for units, _ in cost.shapes]), ridge, free
+
+    @cached_property
+    def _all_rows(self) -> tuple[Array, ...]:
+        return self._laid_out(self._rows, self.batch_size)
+
+    def _laid_out(self, rows: Block, size: int) -> tuple[Array, ...]:
+        """Columns, targets, weights and offsets, each as (batches, ..., rows of a batch)."""
+        cost, rows, count = self.cost, self.cost.in_units(rows), len(rows.y) // size
+        x = rows.x.to_array() if cost.scaling is None else cost.scaling.rows(rows.x)
+        weights = rows.weigh(np.full(len(x), cost.factor * cost.engine.n_rows / cost.total_weight / size))
+        offset = np.empty((0, len(x))) if rows.offset is None else rows.offset
+        y = rows.y.astype(np.intp if cost.loss.n_scores > 1 else np.float64)
+        return (
+            x.reshape(count, size, -1).transpose(0, 2, 1).copy(),
+            y.reshape(count, size),
+            weights.reshape(count, size),
+            offset.reshape(len(offset), count, size).transpose(1, 0, 2).astype(np.float64, order="C"),
+        )
