@@ -2,11 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from slopewise.cli.flags import ModelFile, Threshold
+from slopewise.cli.flags import ModelFile, Threshold, with_options
 from slopewise.cli.terminal import remark
 from slopewise.model.storage import load_record
 from slopewise.output import export as exports
@@ -19,6 +19,7 @@ _DIALECTS = (
 )
 
 
+@with_options(["missing"])
 def export(
     model: ModelFile,
     to: Annotated[str, typer.Option(metavar="|".join(exports.FORMATS), help="The format.")],
@@ -35,10 +36,11 @@ def export(
         str | None,
         typer.Option(
             metavar="COLUMNS",
-            help="Columns to return beside the predictions, such as a key; by default, those the model reads.",
+            help="Columns to return beside the predictions, such as a key; the model's by default.",
             rich_help_panel=_SQL,
         ),
     ] = None,
+    **given: Any,
 ) -> None:
     """Write a model as SQL or ONNX, or its coefficient table as CSV, Markdown or LaTeX.
 
@@ -46,7 +48,9 @@ def export(
     """
     refuse_overwrite(out, [model])
     record = load_record(model)
-    result = exports.export(record, to, dialect=dialect, table=table, keep=keep, threshold=threshold, out=out)
+    result = exports.export(
+        record, to, dialect=dialect, table=table, keep=keep, threshold=threshold, out=out, **given
+    )
     if out is None:
         exports.send(result, sys.stdout.buffer)
     else:

@@ -8,17 +8,20 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any, BinaryIO
 
+from msgspec.structs import replace
+
 from slopewise.errors import InputError
 from slopewise.findings import listing
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
+from slopewise.options import Options
 from slopewise.table.atomic import PathLike, check_writable, is_stream, replacing
 from slopewise.table.names import printable, quoted
 
 # Each format, and the options that it takes besides `out`.
 FORMATS = {
-    "sql": ["dialect", "table", "keep", "threshold"],
-    "onnx": ["threshold"],
+    "sql": ["dialect", "table", "keep", "threshold", "missing"],
+    "onnx": ["threshold", "missing"],
     "csv": [],
     "md": [],
     "latex": [],
@@ -33,6 +36,7 @@ def export(
     table: str | None = None,
     keep: str | Sequence[str] | None = None,
     threshold: float | None = None,
+    missing: str | None = None,
     out: PathLike | None = None,
     **unknown: Any,
 ) -> str | bytes:
@@ -42,11 +46,15 @@ def export(
     for name in unknown:
         options = listing([*FORMATS[to], "out"])
         raise InputError(f"Export has no option {quoted(name)}; for {to} it takes {options}.")
-    for name, value in {"dialect": dialect, "table": table, "keep": keep, "threshold": threshold}.items():
+    given = {"dialect": dialect, "table": table, "keep": keep, "threshold": threshold, "missing": missing}
+    for name, value in given.items():
         if value is not None and name not in FORMATS[to]:
             takers = listing([other for other, names in FORMATS.items() if name in names])
             raise InputError(f"--{name} is for export to {takers}, not to {to}.")
     threshold = checked_threshold(record, threshold)
+    if missing is not None:
+        fill = Options.checked({"missing": missing}).missing == "fill"
+        record = replace(record, recipe=replace(record.recipe, fill=fill))
     if out is not None:
         if not isinstance(out, str | os.PathLike):
             raise InputError("out must be the path of a file.")

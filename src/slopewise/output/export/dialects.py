@@ -35,6 +35,8 @@ class Habits:
     max_columns: float = math.inf
 
 
+_SPACES = "".join(space for space in PADDING if space >= " ")
+_ENDS = f"^[[:space:]{_SPACES}]+|[[:space:]{_SPACES}]+$"
 _POSTGRES = Habits("EXTRACT(EPOCH FROM CAST(_a AS TIMESTAMP)) * 1000000", fence="OFFSET 0", max_columns=1664)
 _SPARK = Habits("UNIX_MICROS(CAST(_a AS TIMESTAMP))")
 _TRINO = Habits(
@@ -56,8 +58,9 @@ _HABITS = {
     "postgres": _POSTGRES,
     "mysql": Habits(
         "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', _a)",
-        number="CAST(_a AS DOUBLE)",
-        text="REGEXP_REPLACE(CONVERT(_a USING utf8mb4), '^[[:space:]]+|[[:space:]]+$', '') "
+        number="CASE WHEN CAST(_a AS CHAR) REGEXP '^ *[-+]?[.]?[0-9][-+.0-9eE]* *$' "
+        "THEN CAST(_a AS DOUBLE) END",
+        text=f"REPLACE(REGEXP_REPLACE(CONVERT(_a USING utf8mb4), '{_ENDS}', ''), '\xa0', ' ') "
         "COLLATE utf8mb4_bin",
         fence="LIMIT 18446744073709551615",
         max_columns=4096,
@@ -83,10 +86,12 @@ _HABITS = {
     "clickhouse": Habits(
         "toUnixTimestamp64Micro(toDateTime64(_a, 6, 'UTC'))",
         number="if(isNaN(toFloat64(_a)), NULL, toFloat64(_a))",
+        # Its TRIM takes off bytes, which would cut into letters.
+        text=f"REPLACE(replaceRegexpAll(toString(_a), '{_ENDS}', ''), '\xa0', ' ')",
     ),
 }
 DIALECTS = list(_HABITS)
-_ALIASES = {"postgresql": "postgres", "mariadb": "mysql", "sqlserver": "tsql", "mssql": "tsql"}
+_ALIASES = {"postgresql": "postgres", "sqlserver": "tsql", "mssql": "tsql"}
 
 _NUMBER = "NULLIF(CAST(_a AS DOUBLE), CAST('NaN' AS DOUBLE))"
 # By way of text, since some databases hold booleans as 0 and 1 and others refuse to cast them to numbers.
@@ -94,7 +99,6 @@ _BOOLEAN = (
     "CAST(CASE WHEN LOWER(TRIM(CAST(_a AS TEXT))) IN ('true', '1', '1.0') THEN 1 "
     "WHEN LOWER(TRIM(CAST(_a AS TEXT))) IN ('false', '0', '0.0') THEN 0 END AS DOUBLE)"
 )
-_SPACES = "".join(space for space in PADDING if space >= " ")
 _TEXT = f"REPLACE(TRIM(CAST(_a AS TEXT), '{_SPACES}' || CHR(9) || CHR(10) || CHR(13)), '\xa0', ' ')"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -40,8 +40,8 @@ _SAME_AS_NUMPY = {
     "/": "Div",
 }
 _COMPARISONS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
-# A pattern of many more levels would outgrow the memory that RE2 allows it.
-_LEVELS_IN_PATTERN = 255
+# A much longer pattern would outgrow the memory that RE2 allows it.
+_PATTERN_BYTES = 6000
 
 
 def to_onnx(record: Record, threshold: float) -> bytes:
@@ -140,20 +140,16 @@ class _GraphWalk(Walk[str]):
         """
         cells, _, rows = unique = [self._fresh() + part for part in ("", "_first", "_rows")]
         self.nodes.append(helper.make_node("Unique", [self.read(source)], unique))
-        forms: dict[int, list[str]] = defaultdict(list)
-        for wrapper, places in ("{}", spellings.exact), ("(?i:{})", spellings.any_case):
-            for text, place in places.items():
-                forms[place].append(wrapper.format(_pattern(text)))
-        levels, code = sorted(forms), self.constant(math.nan)
-        for start in range(0, len(levels), _LEVELS_IN_PATTERN):
-            part, digits = levels[start : start + _LEVELS_IN_PATTERN], []
+        code = self.constant(math.nan)
+        for part in _level_patterns(spellings):
+            digits = []
             for worth in (2**digit for digit in range(len(part).bit_length())):
                 found = self._matches(
-                    cells, [f for n, p in enumerate(part, 1) if n & worth for f in forms[p]]
+                    cells, [p for number, p in enumerate(part.values(), 1) if number & worth]
                 )
                 digits.append(self._node("Where", found, self.constant(worth), self.constant(0)))
-            place = self._rows(np.array([math.nan, *part]), self._node("Sum", *digits))
-            code = self._node("Where", self._node("IsNaN", place), code, place)
+            own = self._rows(np.array([math.nan, *part]), self._node("Sum", *digits))
+            code = self._node("Where", self._node("IsNaN", own), code, own)
         if spellings.missing:
             marked = self._matches(cells, list(map(_pattern, spellings.missing)))
             code = self._node("Where", marked, self.constant(math.nan), code)
@@ -220,6 +216,24 @@ class _GraphWalk(Walk[str]):
 
     def _fresh(self) -> str:
         return f"{self._prefix}{len(self.nodes) + len(self.tensors)}"
+
+
+def _level_patterns(spellings: Spellings) -> Iterator[dict[int, str]]:
+    """A pattern for the place of each level, in groups that are small enough to join."""
+    forms: dict[int, dict[str, str]] = defaultdict(dict)
+    for text, place in spellings.exact.items():
+        forms[place][text] = _pattern(text)
+    for text, place in spellings.any_case.items():
+        forms[place].setdefault(text.lower(), f"(?i:{_pattern(text)})")
+    part: dict[int, str] = {}
+    size = 0
+    for place, patterns in forms.items():
+        if size > _PATTERN_BYTES:
+            yield part
+            part, size = {}, 0
+        part[place] = "|".join(patterns.values())
+        size += len(part[place].encode())
+    yield part
 
 
 def _pattern(text: str) -> str:

@@ -31,7 +31,8 @@ class Query:
     def name(self, stem: str, value: Sql) -> Sql:
         if value not in self._named:
             self._counts[stem] += 1
-            name = self._named[value] = f"{stem}_{self._counts[stem]}"
+            # ClickHouse would read an output such as p_1 in place of a step's column of that name.
+            name = self._named[value] = f"sw_{stem}_{self._counts[stem]}"
             self._step[name] = 1 + max((self._step[used] for used in value.uses), default=0)
         return Sql(self._named[value], (self._named[value],))
 

@@ -148,7 +148,8 @@ class _SqlWalk(Walk[Sql]):
         finite = sys.float_info.max if number in self._raw else 0.999 * arithmetic.INFINITE
         least, most = 1e-305 / min(*sizes, 1.0), min(_LARGEST_TERM / max(sizes), finite)
         template = arithmetic.WITHIN_RANGE if self.record.model == "linear" else arithmetic.HELD_IN_RANGE
-        bounds = f"{least:.0e}", literal(most) if most == finite else f"{most:.0e}", literal(finite)
+        round_most = literal(most) if most == finite else f"1e{math.floor(math.log10(most))}"
+        bounds = f"{least:.0e}", round_most, literal(finite)
         return self._step("term", template, number, *map(Sql, bounds))
 
     def _spelled(self, template: str, *arguments: Sql) -> Sql:

@@ -17,10 +17,11 @@ from slopewise.model.record import Record
 from slopewise.output.layout import Grid, number, p_value
 from slopewise.output.summary import headline
 from slopewise.table.names import printable
-from slopewise.table.writing import _csv
+from slopewise.table.writing import csv_batches
 
 Row = dict[str, Any]
 
+_ROWS_ON_A_PAGE = 40
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     # Braces stop the \\ of the row above from reading these as its own, and dashes from joining.
@@ -42,7 +43,7 @@ def to_table(record: Record, to: str) -> str:
     rows = list(_rows(record))
     if to == "csv":
         frame = pl.DataFrame(rows, infer_schema_length=None).with_columns(n=record.n_used)
-        return "".join(_csv(frame, ",", visible=True))
+        return "".join(csv_batches(frame, ",", visible=True))
     return (_markdown if to == "md" else _latex)(_grid(rows), _notes(record, rows))
 
 
@@ -151,20 +152,18 @@ def _latex(grid: Grid, notes: list[str]) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    labels = grid.n_labels
-    lines = [
-        r"% Needs \usepackage{booktabs}",
-        r"\begin{table}[htbp]",
-        r"\centering\small",
-        rf"\caption{{{escaped(notes[0])}}}",
-        rf"\begin{{tabular}}{{{'l' * labels}{'r' * (len(grid.header) - labels)}}}",
-        r"\toprule",
-        line(["$p$" if name == "p" else escaped(name) for name in grid.header]),
-        r"\midrule",
-        *(line([*map(escaped, row[:labels]), *map(figure, row[labels:])]) for row in grid.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-        rf"\par\smallskip{{\footnotesize {escaped(' '.join(notes[1:]))}\par}}",
-        r"\end{table}",
-    ]
+    labels, caption = grid.n_labels, rf"\caption{{{escaped(notes[0])}}}"
+    columns = f"{{{'l' * labels}{'r' * (len(grid.header) - labels)}}}"
+    head = [r"\toprule", line(["$p$" if name == "p" else escaped(name) for name in grid.header]), r"\midrule"]
+    body = [line([*map(escaped, row[:labels]), *map(figure, row[labels:])]) for row in grid.rows]
+    foot = rf"\par\smallskip{{\footnotesize {escaped(' '.join(notes[1:]))}\par}}"
+    if len(body) > _ROWS_ON_A_PAGE:
+        lines = [r"% Needs \usepackage{booktabs,longtable}", r"{\scriptsize\setlength{\tabcolsep}{3pt}"]
+        lines += [rf"\begin{{longtable}}{columns}", line([caption]), *head, r"\endfirsthead"]
+        lines += [*head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}", foot]
+    else:
+        lines = [r"% Needs \usepackage{booktabs,graphicx}", r"\begin{table}[htbp]", r"\centering", caption]
+        lines += [r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+        lines += [rf"\begin{{tabular}}{columns}", *head, *body, r"\bottomrule", r"\end{tabular}}"]
+        lines += [foot, r"\end{table}"]
     return "\n".join([*lines, ""])

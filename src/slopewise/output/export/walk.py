@@ -113,7 +113,8 @@ class Walk(ABC, Generic[Value]):
             return self.read(source)
         if isinstance(expression, Call) and list(columns_in(expression)):
             return self.apply(expression.operation, *map(self._number, expression.arguments))
-        return self.constant(float(evaluate(expression, {}.__getitem__)))
+        no_columns: dict[str, Array] = {}
+        return self.constant(float(evaluate(expression, no_columns.__getitem__)))
 
     def _code(self, factor: Factor) -> Value:
         source, levels = self._sources[str(factor.value)], factor.levels or []

@@ -1,0 +1,56 @@
+import os
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+import slopewise as sw
+
+
+@pytest.fixture
+def model(penguins, tmp_path):
+    fitted = sw.fit(penguins, formula="sex ~ body_mass_g")
+    fitted.save(tmp_path / "model.json")
+    return fitted
+
+
+def test_sql_is_printed_and_runs(command, model):
+    options = ["--table", "birds", "--keep", "id", "--threshold", "0.9"]
+    done = command("export", "model.json", "--to", "sql", *options)
+    connection = sqlite3.connect(":memory:")
+    connection.execute("CREATE TABLE birds AS SELECT 7 AS id, 5000 AS body_mass_g")
+    (row,) = connection.execute(done.stdout)
+    connection.close()
+    assert row[:2] == (7, model.classes[0]) and model.predict([[5000]])[0] == model.classes[1]
+    assert row[2:] == pytest.approx(model.predict_proba([[5000]])[0], abs=1e-12)
+
+
+def test_onnx_goes_to_a_file(command, model, tmp_path):
+    pytest.importorskip("onnx")
+    assert command("export", "model.json", "--to", "onnx", "--out", "model.onnx").stdout == ""
+    assert (tmp_path / "model.onnx").read_bytes() == model.export("onnx")
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("out", [[], ["--out", "/dev/stdout"]])
+def test_onnx_never_goes_to_a_terminal(model, tmp_path, out):
+    pytest.importorskip("onnx")
+    ours, theirs = os.openpty()
+    words = [sys.executable, "-m", "slopewise", "export", "model.json", "--to", "onnx", *out]
+    done = subprocess.run(words, cwd=tmp_path, stdout=theirs, stderr=subprocess.PIPE, text=True, timeout=60)
+    os.close(ours)
+    os.close(theirs)
+    assert done.returncode == 2 and "--out model.onnx" in done.stderr
+
+
+def test_the_model_file_is_not_overwritten(command, model, tmp_path):
+    done = command("export", "model.json", "--to", "md", "--out", "./model.json")
+    assert done.returncode == 2 and "is also an input" in done.stderr
+    assert sw.load(tmp_path / "model.json").classes == model.classes
+
+
+def test_a_plain_fit_loads_no_library_for_export(penguins):
+    words = [sys.executable, "-X", "importtime", "-m", "slopewise", "fit", penguins, "--target", "sex"]
+    imports = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert "numpy" in imports and "sqlglot" not in imports and "onnx" not in imports
