@@ -33,6 +33,8 @@ class Contest:
     ours: Entrant
     peers: Sequence[Entrant]
     judge: Callable[[Any], Gap]
+    most_seconds: float = MAX_SECONDS
+    notes: Sequence[str] = ()
 
 
 Setup = Callable[[float, Path], Contest]  # (scale, a temporary folder)
@@ -51,12 +53,12 @@ def _run(setup: Setup, target: float, scale: float, only_ours: bool) -> Row:
         except (TimeoutError, ChildProcessError):
             return Row("failed", f"{target:g}x", met=False)
         gap = contest.judge(answer)
-        row = Row(duration(ours), f"{target:g}x", gap=gap(answer))
+        row = Row(duration(ours), f"{target:g}x", gap=gap(answer), notes=list(contest.notes))
         _progress(f"slopewise: {row.ours}, gap {row.gap:.0e}")
 
         best = float("inf")
         for peer in () if only_ours else contest.peers:
-            limit = min(best * BEHIND_FACTOR + BEHIND_SECONDS, MAX_SECONDS)
+            limit = min(best * BEHIND_FACTOR + BEHIND_SECONDS, contest.most_seconds)
             seconds, outcome = _outcome(peer, gap, limit)
             row.notes.append(f"{peer.name}: {outcome}")
             _progress(row.notes[-1])

@@ -18,6 +18,8 @@ LIBRARIES = (
     "pandas",
     "scikit-learn",
     "glum",
+    "skglm",
+    "torch",
     "statsmodels",
 )
 HEADER = ("Work", "slopewise", "Fastest peer", "Ratio", "Target", "Result", "Our objective gap")

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
+from signal import SIGALRM, raise_signal
 from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
@@ -39,6 +40,8 @@ class Entrant:
     answer: Callable[[Any], Any]
     tol: float | None = None
     threads: Sequence[Threads] = THREAD_CHOICES
+    # Of a peer in another process, which times itself and answers with `own_seconds`: its time to start.
+    startup: float = 0.0
 
 
 def measure(
@@ -64,10 +67,12 @@ def measure(
         times: list[float] = []
         while len(times) < min_runs or sum(times) < min_seconds:
             result = None  # free the last result off the clock
-            with deadline(limit):
+            with deadline(limit + entrant.startup):
                 start = time.perf_counter()
                 result = entrant.fit(tol)
-                times.append(time.perf_counter() - start)
+                times.append(getattr(result, "own_seconds", time.perf_counter() - start))
+                if times[-1] > limit:
+                    raise_signal(SIGALRM)
         return min(times), entrant.answer(result)
 
     return in_child(repeat)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 
 import typer
 
-from slopewise.cli import fit, score
+from slopewise.cli import export, fit, lesson, score
 from slopewise.errors import InputError
 from slopewise.table.names import printable
 
@@ -17,11 +19,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in fit.fit, score.predict, score.evaluate, score.compare:
+for command in fit.fit, score.predict, score.evaluate, score.compare, export.export, lesson.lesson:
     app.command()(command)
 
 
 def main() -> None:
+    # All that is imported lives until exit, so no collection need walk it, least of all the last.
+    gc.freeze()
+    atexit.register(gc.freeze)
     # A console that cannot show a name gets an escape for it, not a crash.
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

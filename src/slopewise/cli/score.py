@@ -60,7 +60,8 @@ def predict(
     threshold = checked_threshold(record, threshold)
     with showing_progress():
         rows = NewRows.open(record, file, given)
-        kept = rows.table.names if keep is None else resolve_columns([keep], rows.table.names)
+        shown = rows.table.echo()
+        kept = shown.names if keep is None else resolve_columns([keep], shown.names)
         scored = rows.score()
         added = {"prediction" if keep is None else record.target.name: scored.predictions(threshold)}
         if keep is None and record.target.classes is not None:
@@ -70,7 +71,7 @@ def predict(
             added |= _interval_columns(scored, interval, level)
         if keep is None:
             added["note"] = scored.encoded.notes()
-    write_table(rows.table, kept, added, out)
+    write_table(shown, kept, added, out)
     for message in filter(None, [*reading_line(rows.table.note), scored.shortfall(), scored.filling()]):
         remark(message)
     if out is not None:

@@ -35,6 +35,8 @@ def resolve_columns(wanted: Iterable[str | int] | None, names: Sequence[str]) ->
 
 
 def missing_cells(column: Column) -> Array:
+    if column.is_complete:
+        return np.zeros(len(column.values), dtype=bool)
     return np.asarray(column.values < 0 if column.type.kind == "text" else np.isnan(column.values))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.design.block import Block
 from slopewise.design.expressions import Expression, evaluate
 from slopewise.design.labels import codes_and_labels, label_text, match_labels
 from slopewise.design.matrix import Matrix
@@ -76,16 +77,30 @@ def encode(recipe: Recipe, columns: Mapping[str, Column], n_rows: int, fill: boo
         else:
             dense += [(codes == term) * (True if values is None else values) for term in range(effect.width)]
             dense_at += places
-    # Column by column is how the values arrive, so it is the cheap order to fill.
-    matrix = np.empty((n_rows, len(dense)), order="F")
-    for place, values in enumerate(dense):
-        matrix[:, place] = values
-    x = Matrix(matrix)
+    matrix = _side_by_side(dense, n_rows)
+    x = Matrix.of(matrix)
     if coded:
         both_at = np.array(dense_at, dtype=np.intp), np.array(sparse_at, dtype=np.intp)
         x = Matrix(matrix, _sparse_of(coded, len(sparse_at)), *both_at)
     offsets = [reader.number("the offset", offset) for offset in recipe.offsets]
     return Encoded(x, np.array(offsets, dtype=np.float64) if offsets else None, list(reader.gaps.values()))
+
+
+def _side_by_side(columns: list[Array], n_rows: int) -> Array:
+    """Evenly spaced views of one array, as a pandas frame gives, are a matrix already."""
+    if len(columns) > 1 and isinstance((first := columns[0]).base, np.ndarray) and first.dtype == np.float64:
+        alike = all(
+            c.base is first.base and c.strides == first.strides and c.dtype == first.dtype for c in columns
+        )
+        steps = np.diff([column.ctypes.data for column in columns]) if alike else np.zeros(1, int)
+        if steps[0] > 0 and np.all(steps == steps[0]):
+            strides = first.strides[0], int(steps[0])
+            return np.lib.stride_tricks.as_strided(first, (n_rows, len(columns)), strides, writeable=False)
+    # Column by column is how the values arrive, so it is the cheap order to fill.
+    matrix = np.empty((n_rows, len(columns)), order="F")
+    for place, values in enumerate(columns):
+        matrix[:, place] = values
+    return matrix
 
 
 def _sparse_of(coded: list[tuple[Array | None, Array]], width: int) -> Any:
@@ -128,6 +143,8 @@ class _Reader:
         return values, codes
 
     def number(self, name: str, expression: Expression) -> Array:
+        if isinstance(expression, str) and self.columns[expression].is_complete:
+            return self.columns[expression].values
         values: Array = evaluate(expression, self._source)
         finite = np.isfinite(values)
         if finite.all():
@@ -173,13 +190,19 @@ class _Reader:
             self.gaps[name, kind] = Gap(name, np.flatnonzero(mask), describe, filled)
 
 
-def gaps_in_matrix(x: Matrix, names: list[str]) -> list[Gap]:
-    """Cells that are not finite, in an array that is used whole. One product clears a clean array."""
+def suspect_rows(block: Block) -> list[Array]:
+    """The rows that may hold a cell that is not finite. One product clears a clean block."""
+    x = block.x
+    if x.sparse is None and x.dense.dtype.kind != "f":
+        return [np.empty(0, np.intp)]
+    stored = x.dense if x.sparse is None else x.sparse
     with np.errstate(all="ignore"):
-        totals = x.dense @ np.ones(x.dense.shape[1], x.dense.dtype) if x.dense.dtype.kind == "f" else 0
-        if x.sparse is not None:
-            totals = x.sparse @ np.ones(x.sparse.shape[1])
-    suspects = np.flatnonzero(~np.isfinite(totals))
+        totals = stored @ np.ones(stored.shape[1], stored.dtype)
+    return [np.flatnonzero(~np.isfinite(totals)) + block.first_row]
+
+
+def gaps_in_matrix(x: Matrix, names: list[str], suspects: Array) -> list[Gap]:
+    """Cells that are not finite, in an array that is used whole."""
     if not len(suspects):
         return []
     part = x.take(suspects)

@@ -29,20 +29,27 @@ def codes_and_labels(column: Column) -> tuple[Array, list[Label]]:
     if column.type.kind == "text":
         return values, list(column.levels)
     missing = np.isnan(values)
-    present = values[~missing] if missing.any() else values
-    low, high = (present.min(), present.max()) if len(present) else (0, np.inf)
-    if high < low + 100_000 and np.array_equal(steps := (present - low).astype(np.intp), present - low):
-        # Counting beats sorting, and most categories and targets are small whole numbers.
-        occurs = np.bincount(steps) > 0
-        distinct = (np.flatnonzero(occurs) + low).astype(values.dtype)
-        found = steps if occurs.all() else (np.cumsum(occurs) - 1)[steps]
+    if not missing.any():
+        distinct, codes = _distinct(values)
     else:
-        distinct, found = np.unique(present, return_inverse=True)
-    codes = found
-    if len(present) < len(values):
         codes = np.full(len(values), -1)
-        codes[~missing] = found
+        distinct, codes[~missing] = _distinct(values[~missing])
     return codes, _labels_of(distinct, column.type.kind)
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """`np.unique` with its inverse. Two values, or small whole numbers, need no sorting."""
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, np.inf)
+    is_high = values == high
+    if low < high and np.count_nonzero(is_high) + np.count_nonzero(values == low) == len(values) > 0:
+        return np.array([low, high], values.dtype), is_high.view(np.int8)
+    if high - low < 100_000 and low.is_integer():
+        steps = np.subtract(values, low, dtype=np.float64)
+        if np.array_equal(codes := steps.astype(np.intp), steps):
+            occurs = np.bincount(codes) > 0
+            distinct = (np.flatnonzero(occurs) + low).astype(values.dtype)
+            return distinct, codes if occurs.all() else (np.cumsum(occurs) - 1)[codes]
+    return np.unique(values, return_inverse=True)
 
 
 def _labels_of(distinct: Array, kind: str) -> list[Label]:

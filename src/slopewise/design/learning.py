@@ -80,13 +80,12 @@ def _category(
 def learn_source(column: Column, weights: Array | None) -> Source:
     if column.type.kind == "text":
         return Source(column.name, column.type)
-    values, present = column.values, ~np.isnan(column.values)
-    rows = _spaced(len(values)) if present.all() else present
-    values = values[rows].astype(np.float64)
+    rows = _spaced(len(column.values)) if column.is_complete else ~np.isnan(column.values)
+    values = column.values[rows].astype(np.float64)
     if not len(values):
         raise InputError(f"{quoted(column.name)} has no values in the rows used; drop it.")
     if weights is None:
-        return Source(column.name, column.type, float(np.median(values)))
+        return Source(column.name, column.type, _medians(values[None, :])[0])
     order = np.argsort(values)
     below = np.cumsum(weights[rows][order])
     middle = [np.searchsorted(below, below[-1] / 2, side) for side in ("left", "right")]
@@ -95,12 +94,14 @@ def learn_source(column: Column, weights: Array | None) -> Source:
 
 def whole_array_parts(dense: Array, names: Sequence[str]) -> tuple[list[Source], list[Effect]]:
     """Each column of an array is one term. The columns of a sparse matrix are filled with 0."""
-    medians = [0.0] * len(names)
-    if dense.shape[1]:
-        rows = np.sort(dense[_spaced(len(dense))].T.astype(np.float64, order="C"), axis=1)
-        medians = (rows[:, (rows.shape[1] - 1) // 2] / 2 + rows[:, rows.shape[1] // 2] / 2).tolist()
+    medians = _medians(dense[_spaced(len(dense))].T) if dense.shape[1] else [0.0] * len(names)
     sources = [Source(name, NUMBER, median) for name, median in zip(names, medians, strict=True)]
     return sources, [Effect([Factor(name, name)]) for name in names]
+
+
+def _medians(rows: Array) -> list[float]:
+    rows = np.sort(rows.astype(np.float64, order="C"), axis=1)
+    return list((rows[:, (rows.shape[1] - 1) // 2] / 2 + rows[:, rows.shape[1] // 2] / 2).tolist())
 
 
 def _spaced(n_rows: int) -> slice:

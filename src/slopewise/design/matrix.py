@@ -12,6 +12,10 @@ from slopewise.linalg import Array
 
 Rows = slice | Array
 
+# Loading the compiler takes longer than any smaller fit, and BLAS is at full speed on more columns.
+_LEAST_COMPILED_VALUES = 20_000_000
+_MOST_COMPILED_COLUMNS = 128
+
 
 @dataclass(slots=True)
 class Matrix:
@@ -25,6 +29,8 @@ class Matrix:
     sparse: Any = None
     dense_at: Rows = None  # type: ignore[assignment]
     sparse_at: Rows = None  # type: ignore[assignment]
+    # Set from the shape of the whole array, so that every block and every run rounds alike.
+    compiled: bool = False
 
     def __post_init__(self) -> None:
         if self.dense_at is None:
@@ -35,7 +41,8 @@ class Matrix:
     def of(cls, values: Any) -> Matrix:
         """Wrap a 2-D array or a SciPy sparse matrix."""
         if isinstance(values, np.ndarray):
-            return cls(values)
+            tall = values.size >= _LEAST_COMPILED_VALUES and values.shape[1] <= _MOST_COMPILED_COLUMNS
+            return cls(values, compiled=tall and values.flags.c_contiguous)
         return cls(np.empty((values.shape[0], 0)), values.tocsr().astype(np.float64, copy=False))
 
     @property
@@ -68,9 +75,12 @@ class Matrix:
         return product
 
     def gram(self, weights: Array | None, dtype: type = np.float64) -> Array:
-        """X' W X, for weights that are not negative."""
+        """X' W X, for weights that are not negative. `dtype` is the least precision that will do."""
+        if weights is not None and not self.compiled and 2 * np.count_nonzero(weights) < self.n_rows:
+            rows = np.flatnonzero(weights)
+            return self.take(rows).gram(weights[rows], dtype)
         inner, edge = self._dense_gram(weights, dtype)
-        gram: Array = np.empty((self.width, self.width), dtype)
+        gram: Array = np.empty((self.width, self.width), inner.dtype)
         gram[0, 0] = self.n_rows if weights is None else weights.sum()
         gram[0, self.dense_at] = gram[self.dense_at, 0] = edge
         if self.sparse is None:
@@ -92,11 +102,15 @@ class Matrix:
 
     def _dense_gram(self, weights: Array | None, dtype: type) -> tuple[Array, Array]:
         n_columns = self.dense.shape[1]
+        if self.compiled:
+            from slopewise.design.gram_kernel import compiled_gram
+
+            return compiled_gram(self.dense, np.ones(self.n_rows) if weights is None else np.sqrt(weights))
         roots = np.ones(self.n_rows, dtype) if weights is None else np.sqrt(weights, dtype=dtype)
         inner: Any = 0
         edge: Any = 0
         # The scaled copy is made a piece at a time, to stay in cache.
-        step = max(2048, 100_000 // max(n_columns, 1))
+        step = max(4096, 200_000 // max(n_columns, 1))
         for start in range(0, max(self.n_rows, 1), step):
             root, piece = roots[start : start + step], self.dense[start : start + step]
             piece = piece.astype(dtype, copy=False)
@@ -146,7 +160,9 @@ class Matrix:
             sparse = self._sparse_view(sparse.data[first:last], sparse.indices[first:last], pointers)
         elif sparse is not None:
             sparse = sparse[rows]
-        return self._with(self.dense[rows], sparse)
+        # `take` is several times faster than indexing, but would first copy all of a strided array.
+        by_rows = not isinstance(rows, slice) and self.dense.flags.c_contiguous
+        return self._with(self.dense.take(rows, axis=0) if by_rows else self.dense[rows], sparse)  # type: ignore[arg-type]
 
     def to_array(self) -> Array:
         """Every column written out, the ones included."""
@@ -166,7 +182,7 @@ class Matrix:
         return pieces[0]._with(np.concatenate([piece.dense for piece in pieces]), sparse)
 
     def _with(self, dense: Array, sparse: Any) -> Matrix:
-        return Matrix(dense, sparse, self.dense_at, self.sparse_at)
+        return Matrix(dense, sparse, self.dense_at, self.sparse_at, self.compiled)
 
     def _sparse_with(self, data: Array) -> Any:
         return self._sparse_view(data, self.sparse.indices, self.sparse.indptr)

@@ -17,7 +17,7 @@ from slopewise.table.sources import number_columns
 
 
 def refuse_infinite(column: Column, table: Table) -> Column:
-    if column.type.kind != "text" and (infinite := np.isinf(column.values)).any():
+    if not column.is_complete and (infinite := np.isinf(column.values)).any():
         raise infinite_value(column.name, table.place(int(infinite.argmax())))
     return column
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
+
 from slopewise import progress
 from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine, Result, add
-from slopewise.engines.threads import available_threads, in_order
+from slopewise.engines.threads import available_threads, in_order, single_threaded_blas
+from slopewise.linalg import Array
 
 
 class MemoryEngine(Engine):
@@ -27,3 +31,15 @@ class MemoryEngine(Engine):
             return function(self.rows)
         progress.report(f"pass {self.passes} over {self.n_rows:,} rows")
         return reduce(merge, in_order(function, self.blocks, self.threads))
+
+
+def map_rows(
+    function: Callable[[Block], list[Array]],
+    x: Matrix,
+    offset: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """Join what `function` gives for each block of rows that have no target."""
+    rows = Block(x, np.broadcast_to(0.0, x.n_rows), offset=offset)
+    with single_threaded_blas():
+        return np.concatenate(MemoryEngine(rows, threads).sum(function), axis=-1)

@@ -18,7 +18,6 @@ from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
 from slopewise.model.record import Inference
 from slopewise.objectives.firth import Firth
-from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.covariance import covariance_root
 from slopewise.stats.metrics import Quality, block_scores
 from slopewise.stats.profile import Profile
@@ -57,23 +56,6 @@ class Assessment:
         return self.n_parameters - self.problem.intercept * max(self.problem.loss.n_scores - 1, 1)
 
     @cached_property
-    def null_loss(self) -> float:
-        """The total loss of the intercept and offsets alone, weighted as the fit is."""
-        problem, moments = self.problem, self.problem.moments
-        if problem.has_offset or not problem.intercept:
-            scaling = moments.scaling(True).keeping(np.arange(int(problem.intercept)))
-            objective, start = problem.likelihood(scaling), problem.start(scaling)
-            if problem.intercept:
-                start = minimize(objective, start, Plan(most_steps=30)).parameters
-            return objective.evaluate(start).value * moments.total_weight
-        if problem.loss.name == "linear":
-            mean = moments.target_mean[0]
-            return problem.engine.sum(lambda block: block.total(np.square(block.y - mean))) / 2
-        shares = moments.target_mean
-        shares = shares if len(shares) > 1 else np.append(shares, 1 - shares)
-        return -moments.total_weight * float(shares @ np.log(shares))
-
-    @cached_property
     def fit_loss(self) -> float:
         """The total loss, weighted as the fit is."""
         if self.is_likelihood or self.problem.loss.name == "linear":
@@ -98,7 +80,7 @@ class Assessment:
                     figures["adj_r2"] = 1 - (1 - r2) * (n - self.problem.intercept) / (n - k)
             if not self.is_likelihood:
                 return figures
-            figures |= {"deviance": 2 * total, "null_deviance": 2 * self.null_loss}
+            figures |= {"deviance": 2 * total, "null_deviance": 2 * self.problem.null_loss}
             if self.is_perfect:
                 return figures
             # As in R, sigma counts as a parameter.
@@ -111,7 +93,7 @@ class Assessment:
             )
             figures |= {
                 "deviance": 2 * (total - saturated),
-                "null_deviance": 2 * (self.null_loss - saturated),
+                "null_deviance": 2 * (self.problem.null_loss - saturated),
             }
             loglik = ways - total
         figures["loglik"] = loglik
@@ -162,7 +144,9 @@ class Assessment:
         se = np.linalg.norm(root, axis=1).reshape(estimate.coef.shape)
         inference = Inference(np.where(se > 0, se, np.nan), df, robust, root)
         groups = {
-            effect.name: np.array(places) for effect, places in self.recipe.places() if effect.is_categorical
+            effect.name: np.array(places)
+            for effect, places in self.recipe.places()
+            if effect.is_categorical and places
         }
         if estimate.method == "firth" and not robust:
             inference = self._with_profiles(inference, groups)
@@ -190,7 +174,7 @@ class Assessment:
             return self._wald(inference, np.arange(1, self.problem.engine.width))
         if not self.df_model:
             return None
-        gain, df = max(self.null_loss - self.fit_loss, 0.0), inference.df_residual
+        gain, df = max(self.problem.null_loss - self.fit_loss, 0.0), inference.df_residual
         if df is None:
             return Test("likelihood ratio", 2 * gain, self.df_model)
         return Test("F", gain / self.df_model / (self.fit_loss / df), self.df_model, df)
@@ -234,7 +218,7 @@ class Assessment:
 
     def findings(self) -> list[Finding]:
         findings = []
-        if self.is_perfect and self.estimate.method == "mle":
+        if self.estimate.method == "mle" and self.is_perfect:
             message = "The model fits every row exactly, so there are no standard errors; "
             findings.append(
                 Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
@@ -243,7 +227,7 @@ class Assessment:
             findings += no_signal(
                 self.problem.loss.name,
                 self.fit_loss,
-                self.null_loss,
+                self.problem.null_loss,
                 self.df_model,
                 self.n,
                 self.problem.moments.total_weight,

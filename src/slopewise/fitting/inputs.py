@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.design.block import Block
 from slopewise.design.choosing import missing_cells, reason_to_skip, resolve_columns, skipped
-from slopewise.design.encoding import gaps_in_matrix
+from slopewise.design.encoding import gaps_in_matrix, suspect_rows
 from slopewise.design.expressions import Call, Expression, columns_in
 from slopewise.design.formula import Formula, parse_formula
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Factor
 from slopewise.design.roles import checked_weights, computed_column, given_offsets, infinite_value, numbers_of
 from slopewise.design.target import usual_target
+from slopewise.engines.memory import MemoryEngine, map_rows
+from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.linalg import Array
 from slopewise.options import Options
+from slopewise.stats.moments import column_sums
 from slopewise.table.arrays import ArrayTable, is_sparse
 from slopewise.table.base import Column, Label, Table
 from slopewise.table.names import quoted
@@ -38,6 +42,8 @@ class Inputs:
     # The columns that the formula reads, unless the table is an array that is used whole.
     columns: dict[str, Column] = field(default_factory=dict)
     whole: Matrix | None = None
+    # The `column_sums` of all its rows.
+    sums: Array | None = None
     # The rows in which each column is missing.
     missing: dict[str, Array] = field(default_factory=dict)
     references: dict[str, Label] = field(default_factory=dict)
@@ -47,7 +53,7 @@ class Inputs:
 
 def gather_inputs(data: Any, y: Any, options: Options) -> Inputs:
     table = open_table(data, options.reading())
-    names = table.names
+    names, y = table.names, table.labels if y is None else y
     if not table.n_rows or not names:
         raise InputError(
             f"The data has no {'columns' if table.n_rows else 'rows'}, so there is nothing to fit."
@@ -136,7 +142,13 @@ def _target(
 def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
     """Read an array in place, unless it has gaps to fill."""
     x = Matrix.of(table.values)
-    gaps = gaps_in_matrix(x, table.names)
+    # The fit needs these sums anyway, and they are finite only if every value is.
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        sums = MemoryEngine(Block(x, inputs.target.values), options.threads).sum(column_sums)
+    if np.isfinite(sums).all():
+        inputs.whole, inputs.sums = x, sums
+        return True
+    gaps = gaps_in_matrix(x, table.names, map_rows(suspect_rows, x, threads=options.threads))
     for gap in gaps:
         if gap.describe(0).endswith("infinite"):
             raise infinite_value(gap.column, table.place(int(gap.rows[0])))
@@ -186,7 +198,7 @@ def _read_columns(inputs: Inputs, target_names: set[str]) -> None:
         for name in wanted
     }
     for name, column in inputs.columns.items():
-        if column.type.kind != "text" and np.isfinite(column.values).all():
+        if column.is_complete:
             continue
         computed_column(name, name, inputs.columns, table)
         if (missing := missing_cells(column)).any():

@@ -200,9 +200,9 @@ def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Proble
                     categories[effect.name] = Category(np.array(places, dtype=np.intp), factor.baseline_name)
     engine = MemoryEngine(block, options.threads)
     has_offset = block.offset is not None
-    return Problem(
-        engine, loss, inputs.formula.intercept, recipe.term_names, rounding, categories, has_offset
-    )
+    sums = inputs.sums if training.rows is None and block.weights is None else None
+    intercept = inputs.formula.intercept
+    return Problem(engine, loss, intercept, recipe.term_names, rounding, categories, has_offset, sums)
 
 
 def rounding_of(dtype: np.dtype[Any]) -> float:

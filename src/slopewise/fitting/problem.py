@@ -17,6 +17,7 @@ from slopewise.losses import Loss
 from slopewise.model.descent import Descent
 from slopewise.model.record import Method, Penalty
 from slopewise.objectives.likelihood import Likelihood
+from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.moments import Moments, measure
 from slopewise.stats.separation import Category
 from slopewise.table.names import quoted
@@ -33,10 +34,12 @@ class Problem:
     rounding: Array | float
     categories: Mapping[str, Category] = field(default_factory=dict)
     has_offset: bool = False
+    # The rows' `column_sums`, where checking them has already taken those.
+    sums: Array | None = None
 
     @cached_property
     def moments(self) -> Moments:
-        moments = measure(self.engine, self.loss)
+        moments = measure(self.engine, self.loss, self.sums)
         if not (finite := np.isfinite(moments.size)).all():
             name = quoted(self.term_names()[int(finite.argmin())])
             raise InputError(
@@ -55,6 +58,23 @@ class Problem:
         if self.intercept:
             parameters[:, 0] = self.loss.link(self.moments.target_mean) - self.mean_offset
         return parameters
+
+    @cached_property
+    def null_loss(self) -> float:
+        """The total loss of the intercept and offsets alone, weighted as the fit is."""
+        moments = self.moments
+        if self.has_offset or not self.intercept:
+            scaling = moments.scaling(True).keeping(np.arange(int(self.intercept)))
+            objective, start = self.likelihood(scaling), self.start(scaling)
+            if self.intercept:
+                start = minimize(objective, start, Plan(most_steps=30)).parameters
+            return objective.evaluate(start).value * moments.total_weight
+        if self.loss.name == "linear":
+            mean = moments.target_mean[0]
+            return self.engine.sum(lambda block: block.total(np.square(block.y - mean))) / 2
+        shares = moments.target_mean
+        shares = shares if len(shares) > 1 else np.append(shares, 1 - shares)
+        return -moments.total_weight * float(shares @ np.log(shares))
 
     @cached_property
     def mean_offset(self) -> Array:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
+from slopewise.objectives.curvature import Curvature, Full
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.sampling import draw_sample
@@ -21,6 +24,8 @@ from slopewise.stats.sampling import draw_sample
 # Multiply-adds below which an exact Hessian, or a pass, costs too little to be worth saving.
 _CHEAP_HESSIAN = 3e8
 _CHEAP_PASS = 5e6
+# A column that reaches further than this has rare rows that a plain draw would miss.
+_EVEN_REACH = 2.0
 
 
 def sample_for(problem: Problem, scaling: Scaling) -> MemoryEngine | None:
@@ -38,28 +43,44 @@ def solve(
 ) -> Solution:
     """Without a penalty, the last step is taken on the exact Hessian wherever there is room for one."""
     engine, n_scores, start = problem.engine, problem.loss.n_scores, problem.start(objective.basis)
+    sample, has_hessian = objective.sample, has_room_for_hessian(objective)
     pass_cost = engine.n_stored * n_scores
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
-    hessian_cost = 20 * worth * pass_cost + start.size**3
-    quadratic = problem.loss.name == "linear"
-    if objective.sample is not None:
-        # A touch of ridge, because a sample can be separated where the data is not.
-        ridge = np.full(objective.basis.size, 0.01 / objective.sample.n_rows)
-        ridge = ridge if objective.ridge is None else ridge + objective.ridge
-        small = replace(objective, engine=objective.sample, ridge=ridge, sample=None)
-        first = Plan(
-            0 if start.size <= MOST_FULL_PARAMETERS // 4 else None, 3e-2, gap_tolerance=1e-4, most_steps=30
-        )
-        start = minimize(small, start, first).parameters
-    elif has_room_for_hessian(objective) and (hessian_cost < _CHEAP_HESSIAN or quadratic):
-        return minimize(objective, start, Plan(step_tolerance=1e-8 * _unit(problem)), stop_if_drifting)
-    if objective.ridge is None and has_room_for_hessian(objective):
-        plan = Plan(int(min(8 + 3 * worth, 60)), 2e-6, _reach(objective, objective.sample or engine))
+    cheap = 20 * worth * pass_cost + start.size**3 < _CHEAP_HESSIAN
+    if problem.loss.name == "linear" and has_hessian:
+        return minimize(objective, start, Plan(step_tolerance=1e-8 * _unit(problem)))
+    if sample is None and has_hessian and cheap:
+        return minimize(objective, start, Plan(), stop_if_drifting)
+
+    finishes_exactly = objective.ridge is None and has_hessian
+    reach = _reach(objective, sample or engine) if sample or finishes_exactly else 1.0
+    curvature = None
+    if sample is not None:
+        start, curvature = _start_from_sample(objective, sample, start, reach)
+        if n_scores == 1 and np.max(reach) < _EVEN_REACH:
+            # With no rare rows to miss, thinning all rows by curvature estimates the Hessian better.
+            objective = replace(objective, sample=None)
+    if finishes_exactly:
+        plan = Plan(int(min(8 + 3 * worth, 60)), 1e-5, np.minimum(reach**2, 5 * reach))
     else:
         rough = objective.ridge is not None and pass_cost > _CHEAP_PASS
         plan = Plan(None, gap_tolerance=2e-7 if rough else 1e-16, most_steps=2000)
-    return minimize(objective, start, plan, stop_if_drifting)
+    return minimize(objective, start, replace(plan, curvature=curvature), stop_if_drifting)
+
+
+def _start_from_sample(
+    objective: Likelihood, sample: Engine, start: Array, reach: Array | float
+) -> tuple[Array, Curvature | None]:
+    # A touch of ridge, because a sample can be separated where the data is not.
+    ridge = np.full(objective.basis.size, 0.01 / sample.n_rows)
+    ridge = ridge if objective.ridge is None else ridge + objective.ridge
+    exact = start.size <= MOST_FULL_PARAMETERS // 4
+    plan = Plan(0 if exact else None, 0.1, reach, gap_tolerance=1e-4, most_steps=30, longest_step=2.0)
+    solution = minimize(replace(objective, engine=sample, ridge=ridge, sample=None), start, plan)
+    found = solution.point.curvature
+    usable = isinstance(found, Full) and solution.status == "converged"
+    return solution.parameters, Full(found.matrix, len(start), exact=False) if usable else None  # type: ignore[union-attr]
 
 
 def _unit(problem: Problem) -> float:
@@ -70,12 +91,23 @@ def _unit(problem: Problem) -> float:
 
 
 def _reach(objective: Likelihood, engine: Engine) -> Array | float:
-    """How many times further than a normal column each one moves the scores of its outermost rows."""
+    """How much further than a normal column's each parameter moves the rows that it moves most.
+
+    It is the root of the column's kurtosis over a normal one's: for a rare flag, about its scaled height.
+    """
     scaling = objective.basis
     if not isinstance(scaling, Scaling):
-        return 100.0
-    ranges = engine.sum(lambda block: [scaling.prepare(block).x.ranges()])
-    return np.asarray(np.maximum(np.abs(scaling.pull(np.vstack(ranges))).max(axis=0) / 4, 1.0))
+        return 10.0
+    fourth = engine.sum(partial(_fourth_powers, scaling))
+    return np.asarray(np.sqrt(np.maximum(fourth / objective.total_weight / 3, 1.0)))
+
+
+def _fourth_powers(scaling: Scaling, block: Block) -> Array:
+    centre = np.zeros(scaling.width)
+    centre[scaling.kept] = scaling.centre
+    with np.errstate(all="ignore"):
+        sums = scaling.prepare(block).x.shifted(centre).squared().gram_diagonal(block.weights)
+        return np.asarray(np.nan_to_num(sums[scaling.kept] / scaling.scale**4, posinf=0.0))
 
 
 def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Array:

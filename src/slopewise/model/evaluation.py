@@ -12,13 +12,14 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted
+from slopewise.linalg import Array
 from slopewise.model.new_rows import NewRows
 from slopewise.model.scoring import checked_threshold
 from slopewise.stats.metrics import Quality, measure_quality
 
 
-def labelled_block(rows: NewRows) -> Block:
-    """The rows that can be scored against their true values."""
+def labelled_rows(rows: NewRows) -> tuple[Block, Array]:
+    """The rows that can be scored against their true values, and a mask of them."""
     record, encoded, target, weights = rows.record, rows.encode(), rows.target(), rows.weights()
     usable = ~(encoded.unusable() | missing_cells(target))
     if weights is not None:
@@ -29,7 +30,11 @@ def labelled_block(rows: NewRows) -> Block:
     block = Block(encoded.x, usable, weights, weights, encoded.offset)
     block = block if kept is None else block.take(kept)
     block.y = encode_target(record.target, record.model, take_rows(target, kept))
-    return block
+    return block, usable
+
+
+def labelled_block(rows: NewRows) -> Block:
+    return labelled_rows(rows)[0]
 
 
 def evaluate_rows(rows: NewRows, threshold: float | None) -> tuple[Quality, list[Finding]]:

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from slopewise.design.encoding import Encoded, encode, gaps_in_matrix
+from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Recipe
 from slopewise.design.roles import checked_weights, computed_column, given_offsets, refuse_infinite
+from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import counted
 from slopewise.linalg import Array
@@ -44,6 +45,7 @@ class NewRows:
         recipe, options = record.recipe, Options.checked(given, SCORING_OPTIONS)
         table = open_table(data, options.reading(), [source.name for source in recipe.sources])
         fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
+        y = table.labels if y is None else y
         known = None if y is None else refuse_infinite(target_column(y, data, table.n_rows), table)
         return cls(record, data, table, _match_by_position(record, table), options, fill, known)
 
@@ -65,7 +67,10 @@ class NewRows:
         encoded = None
         if columns is None and isinstance(table, ArrayTable) and _uses_whole_array(recipe, table):
             x = Matrix.of(table.values)
-            encoded = Encoded(x, None, gaps_in_matrix(x, [source.name for source in recipe.sources]))
+            suspects = map_rows(suspect_rows, x, threads=self.options.threads)
+            encoded = Encoded(
+                x, None, gaps_in_matrix(x, [source.name for source in recipe.sources], suspects)
+            )
             if encoded.gaps and not is_sparse(table.values):
                 encoded = None
         encoded = encoded or encode(recipe, columns or self.columns(), table.n_rows, self.fill)

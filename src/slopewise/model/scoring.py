@@ -9,8 +9,7 @@ import numpy as np
 
 from slopewise.design.block import Block
 from slopewise.design.encoding import Encoded
-from slopewise.engines.memory import MemoryEngine
-from slopewise.engines.threads import single_threaded_blas
+from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import counted, listing
 from slopewise.linalg import Array, quadratic_rows
@@ -30,9 +29,7 @@ class Scored:
 
     @classmethod
     def of(cls, record: Record, encoded: Encoded, threads: int | None = None) -> Scored:
-        rows = Block(encoded.x, np.empty(encoded.x.n_rows), offset=encoded.offset)
-        with single_threaded_blas():
-            scores = np.hstack(MemoryEngine(rows, threads).sum(partial(_scores, record)))
+        scores = map_rows(partial(_scores, record), encoded.x, encoded.offset, threads)
         unusable = encoded.unusable()
         scores[:, unusable] = 0.0
         return cls(record, encoded, scores, unusable)

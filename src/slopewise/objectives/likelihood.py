@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Protocol
@@ -17,6 +18,8 @@ from slopewise.losses import Loss
 from slopewise.objectives.curvature import ByClass, Curvature, Diagonal, Full
 
 Detail = Literal["exact", "estimate"] | None
+# Sums over a block from which a Hessian is put together, given the rows' means.
+Grams = Callable[[Loss, Block, Array], tuple[Array, ...]]
 
 # Past these sizes a Hessian over all classes, or one for each class, costs more than it saves.
 MOST_FULL_PARAMETERS = 600
@@ -52,37 +55,47 @@ class Likelihood:
     sample: Engine | None = None
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        coef = self.basis.expand(parameters)
-        sums = partial(_sums, self.loss, self.basis, coef, detail == "exact")
-        value, gradient, grams = self.engine.sum(sums)
+        coef, n_scores = self.basis.expand(parameters), self.loss.n_scores
+        wanted = _all_grams if detail == "exact" else self._estimator() if detail else None
+        elsewhere = self.sample if detail == "estimate" else None
+        value, gradient, grams = self.engine.sum(
+            partial(_sums, self.loss, self.basis, coef, None if elsewhere else wanted)
+        )
+        if elsewhere is not None:
+            grams = elsewhere.sum(partial(_sums, self.loss, self.basis, coef, wanted))[2]
         point = Point(parameters, value / self.total_weight, self.basis.pull(gradient) / self.total_weight)
         if self.ridge is not None:
             point.value += 0.5 * float(np.vdot(self.ridge * parameters, parameters))
             point.gradient += self.ridge * parameters
-        if detail == "exact":
-            point.curvature = Full(self._assemble(grams), self.loss.n_scores, exact=True)
-        elif detail == "estimate":
-            point.curvature = self._estimate_curvature(coef)
+        if wanted is _all_grams or (wanted is not None and wanted is not _diagonals and n_scores == 1):
+            point.curvature = Full(self._assemble(grams), n_scores, exact=detail == "exact")
+        elif wanted is _diagonals:
+            point.curvature = self._diagonal(*grams)
+        elif wanted is not None:
+            point.curvature = ByClass(list(in_order(self._class_root, grams, self.engine.threads)))
         return point
 
-    def _estimate_curvature(self, coef: Array) -> Curvature:
-        engine, size, n_scores = self.sample or self.engine, self.basis.size, self.loss.n_scores
+    def _estimator(self) -> Grams:
+        """The best estimate of the Hessian that is worth its cost at this size."""
+        size, n_scores, scaling = self.basis.size, self.loss.n_scores, self.basis.scaling
         if size * n_scores <= MOST_FULL_PARAMETERS and self.sample is not None:
-            grams = engine.sum(partial(_sums, self.loss, self.basis, coef, True))[2]
-            return Full(self._assemble(grams), n_scores, exact=False)
-        scaling = self.basis.scaling
+            return _all_grams
         if size > MOST_MATRIX_TERMS or n_scores * size**2 > 4 * MOST_MATRIX_TERMS**2:
-            sums, squares = engine.sum(partial(_diagonal_sums, self.loss, self.basis, coef))
-            centred = squares[:, scaling.kept] - 2 * scaling.centre * sums[:, scaling.kept]
-            diagonal = (centred + scaling.centre**2 * sums[:, :1]) / scaling.scale**2 / self.total_weight
-            return Diagonal(np.maximum(diagonal, 1e-12) + (0 if self.ridge is None else self.ridge))
-        share = _ROWS_PER_TERM * max(size, 200) / engine.n_rows
+            return _diagonals
+        # At least enough rows to see every direction, and as many as a third of a pass pays for.
+        share = max(
+            _ROWS_PER_TERM * max(size, 200) / (self.sample or self.engine).n_rows, 8 / size / n_scores
+        )
         # Folded centring subtracts large sums, which single precision survives only near zero.
-        near_zero = np.abs(scaling.centre / scaling.scale).max() < 10
+        near_zero = np.abs(scaling.centre / scaling.scale).max() < 12
         moderate = np.abs(np.log10(scaling.scale)).max() < 10
-        dtype = np.float32 if share < 1 and near_zero and moderate else np.float64
-        grams = engine.sum(partial(_thinned_grams, self.loss, self.basis, coef, share, dtype))
-        return ByClass(list(in_order(self._class_root, grams, engine.threads)))
+        return partial(_thinned_grams, share, np.float32 if near_zero and moderate else np.float64)
+
+    def _diagonal(self, sums: Array, squares: Array) -> Diagonal:
+        scaling = self.basis.scaling
+        centred = squares[:, scaling.kept] - 2 * scaling.centre * sums[:, scaling.kept]
+        diagonal = (centred + scaling.centre**2 * sums[:, :1]) / scaling.scale**2 / self.total_weight
+        return Diagonal(np.maximum(diagonal, 1e-12) + (0 if self.ridge is None else self.ridge))
 
     def _class_root(self, gram: Array) -> Array:
         return damped_inverse_root(self._with_ridge(self._pulled(gram)))[0]
@@ -115,39 +128,37 @@ def row_curvature(loss: Loss, block: Block, mean: Array) -> Array:
     return block.weigh(np.ones_like(mean) if curvature is None else curvature)
 
 
-def _sums(loss: Loss, basis: Basis, coef: Array, hessian: bool, block: Block) -> tuple[float, Array, Any]:
+def _sums(
+    loss: Loss, basis: Basis, coef: Array, grams: Grams | None, block: Block
+) -> tuple[float, Array, Any]:
     """One fused pass: the block is read from memory once, and from cache after that."""
     block = basis.prepare(block)
     value, mean = loss.value_and_mean(block.scores(coef), block.y)
     gradient = block.x.transpose_times(block.weigh(mean - loss.observed(block.y)))
-    grams = None
-    if hessian and loss.n_scores > 1:
-        grams = tuple(block.x.gram(block.weigh(pair)) for _, _, pair in loss.couplings(mean))
-    elif hessian:
-        curvature = loss.curvature(mean)
-        grams = (block.x.gram(block.weights if curvature is None else block.weigh(curvature[0])),)
-    return block.total(value), gradient, grams
+    return block.total(value), gradient, grams and grams(loss, block, mean)
 
 
-def _diagonal_sums(loss: Loss, basis: Basis, coef: Array, block: Block) -> tuple[Array, Array]:
-    block = basis.prepare(block)
-    curvature = row_curvature(loss, block, loss.mean(block.scores(coef)))
+def _all_grams(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
+    if loss.n_scores > 1:
+        return tuple(block.x.gram(block.weigh(pair)) for _, _, pair in loss.couplings(mean))
+    curvature = loss.curvature(mean)
+    return (block.x.gram(block.weights if curvature is None else block.weigh(curvature[0])),)
+
+
+def _diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
+    curvature = row_curvature(loss, block, mean)
     return block.x.transpose_times(curvature), block.x.squared().transpose_times(curvature)
 
 
-def _thinned_grams(
-    loss: Loss, basis: Basis, coef: Array, share: float, dtype: type, block: Block
-) -> tuple[Array, ...]:
+def _thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
     """Each score's X'WX from about `share` of the rows, drawn in proportion to their curvature."""
-    block = basis.prepare(block)
-    curvatures = row_curvature(loss, block, loss.mean(block.scores(coef)))
+    curvatures = row_curvature(loss, block, mean)
     if share >= 1:
         return tuple(block.x.gram(curvature) for curvature in curvatures)
-    draws = np.random.default_rng(block.first_row).random(block.x.n_rows)
+    draws = np.random.default_rng([1, block.first_row]).random(block.x.n_rows)
     grams = []
     for curvature in curvatures:
         # A row at or above this curvature is always drawn; a lesser one stands in for those passed over.
         certain = curvature.mean() / share
-        rows = np.flatnonzero(curvature > draws * certain)
-        grams.append(block.x.take(rows).gram(np.maximum(curvature[rows], certain), dtype))
+        grams.append(block.x.gram(np.maximum(curvature, certain) * (curvature > draws * certain), dtype))
     return tuple(grams)

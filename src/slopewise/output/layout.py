@@ -98,15 +98,16 @@ def as_html(sections: Sequence[Section]) -> str:
             _grid_html(part) if isinstance(part, Grid) else f"<p>{_escaped(part)}</p>"
             for part in section.parts
         ]
-    # The classes stop a notebook reading dollar signs in names as mathematics.
+    # The classes keep dollar signs in names from being set as mathematics.
     return '<div class="slopewise tex2jax_ignore mathjax_ignore">' + "\n".join(pieces) + "</div>"
 
 
 def _grid_html(grid: Grid) -> str:
     def row_html(row: Sequence[str], tag: str) -> str:
+        sides = ["left"] * grid.n_labels + ["right"] * (len(row) - grid.n_labels)
         cells = (
-            f'<{tag} style="text-align:{"left" if place < grid.n_labels else "right"}">{_escaped(cell)}</{tag}>'
-            for place, cell in enumerate(row)
+            f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
+            for side, cell in zip(sides, row, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"
 

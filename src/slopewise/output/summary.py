@@ -12,7 +12,7 @@ from slopewise.model.figures import coefficient_table
 from slopewise.model.record import Record
 from slopewise.output.descent import descent_phrase, descent_sections
 from slopewise.output.layout import Grid, Section, grid_of, number, p_value
-from slopewise.output.penalty import penalty_phrase, selection_sections
+from slopewise.output.penalty import cross_validated, penalty_phrase, selection_sections
 from slopewise.stats.metrics import Quality
 from slopewise.stats.significance import Test
 
@@ -44,7 +44,8 @@ _LIKELIHOOD_NAMES = {
 
 
 def summary(record: Record) -> list[Section]:
-    qualities = {"training": record.training} | ({"held out": record.held_out} if record.held_out else {})
+    qualities = {"training": record.training} | cross_validated(record)
+    qualities |= {"held out": record.held_out} if record.held_out else {}
     sections = [
         Section(None, [headline(record), rows_line(record), *reading_line(record.reading)]),
         *descent_sections(record),
@@ -153,7 +154,7 @@ def quality_sections(record: Record, qualities: Mapping[str, Quality]) -> list[S
     ]:
         parts.append(", ".join(said))
     sections = [Section("Fit", parts)]
-    name, quality = list(qualities.items())[-1]
+    name, quality = max(reversed(qualities.items()), key=lambda item: item[1].confusion is not None)
     classes = record.target.class_names()
     if quality.confusion is not None and len(classes) <= _MOST_CONFUSION_CLASSES:
         rows = [[label, *map(number, row)] for label, row in zip(classes, quality.confusion, strict=True)]

@@ -33,6 +33,11 @@ class Plan:
     # Without it: done when the objective is this close to its minimum, relatively.
     gap_tolerance: float = 1e-14
     most_steps: int = 200
+    # No parameter moves by more than this plus its own size, over its reach. Without it, a rare flag can
+    # be thrown far into the flat tail of the loss while the other parameters make the step look good.
+    longest_step: float = np.inf
+    # An estimate of the Hessian to take the first step with.
+    curvature: Curvature | None = None
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,9 @@ def minimize(
 ) -> Solution:
     """`stop_if_drifting` is asked once, when the steps look as if no minimum exists."""
     exact = plan.estimated_steps == 0
-    point = objective.evaluate(start, "exact" if exact else "estimate")
+    point = objective.evaluate(start, "exact" if exact else None if plan.curvature else "estimate")
     pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
-    curvature, last_size, exact_steps, slow_steps = point.curvature, np.inf, 0, 0
+    curvature, last_size, exact_steps, slow_steps = plan.curvature, np.inf, 0, 0
     for steps in range(1, plan.most_steps + 1):
         curvature = point.curvature or curvature
         if curvature is None:
@@ -80,8 +85,14 @@ def minimize(
 
         if not exact and plan.estimated_steps is not None:
             next_size = size * min(size / last_size, 1.0) if steps > 1 else size
-            exact = next_size <= plan.step_tolerance or steps >= plan.estimated_steps
-        detail: Detail = "exact" if exact else "estimate" if steps in _REFRESH_AT else None
+            exact = next_size <= 0.7 * plan.step_tolerance or steps >= plan.estimated_steps
+        refresh = steps in _REFRESH_AT if plan.curvature is None else steps in (1, 5, 10)
+        detail: Detail = "exact" if exact else "estimate" if refresh else None
+        if np.isfinite(plan.longest_step):
+            limit = plan.longest_step / plan.reach + np.abs(point.parameters)
+            clipped = np.clip(step, -limit, limit)
+            if (clipped_decrease := -float(np.vdot(clipped, point.gradient))) > 0:
+                step, decrease = clipped, clipped_decrease
         moved = _search_line(objective, point, step, decrease, detail)
         if moved is None:
             if stop_if_drifting is not None and stop_if_drifting(point.parameters):

@@ -46,9 +46,13 @@ class Moments:
         return Scaling(width, kept, centre[kept], scale[kept], self.shift)
 
 
-def measure(engine: Engine, loss: Loss) -> Moments:
-    """Figures are not finite where the values are not, or are too large to square."""
-    sums, squares, target, can_shift = engine.sum(partial(_sums, loss, None))
+def measure(engine: Engine, loss: Loss, known: Array | None = None) -> Moments:
+    """Figures are not finite where the values are not, or are too large to square.
+
+    `known` holds the `column_sums`, if an earlier pass has taken them.
+    """
+    target, can_shift = engine.sum(partial(_target_sums, loss))
+    sums, squares = engine.sum(column_sums) if known is None else known
     total = float(sums[0])
     with np.errstate(all="ignore"):
         mean = sums / total
@@ -59,7 +63,7 @@ def measure(engine: Engine, loss: Loss) -> Moments:
     shift = None
     if far.any():
         shift = np.where(far, mean, 0.0)
-        sums, squares, _, _ = engine.sum(partial(_sums, loss, shift))
+        sums, squares = engine.sum(partial(column_sums, shift=shift))
         mean = shift + sums / total
         variance = squares / total - (sums / total) ** 2
         noise = np.where(far, (4e-16 * mean) ** 2, noise)
@@ -68,11 +72,15 @@ def measure(engine: Engine, loss: Loss) -> Moments:
     return Moments(total, target / total, mean, np.sqrt(np.where(variance <= noise, 0.0, variance)), shift)
 
 
-def _sums(loss: Loss, shift: Array | None, block: Block) -> tuple[Array, Array, Array, Array]:
+def column_sums(block: Block, shift: Array | None = None) -> Array:
+    """The weighted sums of each column and of its squares."""
     x = block.x.shifted(shift)
-    weights = np.ones(x.n_rows) if block.weights is None else block.weights
-    can_shift = np.zeros(x.width)
-    can_shift[x.dense_at] = 1
     with np.errstate(all="ignore"):
-        sums, squares = x.transpose_times(weights[None, :])[0], x.gram_diagonal(block.weights)
-        return sums, squares, loss.observed(block.y) @ weights, can_shift
+        sums = x.transpose_times(block.weigh(np.ones((1, x.n_rows))))[0]
+        return np.array([sums, x.gram_diagonal(block.weights)])
+
+
+def _target_sums(loss: Loss, block: Block) -> tuple[Array, Array]:
+    can_shift = np.zeros(block.x.width)
+    can_shift[block.x.dense_at] = 1
+    return block.weigh(loss.observed(block.y)).sum(axis=1), can_shift

@@ -27,7 +27,7 @@ def draw_sample(engine: Engine, loss: Loss, moments: Moments, scaling: Scaling) 
     wanted = max(_ROWS_PER_PARAMETER * scaling.size * max(loss.n_scores // 2, 1), 5000)
     if engine.n_rows < 4 * wanted:
         return None
-    wanted = max(wanted, min(engine.n_rows // 32, 4 * wanted))
+    wanted = max(wanted, min(engine.n_rows // 50, 4 * wanted))
 
     def draw(by_distance: bool) -> MemoryEngine:
         function = partial(_draw, loss, moments, scaling if by_distance else None, wanted)
@@ -47,14 +47,14 @@ def _draw(loss: Loss, moments: Moments, scaling: Scaling | None, wanted: int, bl
     else:
         importance = block.y * (0.5 / share[0] - 0.5 / (1 - share[0])) + 0.5 / (1 - share[0])
     if scaling is not None:
-        importance = importance + _distance(scaling, block) / scaling.size
+        importance = importance + squared_lengths(scaling, block) / scaling.size
     chance = block.weigh(importance) * (wanted / moments.total_weight)
     rows = np.flatnonzero(np.random.default_rng(block.first_row).random(len(chance), np.float32) < chance)
     drawn = block.take(rows)
     return [replace(drawn, weights=drawn.weigh(1 / np.minimum(chance[rows], 1.0)))]
 
 
-def _distance(scaling: Scaling, block: Block) -> Array:
+def squared_lengths(scaling: Scaling, block: Block) -> Array:
     """Each row's squared length in scaled coordinates."""
     x = scaling.prepare(block).x
     of_squares, of_values = np.zeros((2, 1, scaling.width))

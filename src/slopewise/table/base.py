@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 Label = str | int | float | bool
@@ -38,6 +40,11 @@ class Column:
     values: NDArray[Any]
     levels: tuple[Label, ...] = ()
 
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether no value is missing or infinite."""
+        return bool((self.values >= 0 if self.type.kind == "text" else np.isfinite(self.values)).all())
+
 
 class Table(ABC):
     """Rows from a file, frame or array. A column that nobody asks for is never typed, so never at fault."""
@@ -50,6 +57,10 @@ class Table(ABC):
     index_names: tuple[str, ...] = ()
     # One line on anything unusual in how a file was read.
     note: str | None = None
+    # The file that it was read from, which no output may replace.
+    source: str | None = None
+    # The target, where the format itself sets it apart from the columns.
+    labels: NDArray[Any] | None = None
 
     @abstractmethod
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
@@ -57,6 +68,10 @@ class Table(ABC):
 
         With `as_category`, a mix of numbers and words is text instead of an error.
         """
+
+    def echo(self) -> Table:
+        """The columns to repeat beside predictions."""
+        return self
 
     def place(self, row: int) -> str:
         """Where a row, counted from 0, stands in its source: "row 5", or "line 7" of a text file."""

@@ -14,6 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from slopewise.errors import InputError
+from slopewise.table import libsvm
 from slopewise.table.base import Table
 from slopewise.table.delimited import TextTable
 from slopewise.table.frames import from_polars
@@ -47,7 +48,7 @@ def read_table(
     if data[:2] == b"\x1f\x8b":
         data, path = _unpack(data), None
     magic = data[:8]
-    table: SeriesTable
+    table: Table
     if magic.startswith(_WORKBOOK):
         from slopewise.table.excel import sheet_as_csv
 
@@ -60,6 +61,8 @@ def read_table(
         raise InputError("--sheet is for Excel workbooks, and this file is not one.")
     elif magic.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)) or data[:4] == data[-4:] == _PARQUET[:4]:
         table = from_polars(_read_columnar(magic, path or data[:]), rules)
+    elif separator is None and header is None and libsvm.is_libsvm(data):
+        table = libsvm.read_libsvm(data, expected)
     else:
         table = _read_text(data, path, rules, encoding, separator, header, expected)
     if not table.n_rows or not table.names:

@@ -93,7 +93,8 @@ class Rows:
             glob=False,
         )
         if only is None:
-            return frame.collect().get_columns()
+            # Joined here on all cores, the columns reach NumPy without another copy.
+            return frame.collect().rechunk().get_columns()
         wanted = [str(i) for i in only]
         # Skipping fields follows other rules for quotes than reading them does.
         chosen = frame.collect().select(wanted) if self._inner_quotes else frame.select(wanted).collect()

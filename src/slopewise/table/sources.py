@@ -20,7 +20,9 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
     if isinstance(data, str | os.PathLike):
         from slopewise.table.files import read_table
 
-        return read_table(data, **reading, expected=expected)
+        table = read_table(data, **reading, expected=expected)
+        table.source = None if os.fspath(data) == "-" else os.path.realpath(os.path.expanduser(data))  # noqa: PTH111
+        return table
     cells = {name: reading[name] for name in ("na", "decimal") if name in reading}
     if _is_series(data):
         if len(expected) > 1 and _pandas_index(data) is not None and set(expected) <= set(data.index):

@@ -69,7 +69,7 @@ def write_table(
                 frame.write_parquet(buffer := io.BytesIO())
                 file.write(buffer.getbuffer())
             else:
-                batches = _csv(frame, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
+                batches = csv_batches(frame, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
                 file.writelines(batch.encode() for batch in batches)
 
 
@@ -109,7 +109,7 @@ def _inert(text: pl.Series, visible: bool) -> pl.Series:
     return text
 
 
-def _csv(frame: pl.DataFrame, separator: str, *, visible: bool) -> Iterator[str]:
+def csv_batches(frame: pl.DataFrame, separator: str, *, visible: bool) -> Iterator[str]:
     names = unique_names(_inert(pl.Series(frame.columns), visible).to_list())
     columns = [c if c.dtype.is_numeric() else _inert(as_text(c), visible) for c in frame]
     frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
@@ -132,7 +132,7 @@ def _is_ascii(frame: pl.DataFrame) -> bool:
 def _print(frame: pl.DataFrame) -> None:
     # UTF-8 bytes whatever the locale, except to streams such as a notebook's, which take only text.
     sys.stdout.flush()
-    for batch in _csv(frame, ",", visible=True):
+    for batch in csv_batches(frame, ",", visible=True):
         if hasattr(sys.stdout, "buffer"):
             sys.stdout.buffer.write(batch.encode())
         else:

@@ -1,0 +1,116 @@
+import json
+import os
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import slopewise as sw
+
+
+def test_fit_predict_evaluate_and_compare(command, penguins, tmp_path):
+    fitted = command("fit", penguins, "--target", "SEX", "--drop", "year,island", "--out", "m.json", "--json")
+    model = sw.fit(penguins, target="sex", drop=["year", "island"])
+    assert json.loads(fitted.stdout) == model.to_dict()
+
+    predicted = command("predict", "m.json", penguins, "--interval", "confidence")
+    table = pl.read_csv(predicted.stdout.encode())
+    assert table.columns[8:] == ["prediction", "p_female", "p_male", "p_male_low", "p_male_high", "note"]
+    assert table["p_male"][:3].to_list() == pytest.approx(model.predict_proba(table[:3])[:, 1])
+    assert (len(table), table["prediction"][3]) == (344, None)
+    assert table["note"][3].startswith("bill_length_mm is missing")
+    assert "2 of 344 rows could not be scored" in predicted.stderr
+
+    scored = json.loads(command("evaluate", "m.json", penguins, "--json").stdout)
+    assert (scored["n_used"], scored["auc"]) == (333, pytest.approx(model.to_dict()["auc"]))
+
+    command("fit", penguins, "--target", "sex", "--out", "large.json")
+    assert "likelihood ratio" in command("compare", "m.json", "large.json").stdout
+
+
+def test_a_new_level_gets_a_note_and_one_row_means_what_it_did(command, tmp_path):
+    rows = [f"{code},{amount}" for code, amount in zip(["01", "02", "x3"] * 4, range(20, 32), strict=True)]
+    (tmp_path / "train.csv").write_text("\n".join(["code,y", *rows]))
+    command("fit", "train.csv", "--out", "m.json")
+    known, new = (
+        command("predict", "m.json", "-", input=f"code\n{c}\n").stdout.splitlines()[1] for c in ("02", "9")
+    )
+    assert float(known.split(",")[1]) == pytest.approx(25.5)
+    assert new == "9,,code=9 is new"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "empty.csv"], "empty"),
+        (["fit", "absent.csv"], "Cannot read absent.csv"),
+        (["fit", "data.csv", "--target", "yy"], "did you mean 'y'"),
+        (["predict", "data.csv", "data.csv"], "not a slopewise model"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_the_output_alone(command, tmp_path, arguments, message):
+    for name, text in {"empty.csv": "", "data.csv": "a,y\n1,2\n2,5\n", "out.csv": "precious"}.items():
+        (tmp_path / name).write_text(text)
+    result = command(*arguments, "--out", "out.csv")
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
+    assert (tmp_path / "out.csv").read_text() == "precious"
+
+
+def test_the_input_is_never_the_output(command, tmp_path):
+    (tmp_path / "data.csv").write_text("a,y\n1,2\n2,5\n")
+    assert "also an input" in command("fit", "data.csv", "--out", "./data.csv").stderr
+    assert (tmp_path / "data.csv").read_text() == "a,y\n1,2\n2,5\n"
+
+
+def test_names_stay_text_and_korean_lines_up():
+    from rich.cells import cell_len
+
+    names = ["공부 시간", "café", "<b>\x1b[31m"]
+    model = sw.fit(
+        dict(zip(names, [[1, 2, 4, 7, 5, 3], [3, 1, 4, 1, 5, 9], [2, 7, 1, 8, 2, 8]], strict=True)),
+        [1.5, 2, 5, 6, 9, 1],
+    )
+    lines = str(model).split("Coefficients\n")[1].splitlines()[:5]
+    assert len({cell_len(line) for line in lines}) == 1
+    assert "\x1b" not in str(model)
+    assert "&lt;b&gt;" in model._repr_html_()
+
+
+def test_a_plain_fit_loads_no_heavy_library(penguins):
+    heavy = {
+        "sklearn",
+        "numba",
+        "matplotlib",
+        "jinja2",
+        "sqlglot",
+        "onnx",
+        "formulaic",
+        "pandas",
+        "dask",
+        "torch",
+    }
+    arguments = [sys.executable, "-X", "importtime", "-m", "slopewise", "fit", penguins, "--target", "sex"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "numpy" in loaded
+    assert not heavy & loaded
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
+    from slopewise import progress
+    from slopewise.cli import terminal
+
+    monkeypatch.setattr(terminal, "_QUIET_SECONDS", 0)
+    with terminal.showing_progress():
+        progress.report("pass 1")
+    assert capsys.readouterr().err == ""
+    reader, writer = os.openpty()
+    with os.fdopen(writer, "w") as screen:
+        monkeypatch.setattr(sys, "stderr", screen)
+        with terminal.showing_progress():
+            progress.report("pass 1")
+        assert b"pass 1" in os.read(reader, 100)
+    os.close(reader)

@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import slopewise as sw
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "a": RNG.normal(size=200),
+        "b": RNG.normal(size=200),
+        "c": RNG.uniform(1, 9, 200),
+        "rank": RNG.integers(1, 5, 200),
+        "kind": RNG.choice(["p", "q", "r"], 200),
+        "y": RNG.uniform(1, 5, 200),
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ a*b + np.log(c) + I(a**2) + C(rank)",
+        "y ~ kind*C(rank)",
+        "y ~ a + kind:a",
+        "y ~ kind/a",
+        "y ~ 0 + kind + C(rank)",
+        "y ~ (a + b + c)**2 - a:b",
+        "np.log(y) ~ I(a / c - 1) + np.sqrt(c)",
+        "y ~ 1",
+    ],
+)
+def test_formulas_give_statsmodels_fit(formula):
+    ours, theirs = sw.fit(TABLE, formula=formula), smf.ols(formula, TABLE).fit()
+    assert sorted(ours.to_dict()["coef"].values()) == pytest.approx(sorted(theirs.params))
+    assert ours.predict(TABLE[:7]) == pytest.approx(theirs.predict(TABLE[:7]).to_numpy())
+    assert ours.evaluate(TABLE)["rmse"] == pytest.approx(np.sqrt(theirs.ssr / 200))
+
+
+def test_terms_are_named_as_typed():
+    table = TABLE.rename(columns={"c": "my c"})
+    model = sw.fit(table, formula="y ~ log(`my c`) + I(a^2) + I(b > 0) + C(rank) + kind:`my c`")
+    wanted = ["log(`my c`)", "I(a^2)", "I(b > 0)", "rank=2", "rank=3", "rank=4", "kind=p:my c"]
+    assert [name.replace(" ^ ", "^") for name in list(model.to_dict()["coef"])[1:8]] == wanted
+
+
+def test_a_dot_is_every_other_column():
+    assert sw.fit(TABLE, formula="y ~ . - c").to_dict()["coef"] == sw.fit(TABLE, drop="c").to_dict()["coef"]
+
+
+def test_joint_tests_match_nested_f_tests():
+    ours = sw.fit(TABLE, formula="y ~ a + kind").to_dict()["joint_tests"]["kind"]
+    statistic, p, df = smf.ols("y ~ a + kind", TABLE).fit().compare_f_test(smf.ols("y ~ a", TABLE).fit())
+    assert [ours["statistic"], ours["p"], ours["df"]] == pytest.approx([statistic, p, df])
+
+
+@pytest.mark.parametrize(
+    "term", ["open('{}', 'w')", "I(open('{}', 'w'))", "{{open('{}', 'w')}}", "a.to_csv('{}')"]
+)
+def test_a_formula_runs_no_code(term, tmp_path):
+    with pytest.raises(sw.InputError):
+        sw.fit(TABLE, formula="y ~ " + term.format(tmp_path / "made"))
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ a +", "cannot be read"),
+        ("y ~ a | b", "cannot be read"),
+        ("y + a ~ b", "one target"),
+        ("y ~ poly(a, 2)", "cannot hold"),
+        ("y ~ log(kind)", "needs numbers"),
+        ("y ~ log(a)", r"log\(a\) has no finite value in row 2"),
+        ("y ~ rnak", "did you mean 'rank'"),
+    ],
+)
+def test_bad_formulas(formula, message):
+    with pytest.raises(sw.InputError, match=message):
+        sw.fit(TABLE, formula=formula)
+
+
+def test_a_new_row_outside_a_transforms_domain_gets_no_prediction():
+    with pytest.warns(sw.FindingWarning, match="has no finite value"):
+        predictions = sw.fit(TABLE, formula="y ~ log(c)").predict({"c": [2.0, -1.0]})
+    assert np.isnan(predictions).tolist() == [False, True]

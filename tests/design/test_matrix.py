@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from slopewise.design.matrix import Matrix
+
+
+@given(st.integers(1, 40), st.integers(0, 4), st.integers(1, 4), st.integers(0, 99))
+def test_products_equal_those_of_the_written_out_matrix(n, n_dense, n_sparse, seed):
+    rng = np.random.default_rng(seed)
+    whole = np.c_[np.ones(n), rng.normal(size=(n, n_dense + n_sparse)) * rng.integers(0, 2, (n, 1))]
+    dense_at, sparse_at = np.split(1 + rng.permutation(n_dense + n_sparse), [n_dense])
+    x = Matrix(whole[:, dense_at], sparse.csr_array(whole[:, sparse_at]), dense_at, sparse_at)
+    coef, weights = rng.normal(size=(2, x.width)), rng.random(n) * rng.integers(0, 2, n)
+    np.testing.assert_allclose(x.times(coef), coef @ whole.T, atol=1e-12)
+    np.testing.assert_allclose(x.transpose_times(weights[None]), [weights @ whole], atol=1e-12)
+    np.testing.assert_allclose(x.gram(weights), whole.T * weights @ whole, atol=1e-12)
+    np.testing.assert_allclose(x.gram_diagonal(weights), weights @ whole**2, atol=1e-12)
+    np.testing.assert_array_equal(x.take(slice(n // 2, n)).to_array(), whole[n // 2 :])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (77, 7), (1000, 8), (513, 50), (300, 128)])
+def test_the_compiled_gram_equals_blas(shape):
+    rng = np.random.default_rng(0)
+    dense, weights = rng.normal(size=shape), rng.random(shape[0]) * rng.integers(0, 2, shape[0])
+    for given_weights in None, weights:
+        wanted = Matrix(dense).gram(given_weights)
+        np.testing.assert_allclose(Matrix(dense, compiled=True).gram(given_weights), wanted, atol=1e-11)

@@ -1,0 +1,153 @@
+"""Data for which no single finite answer exists, and data that only looks that way."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import slopewise as sw
+
+
+def found(model):
+    return {finding.kind: finding for finding in model.findings}
+
+
+def noisy(n, seed=0):
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(size=(2, n))
+    return a, b, (a + rng.logistic(size=n) > 0).astype(int)
+
+
+def test_a_level_without_events_gets_firths_closed_form():
+    # On a saturated table Firth's estimate adds a half to every cell.
+    table = {"place": ["a"] * 10 + ["b"] * 8, "y": [1] * 4 + [0] * 14}
+    model = sw.fit(table)
+    assert (model.to_dict()["method"], found(model)["separation"].terms) == ("firth", ["place=b"])
+    wanted = [np.log(4.5 / 6.5), np.log(0.5 / 8.5) - np.log(4.5 / 6.5)]
+    assert list(model.to_dict()["coef"].values()) == pytest.approx(wanted)
+    assert found(sw.fit(table, reference={"place": "b"}))["separation"].terms[-1] == "place=b"
+
+
+def test_profile_intervals_end_where_the_penalized_likelihood_says():
+    a, b, y = noisy(40)
+    figures, x = sw.fit(np.c_[a, b], y, firth=True).to_dict(), np.c_[np.ones(40), a, b]
+
+    def deviance(coef):
+        p = special.expit(x @ coef)
+        return -2 * np.log(np.where(y, p, 1 - p)).sum() - np.linalg.slogdet(x.T * p * (1 - p) @ x)[1]
+
+    def profile(value):
+        held = optimize.minimize(lambda rest: deviance(np.insert(rest, 1, value)), [0, 0], tol=1e-10)
+        return held.fun + 2 * figures["penalized_loglik"]
+
+    assert profile(figures["coef"]["x1"]) == pytest.approx(0, abs=1e-7)
+    assert [profile(figures[end]["x1"]) for end in ("low", "high")] == pytest.approx([3.841459] * 2, 1e-4)
+    assert figures["p_lr"]["x1"] == pytest.approx(special.chdtrc(1, profile(0)), rel=1e-5)
+
+
+def test_separation_by_a_combination_names_only_its_terms():
+    a, b, _ = noisy(200)
+    model = sw.fit(
+        {"a": a, "noise": noisy(200, 1)[0], "b": b, "y": np.where(np.abs(a - b) > 0.3, a > b, np.nan)}
+    )
+    assert set(found(model)["separation"].terms) == {"a", "b"}
+    assert model.converged
+
+
+@pytest.mark.parametrize("hidden_in_a_difference", [False, True])
+def test_five_separating_rows_among_300_000(hidden_in_a_difference):
+    a, b, y = noisy(300_000)
+    flag = np.zeros(len(y))
+    flag[np.flatnonzero(y)[1000:1005]] = 1
+    model = sw.fit({"a": a, "b": b, "c": flag + b * hidden_in_a_difference, "y": y})
+    assert set(found(model)["separation"].terms) == ({"b", "c"} if hidden_in_a_difference else {"c"})
+    assert model.to_dict()["method"] == "firth"
+
+
+@pytest.mark.parametrize("n", [40, 100_000])
+@pytest.mark.parametrize("overlap", [1e-2, 1e-5])
+def test_one_overlapping_row_is_not_separation(n, overlap):
+    x = np.append(np.linspace(-1, 1, n), [-overlap, overlap])
+    y = np.append(x[:-2] > 0, [True, False])
+    model = sw.fit(x, y)
+    assert (model.to_dict()["method"], model.converged, model.findings) == ("mle", True, [])
+    assert np.abs((model.predict_proba(x)[:, 1] - y) @ x) < 1e-8
+
+
+def test_extreme_probabilities_are_not_separation():
+    a, _, y = noisy(500)
+    a[:5], y[:5] = 1000, 1
+    assert sw.fit(a, y).findings == []
+
+
+def test_one_softmax_class_separated_by_a_combination():
+    a, b, y = noisy(300)
+    model = sw.fit({"a": a, "b": b, "y": np.where(a + b > 1, "far", np.where(y, "yes", "no"))})
+    assert set(found(model)["separation"].terms) == {"a", "b"}
+    assert "weak ridge" in found(model)["separation"].message
+    assert (model.to_dict()["method"], model.converged) == ("penalized", True)
+
+
+def test_a_perfect_column_is_called_a_leak_first():
+    a, b, y = noisy(60)
+    for leak in y * 10 + b, np.where(y, "paid", np.where(b > 0, "late", "lost")):
+        first = sw.fit({"a": a, "leak": leak, "y": y}).findings[0]
+        assert first.message.startswith("leak alone predicts the target perfectly")
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e9])
+def test_a_total_is_explained_and_left_out(model, dtype, unit):
+    a, b, y = noisy(80)
+    a, b = ((a + 5) * unit).astype(dtype), (b * unit).astype(dtype)
+    with_total, without = (
+        sw.fit({"a": a, "b": b, **more, "y": y}, model=model) for more in ({"total": a + b}, {})
+    )
+    assert found(with_total)["collinear"].message.startswith("total = a + b, so total is left out")
+    assert with_total.to_dict()["coef"] == pytest.approx(without.to_dict()["coef"] | {"total": None})
+    assert with_total.to_dict()["aic"] == pytest.approx(without.to_dict()["aic"])
+
+
+def test_a_change_of_units_is_explained_with_its_constant():
+    a, _, y = noisy(50)
+    message = found(sw.fit({"celsius": a, "fahrenheit": 1.8 * a + 32, "y": y}))["collinear"].message
+    assert message.startswith("fahrenheit = 1.8 * celsius + 32, so")
+
+
+def test_a_nearly_determined_column_is_kept():
+    a, b, _ = noisy(100)
+    model = sw.fit({"a": a, "near": a + 1e-9 * b, "y": b + 1e-3 * noisy(100, 1)[0]})
+    assert model.to_dict()["coef"]["near"] == pytest.approx(1e9, rel=1e-3)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, 1e12])
+def test_a_constant_column_is_left_out(value):
+    a, _, y = noisy(50)
+    model = sw.fit({"same": np.full(50, value), "a": a, "y": y})
+    assert found(model)["constant"].terms == ["same"]
+    assert model.to_dict()["coef"] == pytest.approx(
+        sw.fit({"a": a, "y": y}).to_dict()["coef"] | {"same": None}
+    )
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_more_columns_than_rows(model):
+    x = np.random.default_rng(0).normal(size=(20, 50))
+    fit = sw.fit(x, np.arange(20) % 2, model=model)
+    assert "--alpha cv" in found(fit)["too_many_columns"].message
+    assert np.isfinite(fit.predict(x)).all()
+
+
+def test_xor_has_no_signal_until_it_has_an_interaction():
+    table = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [0, 1, 1, 0]}
+    plain = sw.fit(table)
+    assert "no_signal" in found(plain)
+    assert plain.predict(table).tolist() == [0, 0, 0, 0]
+    assert sw.fit(table, formula="y ~ a*b").predict(table).tolist() == table["y"]
+
+
+def test_an_exact_line_has_no_standard_errors():
+    model = sw.fit([1, 2, 3], [3, 5, 7])
+    assert model.to_dict()["coef"] == pytest.approx({"(Intercept)": 1, "x1": 2})
+    assert list(found(model)) == ["perfect_fit"]
+    assert "se" not in model.to_dict()

@@ -1,0 +1,80 @@
+"""Intervals, marginal effects and comparisons, against statsmodels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import slopewise as sw
+
+
+@pytest.fixture(scope="module")
+def table(penguins):
+    table = pd.read_csv(penguins).dropna().rename(columns={"bill_length_mm": "bill", "body_mass_g": "mass"})
+    return table.assign(male=(table.sex == "male") * 1, place=table.island.factorize(sort=True)[0])
+
+
+def test_linear_intervals_from_a_loaded_model(table, tmp_path):
+    sw.fit(table, formula="mass ~ bill + species + year").save(tmp_path / "m.json")
+    model = sw.load(tmp_path / "m.json")
+    theirs = smf.ols("mass ~ bill + species + year", table).fit().get_prediction(table).summary_frame(0.1)
+    for kind, stem in ("confidence", "mean_ci"), ("prediction", "obs_ci"):
+        wanted = theirs[["mean", f"{stem}_lower", f"{stem}_upper"]]
+        np.testing.assert_allclose(model.predict(table, interval=kind, level=0.9), wanted, rtol=1e-8)
+
+
+def test_probability_intervals(table):
+    theirs = smf.logit("male ~ bill + mass", table).fit(disp=0).get_prediction(table).conf_int()
+    for model, part in ("logistic", np.s_[:, 1:]), ("softmax", np.s_[:, 1, 1:]):
+        ours = sw.fit(table, formula="male ~ bill + mass", model=model).predict(table, interval="confidence")
+        np.testing.assert_allclose(ours[part], theirs, rtol=1e-6)
+
+
+def test_logistic_marginal_effects(table):
+    ours = (
+        sw.fit(table, formula="male ~ bill + mass + C(place)")
+        .marginal_effects()
+        .to_pandas()
+        .set_index("term")
+    )
+    fit = smf.logit("male ~ bill + mass + C(place)", table).fit(disp=0)
+    theirs = fit.get_margeff().summary_frame().loc[["bill", "mass"]]
+    np.testing.assert_allclose(ours.loc[["bill", "mass"], ["effect", "se"]], theirs.iloc[:, :2], rtol=1e-6)
+    change = fit.predict(table.assign(place=2)) - fit.predict(table.assign(place=0))
+    assert ours.effect["place=2"] == pytest.approx(change.mean())
+
+
+def test_softmax_marginal_effects(table):
+    ours = sw.fit(table, formula="place ~ bill + mass").marginal_effects(table)
+    theirs = smf.mnlogit("place ~ bill + mass", table).fit(disp=0).get_margeff()
+    np.testing.assert_allclose(ours["effect"], theirs.margeff.T.ravel(), rtol=1e-6)
+    np.testing.assert_allclose(ours["se"], theirs.margeff_se.T.ravel(), rtol=1e-5)
+
+
+def test_a_marginal_effect_follows_its_column_through_transforms(table):
+    model = sw.fit(table, formula="mass ~ log(bill) + I(bill**2)")
+    _, of_log, of_square = model.to_dict()["coef"].values()
+    wanted = (of_log / table.bill + 2 * of_square * table.bill).mean()
+    assert model.marginal_effects()["effect"].to_list() == pytest.approx([wanted])
+
+
+def test_nested_models_are_tested(table):
+    small, large = "mass ~ bill", "mass ~ bill + species"
+    ours = sw.compare(sw.fit(table, formula=large), sw.fit(table, formula=small)).row(0, named=True)
+    wanted = smf.ols(large, table).fit().compare_f_test(smf.ols(small, table).fit())
+    assert (ours["statistic"], ours["p"], ours["df"]) == pytest.approx(wanted, rel=1e-6, abs=0)
+    small, large = "male ~ bill", "male ~ bill + year"
+    ours = sw.compare(sw.fit(table, formula=small), sw.fit(table, formula=large)).row(1, named=True)
+    gain = smf.logit(large, table).fit(disp=0).llf - smf.logit(small, table).fit(disp=0).llf
+    assert (ours["test"], ours["statistic"]) == ("likelihood ratio", pytest.approx(2 * gain))
+
+
+def test_columns_that_only_share_a_name_are_not_nested(table):
+    models = (sw.fit(table[names].to_numpy(), table.male) for names in (["mass"], ["bill", "year"]))
+    assert sw.compare(*models)["test"].to_list() == [None, None]
+
+
+def test_models_on_different_rows_are_refused(table):
+    gappy = table.assign(a=table.bill.mask(table.index == 1), b=table.mass.mask(table.index == 2))
+    with pytest.raises(sw.InputError, match="different rows"):
+        sw.compare(sw.fit(gappy, formula="male ~ a"), sw.fit(gappy, formula="male ~ b"))

@@ -1,0 +1,59 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import slopewise as sw
+
+FITS = [
+    {"formula": "log(body_mass_g) ~ species*sex + sqrt(bill_depth_mm) + offset(year/1000)", "robust": "hc3"},
+    {"target": "sex", "test_size": 0.2},
+    {"target": "species", "features": ["bill_length_mm", "sex"]},
+    {"target": "species"},
+    {"target": "species", "positive": "Gentoo", "features": ["island"]},
+]
+
+
+@pytest.mark.parametrize("options", FITS)
+def test_a_loaded_model_is_the_same_to_the_last_bit(options, penguins, tmp_path):
+    model = sw.fit(penguins, **options)
+    model.save(tmp_path / "m.json")
+    for copy in sw.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(model)):
+        score = sw.Model.predict if model.classes is None else sw.Model.predict_proba
+        np.testing.assert_array_equal(
+            score(copy, penguins, missing="fill"), score(model, penguins, missing="fill")
+        )
+        assert (copy.to_dict(), str(copy)) == (model.to_dict(), str(model))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: file.update(version=2), "format version 2.*upgrade"),
+        (lambda file: file.update(format="other"), "not a slopewise model"),
+        (lambda file: file["record"].pop("recipe"), "damaged"),
+        (lambda file: file["record"]["coef"][0].pop(), "damaged"),
+        (lambda file: file["record"]["coef"][0].__setitem__(0, None), "damaged"),
+        (lambda file: file["record"].update(coef={"a": 1}), "damaged"),
+        (lambda file: file["record"]["recipe"]["sources"].pop(), "damaged"),
+        (lambda file: file["record"]["recipe"]["offsets"][0].update(operation="eval"), "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_refused(damage, message, penguins, tmp_path):
+    path = tmp_path / "m.json"
+    sw.fit(penguins, **FITS[0]).save(path)
+    file = json.loads(path.read_text())
+    damage(file)
+    path.write_text(json.dumps(file))
+    with pytest.raises(sw.InputError, match=message):
+        sw.load(path)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b'{"format": "slopewise-model", "ver', b"a,b\n1,2", pickle.dumps(1)]
+)
+def test_other_files_are_refused(content, tmp_path):
+    (tmp_path / "m.json").write_bytes(content)
+    with pytest.raises(sw.InputError, match="damaged or is not a slopewise model"):
+        sw.load(tmp_path / "m.json")

@@ -1,0 +1,44 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import datasets, linear_model
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import slopewise as sw
+
+pytestmark = pytest.mark.filterwarnings("ignore::slopewise.FindingWarning")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("estimator", [sw.LinearRegression(), sw.LogisticRegression()], ids=str)
+def test_scikit_learns_own_checks(estimator):
+    results = check_estimator(estimator, on_fail=None)
+    assert {r["check_name"]: str(r["exception"]) for r in results if r["status"] == "failed"} == {}
+
+
+@pytest.mark.parametrize("load", [datasets.load_iris, datasets.load_breast_cancer])
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_c_gives_scikit_learns_model(load, class_weight):
+    x, y = load(return_X_y=True)
+    shared, weights = {"C": 0.5, "class_weight": class_weight}, 1 + np.arange(len(y)) % 3
+    ours = sw.LogisticRegression(**shared).fit(x, y, weights)
+    theirs = linear_model.LogisticRegression(**shared, solver="newton-cholesky", tol=1e-12).fit(x, y, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+    np.testing.assert_allclose(ours.decision_function(x), theirs.decision_function(x), atol=1e-6)
+
+
+def test_pipelines_and_grid_searches():
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), sw.LogisticRegression()), {"logisticregression__alpha": [0.01, 100]}
+    ).fit(*datasets.load_wine(return_X_y=True))
+    assert search.best_params_ == {"logisticregression__alpha": 0.01}
+    assert search.best_score_ > 0.95
+
+
+def test_findings_are_warnings_in_the_users_names():
+    x = pd.DataFrame({"a": [1, 2, 4, 7], "twice": [2, 4, 8, 14]})
+    with pytest.warns(sw.FindingWarning, match=r"twice = 2 \* a"):
+        assert sw.LinearRegression().fit(x, [1, 2, 4, 7]).coef_ == pytest.approx([1, 0])
