@@ -1,0 +1,127 @@
+"""The plain sentences that open the page."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from slopewise.findings import counted, listing
+from slopewise.model.figures import coefficient_figures
+from slopewise.model.record import Record
+from slopewise.output.layout import number
+from slopewise.output.plots.classes import event
+from slopewise.output.plots.inputs import input_names
+from slopewise.output.plots.subject import NoSuchPlot, Subject, rows_phrase
+from slopewise.output.plots.terms import influence, is_flag
+from slopewise.output.summary import headline, reading_line, rows_line
+from slopewise.stats.metrics import Quality
+
+
+def what_was_fitted(record: Record) -> str:
+    names = input_names(record.recipe.effects)
+    inputs = f"It reads {listing(names, 10 if len(names) <= 10 else 4)}" if names else "It has no inputs"
+    inputs += ", and adds an offset" * bool(record.recipe.offsets or record.recipe.offsets_given)
+    return " ".join([f"{headline(record)}. {inputs}. {rows_line(record)}.", *reading_line(record.reading)])
+
+
+def how_good(subject: Subject) -> str:
+    record, qualities = subject.record, subject.qualities
+    sentences = [
+        f"On the {rows_phrase(name, quality.n_rows)}, {_quality_words(record, quality)}."
+        for name, quality in qualities.items()
+    ]
+    if record.selection is not None:
+        name, label = ("r2", "R²") if record.model == "linear" else ("accuracy", "accuracy")
+        if (figure := record.selection.figures.get(name)) is not None:
+            sentences.append(
+                f"In {record.selection.folds}-fold cross-validation, {label} is {number(figure, 3)}."
+            )
+    elif len(qualities) == 1:
+        sentences.append(
+            "No rows were held out, so it may do worse on new ones; --test-size 0.2 checks that."
+        )
+    return " ".join(sentences)
+
+
+def what_matters(subject: Subject) -> str | None:
+    record = subject.record
+    if any(finding.kind == "no_signal" for finding in record.findings):
+        return "No input stands out from chance."
+    try:
+        sizes = influence(subject)
+    except NoSuchPlot:
+        return None
+    if not sizes.any() or sizes.max() < 1e-9 * (record.model != "linear"):
+        return "No input moves the predictions." if len(sizes) else None
+    order = np.argsort(-sizes, kind="stable")[:3]
+    names = [record.recipe.effects[place].name for place in order if sizes[place] > 0.01 * sizes.max()]
+    sentences = []
+    if len(names) > 1 and sizes[order[len(names) - 1]] > 0.9 * sizes.max():
+        sentences.append(f"The predictions move most, and about equally, with {listing(names)}.")
+    elif len(sizes) > 1:
+        then = f", then with {listing(names[1:])}" if names[1:] else ""
+        sentences.append(f"The predictions move most with {names[0]}{then}.")
+    if not record.hidden and not record.converged:
+        sentences.append("The fit has not converged, so its coefficients are not final.")
+    elif not record.hidden and record.model != "softmax":
+        sentences += _reading_of(subject, int(order[0]))
+    return " ".join(sentences) or None
+
+
+def _quality_words(record: Record, quality: Quality) -> str:
+    figures = quality.figures
+    if record.model == "linear":
+        unit = " days" if record.target.type.kind == "date" else ""
+        error = f"is off by {number(figures['mae'], 3)}{unit} on average"
+        if "r2" not in figures:
+            return f"it {error}"
+        if figures["r2"] <= 0:
+            return f"it {error}, which is no better than a constant"
+        about = "" if record.intercept else " about zero"
+        share = _percent(figures["r2"])
+        return f"it explains {share} of the variation in {record.target.name}{about} and {error}"
+    words = f"it is right {_percent(figures['accuracy'])} of the time"
+    words += f" (always guessing the commonest class: {_percent(figures['baseline_accuracy'])})"
+    return words + (f", with an AUC of {figures['auc']:.3f}" if "auc" in figures else "")
+
+
+def _percent(share: float) -> str:
+    return "over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}".replace(".0%", "%")
+
+
+def _reading_of(subject: Subject, strongest: int) -> list[str]:
+    """One coefficient in words, unless its column is in other terms too and so cannot change alone."""
+    record = subject.record
+    effect, places = list(record.recipe.places())[strongest]
+    factor, others = effect.factors[0], [other for other in record.recipe.effects if other is not effect]
+    if len(effect.factors) > 1 or set(input_names([effect])) & set(input_names(others)):
+        return []
+    place = places[int(np.argmax(np.abs(record.coef[0, places] * record.term_spread[places])))]
+    step = 1.0
+    if factor.levels is not None:
+        if factor.baseline_name is None:
+            return []
+        change = f"{record.recipe.term_names()[place]} in place of {factor.baseline_name}"
+    else:
+        # A round step near the column's spread keeps an odds ratio from reading 1.000.
+        step = 1.0 if is_flag(record)[place] else 10.0 ** round(math.log10(record.term_spread[place]))
+        dated = any(
+            source.name == factor.value and source.type.kind == "date" for source in record.recipe.sources
+        )
+        amount = counted(step, "day") if dated and step >= 1 else f"{step:,g}" + " days" * dated
+        change = f"a rise of {amount} in {factor.name}"
+    figures = coefficient_figures(record)
+    ends = np.array([figures[name][0, place] * step for name in ("coef", "low", "high") if name in figures])
+    if record.model == "linear":
+        result = f"changes the predicted {record.target.name} by"
+    else:
+        result = f"multiplies the odds of {event(subject)} by"
+        with np.errstate(over="ignore"):
+            ends = np.exp(ends)
+    if not np.isfinite(ends).all():
+        return []
+    estimate, *interval = (number(end, 3) for end in ends)
+    sentence = f"With the other inputs the same, {change}" if others else f"In this model, {change}"
+    sentence += f" {result} {estimate}" + (f" (95% interval {' to '.join(interval)})" if interval else "")
+    return [f"{sentence}.", "That describes these rows, and need not be cause and effect."]
