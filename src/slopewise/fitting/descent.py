@@ -73,7 +73,8 @@ def _schedule(problem: Problem, options: Options) -> tuple[int | None, int | Non
     if options.hidden:
         if batch_size is None and isinstance(problem.engine, MemoryEngine):
             # Batches of equal size: a last one of a few rows would end each epoch on a jolt.
-            batch_size = -(-n_rows // -(-n_rows // 256))
+            n_batches = math.ceil(n_rows / min(max(n_rows // 64, 64), 256))
+            batch_size = math.ceil(n_rows / n_batches)
     elif epochs is None:
         epochs = 1000 if (batch_size or n_rows) >= n_rows else 100
     return batch_size, epochs

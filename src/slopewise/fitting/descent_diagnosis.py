@@ -75,8 +75,8 @@ class Diagnosis:
         if optimum.separation is not None:
             terms = optimum.separation.terms
             message = (
-                f"{listing(terms)} {'separates' if len(terms) == 1 else 'separate'} the classes in some or all "
-                "rows, so there is no optimum and the weights grow for as long as descent runs; "
+                f"{listing(terms)} {'separates' if len(terms) == 1 else 'separate'} the classes in some or "
+                "all rows, so there is no optimum and the weights grow for as long as descent runs; "
                 "a penalty (--alpha 0.01) would give it one."
             )
             return False, [Finding("separation", terms, message), self._shortfall(optimum)]
@@ -107,7 +107,8 @@ class Diagnosis:
         elif optimum.separation is not None:
             reason = "the classes are separable, so it falls ever more slowly and never arrives"
         else:
-            reason = "it needs more --epochs" + ("" if self.rule.momentum else ", or --momentum 0.9")
+            hurried = self.rule.momentum or self.batch_size
+            reason = "it needs more --epochs" + ("" if hurried else ", or --momentum 0.9")
         size = f"{'about' if optimum.reached else 'at least'} {gap:.2g} above the optimum"
         if optimum.separation is not None:
             size = f"about {gap:.2g} above its floor"

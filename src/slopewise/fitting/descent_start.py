@@ -19,7 +19,7 @@ from slopewise.solvers.updates import Rule
 from slopewise.stats.sampling import squared_lengths
 
 _MOST_GRAM_TERMS = 300
-_NETWORK_ADAM_STEP = 0.015
+_NETWORK_ADAM_STEP = 0.03
 
 
 def starting_point(problem: Problem, cost: Cost, init: Any, seed: int) -> Array:
@@ -28,11 +28,16 @@ def starting_point(problem: Problem, cost: Cost, init: Any, seed: int) -> Array:
     if cost.hidden:
         if init not in (None, "random"):
             raise InputError("A network must start at random, or its units would stay alike; leave out init.")
-        for layer in layers:
-            # Glorot's range keeps the spread of the scores about the same from layer to layer.
-            layer[:] = random.uniform(-1, 1, layer.shape) * math.sqrt(6 / (sum(layer.shape) - 1))
+        assert cost.scaling is not None
+        parameters[:] = random.uniform(-1, 1, cost.size)
+        # First scores with an SD of 1 or more reach SiLU's bend; smaller ones stall on a straight line.
         # A constant column teaches nothing, so a weight on it would only disturb new rows.
-        layers[0][:, 1:] *= problem.moments.spread[1:] > 0
+        spread = problem.moments.spread[1:] / cost.scaling.scale[1:]
+        layers[0][:, 1:] *= (spread > 0) * math.sqrt(3 / (spread @ spread or 1.0))
+        layers[0] *= 1 + 1.5 / problem.engine.width
+        for layer in layers[1:]:
+            # Glorot's range keeps the spread of the scores about the same from layer to layer.
+            layer *= math.sqrt(6 / (sum(layer.shape) - 1))
         layers[-1][:, 0] = problem.start(problem.moments.scaling(True))[:, 0] / cost.unit
     elif isinstance(init, tuple):
         layers[0][:] = _given_start(init, layers[0].shape, problem.intercept)
@@ -73,7 +78,7 @@ def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, 
     in_batches = batch_size is not None and batch_size < problem.engine.n_rows
     if rule.adam and cost.hidden:
         # Every weight moves by about the step, so a unit with many inputs needs a smaller one.
-        return _rounded_down(_NETWORK_ADAM_STEP * min(1, 8 / math.sqrt(max(n for _, n in cost.shapes))))
+        return _rounded_down(_NETWORK_ADAM_STEP * min(1, 4 / math.sqrt(max(n for _, n in cost.shapes))))
     sizes = problem.moments.size[int(not problem.intercept) :]
     total = float(problem.engine.width if cost.hidden else sizes @ sizes)
     spread = total if quick else _greatest_spread(cost)

@@ -15,10 +15,10 @@ from slopewise.solvers.epochs import Epochs
 
 Status = Literal["finished", "settled", "stopped", "interrupted", "diverged"]
 
-MOST_EPOCHS = 10_000
+MOST_EPOCHS = 20_000
 # A cost this many times that of the start, or of a constant, is not coming back.
 _BLOWN_UP = 1e6
-_WINDOW_STEPS = 100
+_WINDOW_STEPS = 250
 _CUTS = 2
 
 
@@ -32,7 +32,7 @@ class Watcher:
 
 @dataclass(frozen=True)
 class Plateau:
-    """A network's stopping rule. It looks at windows of steps, since an epoch can be one step or thousands."""
+    """A network's stopping rule. It counts in steps, since an epoch can be one step or thousands."""
 
     # The cost of the best constant.
     baseline: float

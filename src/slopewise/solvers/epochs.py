@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from slopewise import progress
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.threads import in_order
 from slopewise.errors import InputError
 from slopewise.linalg import Array
 from slopewise.objectives.cost import Cost
@@ -29,7 +31,8 @@ _LARGE_STEP = 400_000
 # Multiply-adds in one compiled call. Python sees Ctrl-C only between calls.
 _PRODUCTS_PER_CALL = 30_000_000
 # Values gathered from shuffled rows at a time, few enough to stay in cache.
-_GATHERED = 60_000
+_GATHERED = 200_000
+_PARTS_AHEAD = 16
 
 
 def _is_long(engine: Engine, epochs: int) -> bool:
@@ -101,22 +104,24 @@ class Epochs:
         return self.cost.engine.rows
 
     def _shuffled_epoch(self) -> None:
-        size, compiled = self.batch_size, self.is_compiled
-        order = self._random.permutation(self.cost.engine.n_rows)
-        span = size * max(
-            min(_GATHERED // self.cost.engine.width, _PRODUCTS_PER_CALL // self.cost.size) // size, 1
-        )
-        whole = len(order) - len(order) % size
-        for chosen in np.split(order, [*range(span, whole, span), whole]):
-            if not len(chosen):
-                continue
-            rows = self._rows.take(chosen)
-            if compiled:
-                batches = self._laid_out(rows, min(size, len(chosen)))
-                self._compiled_steps(batches, len(batches[0]), len(batches[0]))
-            else:
-                for batch in rows.split(size):
+        engine, size = self.cost.engine, self.batch_size
+        order = self._random.permutation(engine.n_rows)
+        span = size * max(min(_GATHERED // engine.width, _PRODUCTS_PER_CALL // self.cost.size) // size, 1)
+        # A last, short batch is a part of its own.
+        cuts = sorted({*range(0, len(order), span), len(order) - len(order) % size, len(order)})
+        parts = [order[start:stop] for start, stop in pairwise(cuts)]
+        if not self.is_compiled:
+            for part in parts:
+                for batch in self._rows.take(part).split(size):
                     self._step(self.cost.evaluate(self.state[0], batch)[1])
+            return
+        # Gathering rows costs more than stepping, and unlike stepping it can be shared among threads.
+        for first in range(0, len(parts), _PARTS_AHEAD):
+            for batches in in_order(self._gathered, parts[first : first + _PARTS_AHEAD], engine.threads):
+                self._compiled_steps(batches, len(batches[0]), len(batches[0]))
+
+    def _gathered(self, part: Array) -> tuple[Array, ...]:
+        return self._laid_out(self._rows.take(part), min(self.batch_size, len(part)))
 
     def _step(self, gradient: Array) -> None:
         state, rule = self.state, self.rule
