@@ -95,7 +95,7 @@ def test_two_digit_years(table_of, cells, form):
         (["1.5", "2.5", "3,5"], ";", "'3,5' on line 4"),
         (["5%", "6%", "7"], ",", "'7' on line 4.*percent"),
         (["$5", "€6"], ",", "'€6' on line 3.*currency"),
-        (["01/02/2024", "03/04/2024"], ",", "'01/02/2024' on line 2.*YYYY-MM-DD"),
+        (["01/02/2024", "03/04/2024"], ",", "'01/02/2024' on line 2.*--dates dmy or --dates mdy"),
         (["25/03/2024", "26/03/2024", "03/27/2024"], ",", "'03/27/2024' on line 4"),
         (["2024-01-31", "2024-02-30"], ",", "'2024-02-30' on line 3"),
     ],
@@ -114,6 +114,44 @@ def test_the_decimal_mark_comes_from_the_flag_other_columns_or_the_model(read, c
     assert cells(trained) == cells(read("a;b\n1.234;2\n").column("a", trained.type)) == [1234]
     assert cells(read("a\n1.234\n").column("a", trained.type)) == [1234]
     assert cells(read("a,b\n1.234,2.5\n").column("a", trained.type)) == [1.234]
+
+
+def test_the_dates_option_settles_the_order(table_of, cells):
+    def days(cell, stored=None, **options):
+        return cells(table_of([cell], **options).column("v", stored))
+
+    assert days("01/02/1970", dates="dmy") == days("01.02.1970") == days("70.02.01", dates="ymd") == [31]
+    for cell in ("01/02/1970", "01.02.1970"):
+        trained = table_of([cell], dates="mdy").column("v")
+        assert cells(trained) == days(cell, trained.type) == [1]
+        assert days(cell, trained.type, dates="dmy") == [31]
+    with pytest.raises(InputError, match=r"'25/02/1970' on line 2.*--dates"):
+        days("25/02/1970", dates="mdy")
+    with pytest.raises(InputError, match="dmy, mdy or ymd"):
+        days("01/02/1970", dates="us")
+
+
+def test_eight_digits_are_dates_on_request(table_of, cells):
+    written = ["19700131", "NA", "19700201"]
+    table = table_of(written)
+    assert cells(table.column("v")) == [19700131, None, 19700201]
+    assert "--dates ymd" in table.note
+    trained = table_of(written, dates="ymd").column("v")
+    assert cells(trained) == cells(table.column("v", trained.type)) == [30, None, 31]
+    assert table_of(["19700131", "20000000"], dates="ymd").column("v").type.kind == "number"
+
+
+def test_korean_excel_formats(read, contents):
+    table = read(
+        "날짜;금액;관리비;면적\n1970년 1월 2일 금요일;₩ 1,000;120,000원;1,5\n"
+        "1970-01-03 (토); ₩ - ;90,000원;2\n"
+    )
+    assert contents(table) == {
+        "날짜": [1, 2],
+        "금액": [1000, 0],
+        "관리비": [120_000, 90_000],
+        "면적": [1.5, 2],
+    }
 
 
 def test_own_missing_markers(table_of, cells):

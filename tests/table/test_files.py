@@ -4,6 +4,7 @@ import gzip
 import io
 import subprocess
 import sys
+import zipfile
 
 import polars as pl
 import pytest
@@ -50,6 +51,7 @@ def test_standard_input(contents, monkeypatch):
         ("\ufeff" + KOREAN, "utf-16-be"),
         ("키,몸무게\n170,60\n180,75\n", "cp949"),
         ("größe,ville\n1,Orléans\n2,München\n", "cp1252"),
+        ("item,unit\n1,€\n2,kg\n", "cp1252"),
         ("x,city\n" + "1,Paris\n" * 40_000 + "2,Besançon\n", "cp1252"),
         ("名前,年齢,住所\nさくら,23,東京\nたろう,31,大阪\n", "cp932"),
     ],
@@ -92,6 +94,25 @@ def test_a_late_word_in_a_sheet_is_reported_by_row(read):
 
 def test_the_decimal_option_leaves_a_sheets_own_numbers_alone(read, contents):
     assert contents(read(workbook(Data=[["x"], [1.234], ["1.234"]]), decimal=",")) == {"x": [1.234, 1234]}
+
+
+def test_an_open_document_sheet(read, contents):
+    def row(*cells):
+        spelled = (
+            f'<table:table-cell office:value-type="float" office:value="{cell}"/>'
+            if isinstance(cell, float)
+            else f'<table:table-cell office:value-type="string"><text:p>{cell}</text:p></table:table-cell>'
+            for cell in cells
+        )
+        return f"<table:table-row>{''.join(spelled)}</table:table-row>"
+
+    rows = row("x", "g") + row(1.5, "a") + row("NA", "b")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Data">{rows}</table:table>')
+    assert contents(read(buffer.getvalue())) == TABLE
 
 
 def test_choosing_a_sheet(read):

@@ -62,6 +62,24 @@ def test_only_an_unusual_file_has_a_note(read):
     assert note == "semicolon-separated; skipped the text above line 2; skipped the totals on line 6"
 
 
+@pytest.mark.parametrize(
+    ("rows", "skipped"),
+    [
+        ("a,1 b,2 소계,3 c,4 d,8 소계,12 합계,15", "4, 7, 8"),
+        ("전국,15 소계,3 a,1 b,2 소계,12 c,4 d,8", "2, 3, 6"),
+        ("a,1 b,2 East\xa0Total,3 c,4 d,8 West\xa0Total,12 Sum,15", "4, 7, 8"),
+    ],
+)
+def test_subtotals_that_add_up_are_skipped(read, contents, rows, skipped):
+    content = "g,y\n" + rows.replace(" ", "\n")
+    table = read(content)
+    assert contents(table) == {"g": list("abcd"), "y": [1, 2, 4, 8]}
+    assert table.note == f"skipped the totals on lines {skipped}"
+    assert content.splitlines()[int(table.place(2).removeprefix("line ")) - 1] == "c,4"
+    wrong = read(content.replace("b,2", "b,5"))
+    assert (wrong.n_rows, wrong.note) == (7, f"kept totals that do not add up, as on line {skipped[0]}")
+
+
 def test_a_level_called_total_is_data(read):
     assert read(PLAIN + "3,Total,12\n").n_rows == 4
 

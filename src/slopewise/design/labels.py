@@ -17,6 +17,8 @@ from slopewise.table.names import quoted
 
 # AA, Aa, aa, A/a, AaBb: the case of a genotype is its meaning.
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
+# Full-width ASCII and curly quotes. Not NFKC, which would make one level of m² and m2.
+_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | str.maketrans("‘’“”", "''\"\"")
 
 
 def label_text(label: Label) -> str:
@@ -94,7 +96,7 @@ def used_labels(
     findings = []
     if changes:
         message = f"In {name}, {listing(changes)} {'was' if len(changes) == 1 else 'were'} counted"
-        message += ", as they differ only by case or spaces; rename them if they mean different things."
+        message += ", as they differ only by case, spaces or typography; rename them to keep them apart."
         findings.append(Finding("similar_labels", [name], message))
     weight = np.array([totals[group].sum() for group in groups_by_winner.values()])
     return [labels[winner] for winner in groups_by_winner], weight, findings
@@ -122,4 +124,7 @@ def require_label(wanted: Label, known: Sequence[Label], name: str) -> int:
 
 
 def _folded(label: Label) -> str:
-    return unicodedata.normalize("NFC", label_text(label)).strip().casefold()
+    text = label_text(label)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_TO_ASCII)
+    return " ".join(text.split()).casefold()

@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 
 from slopewise.table.cells import Cells, Floats, Mask, matching
-from slopewise.table.spelling import DATES, MONTHS
+from slopewise.table.spelling import DATE_ORDERS, DATES, MONTHS
 
-_ORDER_NAMES = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
 
 
@@ -41,6 +40,17 @@ def _time_of_day(parts: pl.DataFrame) -> Floats:
     return np.where(hour <= 24, (minutes * 60 + _field(parts, "S")) / 86400, np.nan)
 
 
+def days_of_digits(values: Floats) -> Floats | None:
+    """Numbers such as 20240305 as dates, or None unless they all could be."""
+    for part in (values[:100], values):
+        given = part[~np.isnan(part)]
+        if not len(given) or given.min() < 19e6 or given.max() > 21e6 or (given % 1).any():
+            return None
+    digits = np.nan_to_num(values)
+    days = _days(digits // 10_000, digits // 100 % 100, digits % 100)
+    return days if np.array_equal(np.isnan(days), np.isnan(values)) else None
+
+
 def quick_dates(text: pl.Series) -> pl.Series | None:
     """A column of ISO dates or times, all spelled alike, parsed by polars; None if it needs a closer look."""
     first = text.first(ignore_nulls=True)
@@ -54,12 +64,12 @@ def quick_dates(text: pl.Series) -> pl.Series | None:
 
 
 class Dates:
-    """Which cells of a column are dates, and their values."""
+    """Which cells of a column are dates, and their values. `order` is the user's or the model's."""
 
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
+    def __init__(self, cells: Cells, order: str | None) -> None:
+        self._cells, self._given = cells, order if order in DATE_ORDERS else None
         text = cells.text.str.to_lowercase()
-        self._by_order = {order: np.full(len(text), np.nan) for order in _ORDER_NAMES}
+        self._by_order = {order: np.full(len(text), np.nan) for order in DATE_ORDERS}
         self._needs_order = np.zeros(len(text), dtype=bool)
         left = matching(text, "[0-9]{4}|[0-9][-/. ].*[-/. ][0-9]{2}")
         for pattern in DATES:
@@ -70,25 +80,29 @@ class Dates:
 
     def _take(self, spelled: Mask, parts: pl.DataFrame) -> None:
         time = _time_of_day(parts)
+        if "a" in parts.columns and "y" in parts.columns:
+            month_first = self._given == "mdy"
+            self._needs_order |= spelled & month_first
+            parts = parts.rename({"a": "m", "b": "d"} if month_first else {"a": "d", "b": "m"})
         if "a" in parts.columns:
             self._needs_order |= spelled
             a, b, c = (_field(parts, name) for name in "abc")
             readings = {"dmy": _days(c, b, a), "mdy": _days(c, a, b), "ymd": _days(a, b, c)}
         else:
             days = _days(_field(parts, "y"), _field(parts, "m"), _field(parts, "d", absent=1))
-            readings = dict.fromkeys(_ORDER_NAMES, days)
+            readings = dict.fromkeys(DATE_ORDERS, days)
         for order, days in readings.items():
             self._by_order[order][spelled] = days + time
 
-    def read(self, stored_order: str | None) -> tuple[Floats, str | None]:
+    def read(self) -> tuple[Floats, str | None]:
         """Each cell's value, and the order of day, month and year if it mattered. All cells must be dates."""
         if not self._needs_order.any():
-            return self._by_order["ymd"], stored_order
-        order = stored_order if stored_order in _ORDER_NAMES else self._order()
-        first = _ORDER_NAMES[order]
+            return self._by_order["ymd"], self._given
+        order = self._given or self._order()
+        first = DATE_ORDERS[order]
         if (unfit := np.isnan(self._by_order[order])).any():
             raise self._cells.fault(
-                unfit, f"but its other dates have the {first} first; write them all as YYYY-MM-DD"
+                unfit, f"but its dates should have the {first} first; write them one way, or check --dates"
             )
         self._cells.remarks.append(f"dates with the {first} first")
         return self._by_order[order], order
@@ -108,7 +122,7 @@ class Dates:
             if (differ := readings[best[0]] != readings[other]).any():
                 raise self._cells.fault(
                     differ,
-                    f"which could have the {_ORDER_NAMES[best[0]]} or the {_ORDER_NAMES[other]} first; "
-                    "write the dates as YYYY-MM-DD, or name the column in --categorical or --drop",
+                    f"which could have the {DATE_ORDERS[best[0]]} or the {DATE_ORDERS[other]} first; "
+                    f"pass --dates {best[0]} or --dates {other}",
                 )
         return best[0]

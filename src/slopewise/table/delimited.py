@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.table.base import CellType
-from slopewise.table.footer import end_of_rows, rows_within_totals
+from slopewise.table.footer import are_subtotals, end_of_rows, labelled_totals, rows_within_totals
 from slopewise.table.layout import Layout
 from slopewise.table.names import numbered_names
 from slopewise.table.parsing import Rows
@@ -36,9 +37,13 @@ class TextTable(SeriesTable):
         self._rows = rows = Rows(data, layout, stop, path, keep_empty=bool(expected))
         self._unit = "row" if layout.sheet else "line"
         self._text: dict[int, pl.Series] = {}
-        kept = rows_within_totals(rows.columns)
-        self._first = kept.start
-        totals = [*range(kept.start), *range(kept.stop, len(rows.columns[0]))]
+        labelled = labelled_totals(rows.columns)
+        totals = labelled.tolist() if are_subtotals(rows.columns, labelled) else []
+        every = range(len(rows.columns[0]))
+        self._kept: range | NDArray[np.intp] = np.delete(every, totals) if totals else every
+        inner = rows_within_totals([self._without_totals(column) for column in rows.columns])
+        totals = sorted([*totals, *self._kept[: inner.start], *self._kept[inner.stop :]])
+        self._kept = self._kept[inner.start : inner.stop]
 
         labels = layout.header or numbered_names(layout.width)
         self._fields = [i for i, label in enumerate(labels) if label or not _is_empty(rows.columns[i])]
@@ -48,21 +53,29 @@ class TextTable(SeriesTable):
                     break
                 self._fields.pop()
         names = [unicodedata.normalize("NFC", " ".join(labels[i].split())) for i in self._fields]
-        super().__init__(names, len(kept), layout.rules)
+        super().__init__(names, len(self._kept), layout.rules)
         self.named = layout.header is not None
         self.remark(*layout.remarks, *rows.remarks, *footnotes)
         if len(self._fields) < layout.width:
             self.remark("skipped empty columns")
-        self.remark(*(f"skipped the totals on {self._unit} {rows.lines[row]}" for row in totals))
+        if totals:
+            lines = ", ".join(map(str, rows.lines[totals[:5]])) + ", ..." * (len(totals) > 5)
+            self.remark(f"skipped the totals on {self._unit}{'s' * (len(totals) > 1)} {lines}")
+        if len(doubtful := np.setdiff1d(labelled, totals)):
+            self.remark(f"kept totals that do not add up, as on {self._unit} {rows.lines[doubtful[0]]}")
 
     def place(self, row: int) -> str:
-        return f"{self._unit} {self._rows.lines[self._first + row]}"
+        return f"{self._unit} {self._rows.lines[self._kept[row]]}"
+
+    def _without_totals(self, column: pl.Series) -> pl.Series:
+        kept = self._kept
+        return column.slice(kept.start, len(kept)) if isinstance(kept, range) else column.gather(kept)
 
     def series(self, name: str) -> pl.Series:
         field, columns = self._fields[self._positions[name]], self._rows.columns
         # Joining the chunks here frees them, and NumPy then shares the one copy.
         columns[field] = columns[field].rechunk()
-        return columns[field].slice(self._first, self.n_rows)
+        return self._without_totals(columns[field])
 
     def written(self, names: Sequence[str]) -> list[pl.Series]:
         fields = [self._fields[self._positions[name]] for name in names]
@@ -71,7 +84,7 @@ class TextTable(SeriesTable):
             if floats and self.n_rows * len(self._fields) <= _FEW_CELLS:
                 unread = self._fields
             self._text.update(zip(unread, self._rows.text(unread), strict=True))
-        return [self._text[i].slice(self._first, self.n_rows) for i in fields]
+        return [self._without_totals(self._text[i]) for i in fields]
 
     def _numbers(self, series: pl.Series, stored: CellType | None) -> tuple[NDArray[Any], str | None] | None:
         if series.dtype == pl.String:

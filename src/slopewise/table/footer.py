@@ -1,4 +1,4 @@
-"""What follows a table without being part of it: blank rows, footnotes and totals."""
+"""What stands in a table without being part of it: blank rows, footnotes, totals and subtotals."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from slopewise.table.cells import matching
 from slopewise.table.layout import Layout
 from slopewise.table.names import folded
 from slopewise.table.records import records
@@ -21,6 +23,8 @@ _TOTAL = re.compile(
     r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
     r"|[合総总][計计]|平均):?"
 )
+# Alone, or after a group's name as Excel writes them: "East Total", "서울 요약".
+_SUBTOTAL = r"(?i)(?:^|\s)(?:(?:sub-?)?total|[소합총]? *계|총합계|전체|전국|요약|[小合総集]計)\s*$"
 
 
 def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str]]:
@@ -75,6 +79,32 @@ def rows_within_totals(columns: Sequence[pl.Series]) -> range:
     if stop >= 3 and _label(_cells(columns, 0)) is not None and _sums_up(columns, 0, slice(1, stop)):
         start = 1
     return range(start, stop)
+
+
+def labelled_totals(columns: Sequence[pl.Series]) -> NDArray[np.intp]:
+    """The rows that call themselves totals or subtotals."""
+    # Labels stand on the left and show early, which spares other tables the search.
+    labels = [c for c in columns[:10] if c.dtype == pl.String and c.head(2000).str.contains(_SUBTOTAL).any()]
+    return np.flatnonzero(np.any([matching(column, _SUBTOTAL) for column in labels], axis=0))
+
+
+@np.errstate(all="ignore")
+def are_subtotals(columns: Sequence[pl.Series], rows: NDArray[np.intp]) -> bool:
+    """Whether in some column each of these rows sums the run of rows above it, or each the run below."""
+    if len(rows) < 2:
+        return False
+    edges = np.concatenate([[-1], rows, [len(columns[0])]])
+    lengths = np.diff(edges) - 1
+    for reading in (reading for column in columns for reading in _readings(column)):
+        values = reading.fill_null(0).to_numpy()
+        before = np.append(0, np.cumsum(values))
+        sums = before[edges[1:]] - before[edges[:-1] + 1]
+        for side in (slice(-1), slice(1, None)):
+            # A grand total has no run of its own, and a run of one row proves nothing.
+            agree = np.isclose(values[rows], sums[side], 5e-3, 0) | (lengths[side] == 0)
+            if agree.all() and np.count_nonzero(sums[side][lengths[side] > 1]) > 1:
+                return True
+    return False
 
 
 def _cells(columns: Sequence[pl.Series], row: int) -> list[str | float | None]:

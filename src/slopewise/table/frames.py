@@ -17,9 +17,11 @@ from slopewise.table.series import SeriesTable, series_of
 from slopewise.table.spelling import Rules
 
 
-def from_frame(frame: Any, *, na: Sequence[str] = (), decimal: str | None = None) -> Table:
+def from_frame(
+    frame: Any, *, na: Sequence[str] = (), decimal: str | None = None, dates: str | None = None
+) -> Table:
     """Wrap a pandas, polars or Arrow table, sharing its floats where it can."""
-    rules = Rules.from_options(na, decimal)
+    rules = Rules.from_options(na, decimal, dates)
     pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
     if pandas and isinstance(frame, pandas.DataFrame):
         return _PandasTable(frame, rules)
@@ -80,7 +82,7 @@ class _PandasTable(_ForeignTable):
         numeric = isinstance(source.dtype, np.dtype) and source.dtype.kind in "iuf"
         if numeric and not as_category and (stored is None or stored.kind == "number"):
             values = source.to_numpy(np.float32 if source.dtype == np.float32 else np.float64)
-            return self._finished(Column(name, stored or CellType("number"), values))
+            return self._finished(Column(name, stored or CellType("number"), values), stored)
         return super().column(name, stored, as_category=as_category)
 
     def _categories(self, name: str) -> tuple[NDArray[Any], list[object], bool] | None:

@@ -105,19 +105,19 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
         _refuse_strays(cells, numerals.found, "number", stored=False)
         values, decimal = numerals.read(rules, None)
         return Column(cells.name, CellType("number", decimal), cells.spread(values))
-    dates = Dates(cells)
+    dates = Dates(cells, rules.dates)
     if _mostly(cells, dates.found):
         _refuse_strays(cells, dates.found, "date", stored=False)
-        days, order = dates.read(None)
+        days, order = dates.read()
         return Column(cells.name, CellType("date", date_order=order), cells.spread(days))
     return None
 
 
 def _as_stored(cells: Cells, rules: Rules, stored: CellType) -> Column:
     if stored.kind == "date":
-        dates = Dates(cells)
+        dates = Dates(cells, rules.dates or stored.date_order)
         _refuse_strays(cells, dates.found, "date", stored=True)
-        return Column(cells.name, stored, cells.spread(dates.read(stored.date_order)[0]))
+        return Column(cells.name, stored, cells.spread(dates.read()[0]))
     truth = _truth(cells)
     values = np.where(np.isnan(truth), Numerals(cells).read(rules, stored)[0], truth)
     found = np.isin(values, (0, 1)) if stored.kind == "boolean" else ~np.isnan(values)

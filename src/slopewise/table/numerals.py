@@ -39,7 +39,8 @@ class Numerals:
 
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
-        self._text = cells.text.str.replace_many(TO_ASCII)
+        # Excel's accounting format writes zero as a currency sign and a dash.
+        self._text = cells.text.str.replace_many(TO_ASCII).str.replace(f"^({CURRENCY}) *-$", "${1}0")
         infinite = matching(self._text, INFINITY)
         self._fits = {mark: matching(self._text, pattern) | infinite for mark, pattern in NUMBER.items()}
         self.found: Mask = self._fits["."] | self._fits[","]
@@ -93,6 +94,9 @@ class Numerals:
         own = None if as_point == as_comma == 0 else "." if as_point >= as_comma else ","
         if not either.any():
             return own or rules.shown or "."
+        # Nobody counts thousandths of a won or a yen, whatever mark the other columns use.
+        if own is None and matching(self._text.filter(either), r"[¥₩円원\\].*,|,.*[¥₩円원]").all():
+            return "."
         mark = own or rules.shown or self._customary_decimal(either, rules, stored)
         if mark is None or rules.shown not in (None, mark):
             raise cells.fault(

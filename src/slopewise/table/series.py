@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Table
 from slopewise.table.cells import Cells, factorize
-from slopewise.table.dates import quick_dates
+from slopewise.table.dates import days_of_digits, quick_dates
 from slopewise.table.kinds import beyond_floats, category_column, tidied, type_cells
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.numerals import quick_numbers
@@ -104,7 +104,7 @@ class SeriesTable(Table):
         if kind in (None, "number") and (found := self._numbers(series, stored)):
             values, decimal = found
             if not (as_category and stored is None and beyond_floats(values)):
-                return self._finished(Column(name, stored or CellType("number", decimal), values))
+                return self._finished(Column(name, stored or CellType("number", decimal), values), stored)
         return self._from_text(name, stored, as_category)
 
     def _numbers(self, series: pl.Series, stored: CellType | None) -> tuple[NDArray[Any], str | None] | None:
@@ -125,15 +125,19 @@ class SeriesTable(Table):
         rules = replace(self.rules, decimal=".") if written.dtype.is_numeric() else self.rules
         column = type_cells(cells, rules, stored, as_category)
         self.remark(*cells.remarks)
-        return self._finished(column)
+        return self._finished(column, stored)
 
-    def _finished(self, column: Column) -> Column:
-        """Let a marker such as -999 match -999.0 too, and mention a decimal comma."""
+    def _finished(self, column: Column, stored: CellType | None) -> Column:
+        """Let a marker such as -999 match -999.0 too, and mention what else numbers could have meant."""
         if column.type.kind != "number":
             return column
         if column.type.decimal == "," and self.rules.shown != ".":
             self.remark("decimal commas")
         if markers := [float(marker) for marker in self.rules.na if is_plain(marker)]:
             marked = np.isin(column.values, np.array(markers, dtype=column.values.dtype))
-            return replace(column, values=np.where(marked, np.nan, column.values))
+            column = replace(column, values=np.where(marked, np.nan, column.values))
+        if stored is None and (days := days_of_digits(column.values)) is not None:
+            if self.rules.dates == "ymd":
+                return Column(column.name, CellType("date"), days)
+            self.remark(f"{quoted(column.name)} as numbers (--dates ymd reads it as dates)")
         return column

@@ -42,6 +42,7 @@ def _number(mark: str, group: str) -> str:
 # By decimal mark.
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 
+DATE_ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?P<m>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -51,23 +52,26 @@ _DAY = r"(?P<d>[0-9]{1,2})(?:st|nd|rd|th)?"
 _YEAR = r"(?P<y>[12][0-9]{3})"
 _ANY_YEAR = r"(?P<y>[12][0-9]{3}|[0-9]{2})"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DAY_AFTER = r"(?: ?\(?[월화수목금토일月火水木金土日](?:요일|曜日)?\)?)?"
 _TIME = (
     r"(?:(?:t|,? +)(?P<half>오전 |오후 )?(?P<H>[0-9]{1,2}):(?P<M>[0-5][0-9])"
     r"(?::(?P<S>[0-6][0-9](?:\.[0-9]+)?))?"
     r" ?(?P<ampm>am|pm)? ?(?:z|utc|gmt|(?P<zh>[-+][0-9]{2}):?(?P<zm>[0-9]{2})?)?)?"
 )
 # For lower-case text. Groups a, b and c are day, month and year in an order that the column must settle.
+# With points and a full year, the day comes first unless the user or the model says otherwise.
 DATES = tuple(
     f"^{day}{_TIME}$"
     for day in (
-        _YEAR + r"[-/.년年] ?(?P<m>[0-9]{1,2})[-/.월月] ?(?P<d>[0-9]{1,2})[.일日]?",
-        r"(?P<d>[0-9]{1,2})\. ?(?P<m>[0-9]{1,2})\. ?" + _YEAR,
+        _YEAR + r"[-/.년年] ?(?P<m>[0-9]{1,2})[-/.월月] ?(?P<d>[0-9]{1,2})[.일日]?" + _DAY_AFTER,
+        r"(?P<a>[0-9]{1,2})\. ?(?P<b>[0-9]{1,2})\. ?" + _YEAR,
         r"(?P<a>[0-9]{1,2})[-/](?P<b>[0-9]{1,2})[-/](?P<c>[12][0-9]{3}|[0-9]{2})",
         r"(?P<a>[0-9]{2})\.(?P<b>[0-9]{2})\.(?P<c>[0-9]{2})",
         rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}(?:, |[-/ ])?{_ANY_YEAR}",
         rf"{_WEEKDAY}{_MONTH}[- ]{_DAY}(?:, ?|[- ]){_ANY_YEAR}",
         r"(?P<y>(?:19|20)[0-9]{2})(?:[-/]|[년年] ?)(?P<m>0[1-9]|1[0-2]|[1-9][월月])[월月]?",
         rf"{_MONTH}[- ]{_YEAR}",
+        _YEAR + r"(?P<m>[0-9]{2})(?P<d>[0-9]{2})",
     )
 )
 _plain = re.compile(PLAIN)
@@ -127,15 +131,19 @@ class Rules:
     shown: str | None = None
     # None where cells were not split from lines of text.
     separator: str | None = None
+    # The user's order of day, month and year.
+    dates: str | None = None
 
     @classmethod
-    def from_options(cls, na: Sequence[str], decimal: str | None) -> Rules:
+    def from_options(cls, na: Sequence[str], decimal: str | None, dates: str | None = None) -> Rules:
         """Check the user's options."""
         mark = {"point": ".", "dot": ".", "comma": ","}.get(decimal or "", decimal)
         if mark not in (None, ".", ","):
             raise InputError(f"--decimal must be '.' or ',', not {quoted(str(decimal))}.")
+        if dates not in (None, *DATE_ORDERS):
+            raise InputError(f"--dates must be dmy, mdy or ymd, not {quoted(str(dates))}.")
         markers = [na] if isinstance(na, str) else na
-        return cls(tuple(str(marker).strip(PADDING) for marker in markers), mark)
+        return cls(tuple(str(marker).strip(PADDING) for marker in markers), mark, dates=dates)
 
     @property
     def comma_is_decimal(self) -> bool:

@@ -66,9 +66,10 @@ def _detect(data: Data) -> str:
     from charset_normalizer import from_bytes
 
     # Digits say nothing about an encoding, and would crowd the few names out of the library's sample.
-    blocks = (block.tobytes() for block in _blocks(data, overlap=2**12) if block.max() >= 128)
-    cells = (cell for block in blocks for cell in re.split(rb"[\n,;\t]", block)[:-1] or [block])
-    telling = b" ".join(islice((cell for cell in cells if not cell.isascii()), 500))
+    found = islice(re.finditer(rb"[\x80-\xff][@-\xff]*[ -~]{0,12}", data), 500)
+    telling = b" ".join(
+        re.sub(rb"[^ -~]", b"", data[max(m.start() - 8, 0) : m.start()]) + m[0] for m in found
+    )
     sample = data[:_BLOCK] if data[:2] in (b"\xff\xfe", b"\xfe\xff") else telling
     best = from_bytes(sample, cp_isolation=list(_ENCODINGS), threshold=1.0).best()
     if best is None:

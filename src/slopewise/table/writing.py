@@ -97,7 +97,6 @@ def _inert(text: pl.Series, visible: bool) -> pl.Series:
     """Put an apostrophe before what a spreadsheet would run, and if `visible`, spell out terminal escapes."""
     # Most columns hold only numbers, which this first pattern lets through.
     suspects = text.filter(text.str.contains(r"^\s*(?:[=@]|[-+].*[^-+0-9.eE]|[-+].*[0-9.][-+])")).unique()
-    bare = suspects.str.strip_chars(PADDING)
     if len(suspects):
         bare = suspects.str.strip_chars(PADDING)
         # "-5%" is a number, but to a spreadsheet "-R$5" and "-USD5" refer to cells.
