@@ -85,7 +85,7 @@ sys.exit("numba" in sys.modules)"""
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
 def test_ctrl_c_in_the_compiled_loop_keeps_the_model(tmp_path):
     table("logistic").write_csv(tmp_path / "t.csv")
-    words = "fit t.csv --lr 0.1 --epochs 1000000000 --log-every 20000 --out m.json".split()
+    words = ["fit", "t.csv", "--lr=0.1", "--epochs=1000000000", "--log-every=20000", "--out=m.json"]
     with subprocess.Popen(
         [sys.executable, "-m", "slopewise", *words],
         cwd=tmp_path,

@@ -127,7 +127,7 @@ class Diagnosis:
         if moments.size[widest] < _BADLY_SCALED * spread.min():
             return [], ""
         names = self.problem.term_names()
-        facts = {narrowest: f"varies by {spread.min():.3g}", widest: f"is about {moments.size[widest]:.3g}"}
+        facts = {narrowest: f"varies by {spread.min():.4g}", widest: f"is about {moments.size[widest]:.4g}"}
         facts.pop(0, None)
         said = listing([f"{names[column]} {fact}" for column, fact in facts.items()])
         return [names[column] for column in facts], (
@@ -166,4 +166,4 @@ class Diagnosis:
 def _given_weights(block: Block) -> tuple[float, int]:
     """Their sum, and how many are not counts of rows."""
     weights = block.given_weights
-    return (len(block.y), 0) if weights is None else (weights.sum(), np.count_nonzero(weights % 1))
+    return (len(block.y), 0) if weights is None else (weights.sum(), int(np.count_nonzero(weights % 1)))

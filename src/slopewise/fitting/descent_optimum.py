@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.fitting.problem import Problem
-from slopewise.fitting.smooth import has_room_for_hessian, penalty_scales, sample_for, solve
+from slopewise.fitting.smooth import has_room_for_hessian, penalty_scales, sample_for
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
@@ -72,15 +72,20 @@ def find_optimum(problem: Problem, penalty: Penalty | None, coef: Array, epochs:
         return bool(found)
 
     baseline = problem.null_loss / problem.moments.total_weight
+    # Far uphill, the best constant is the better start.
+    start = parameters if here.value <= baseline else problem.start(scaling)
     if exact:
-        solution = solve(problem, objective, is_separated)
+        # Redundant columns would keep the steps from ever shrinking, so they are few.
+        plan = Plan(
+            step_tolerance=1e-6 * baseline**0.5, most_steps=3 if problem.loss.name == "linear" else 20
+        )
+        solution = minimize(_Remembering(objective, here), start, plan, is_separated)
     else:
-        # Two digits of the gap will do. Far uphill, the best constant is the better start.
+        # Two digits of the gap will do.
         tolerance = 0.05 * min(promised / max(here.value, 1e-300), 0.2)
         plan = Plan(None, gap_tolerance=max(tolerance, 1e-14), most_steps=min(4 + epochs // 10, 30))
         if promised < 2e-3 * min(here.value, baseline) and objective.sample is not None:
             plan = Plan(None, gap_tolerance=np.inf)
-        start = parameters if here.value <= baseline else problem.start(scaling)
         solution = minimize(_Remembering(objective, here), start, plan)
         if solution.point.value < 0.05 * baseline and coef.size <= 100:
             is_separated(solution.parameters)

@@ -25,7 +25,8 @@ from slopewise.solvers.updates import Rule, adam_corrections, adam_step, momentu
 _PRODUCTS_PER_UNIT = 4000
 # A run of known length is compiled if it is more work than this, and any other once it has done ten times it.
 _SHORT_RUN = 12_000
-_MANY_BATCHES = 300
+# So is any run in many batches over a table of many values.
+_MANY_BATCHES, _MANY_VALUES = 300, 500_000
 # Past this many multiply-adds a step, NumPy's cost per call no longer matters.
 _LARGE_STEP = 400_000
 # Multiply-adds in one compiled call. Python sees Ctrl-C only between calls.
@@ -70,7 +71,8 @@ class Epochs:
         # How many steps NumPy takes before the compiled loop takes over.
         self._numpy_steps = sys.maxsize
         if isinstance(engine, MemoryEngine) and dense_enough and self._products <= _LARGE_STEP:
-            if self.n_batches >= _MANY_BATCHES or (epochs or 0) * self.n_batches * self._work > _SHORT_RUN:
+            is_large = self.n_batches >= _MANY_BATCHES and engine.n_stored >= _MANY_VALUES
+            if is_large or (epochs or 0) * self.n_batches * self._work > _SHORT_RUN:
                 self._numpy_steps = 0
             elif epochs is None:
                 self._numpy_steps = int(10 * _SHORT_RUN / self._work)
