@@ -141,6 +141,14 @@ def test_eight_digits_are_dates_on_request(table_of, cells):
     assert table_of(["19700131", "20000000"], dates="ymd").column("v").type.kind == "number"
 
 
+def test_a_model_of_percentages_refuses_a_bare_45(table_of, cells):
+    stored = table_of(["5%", "45%"]).column("v").type
+    assert cells(table_of(["0.45"]).column("v", stored)) == [0.45]
+    assert cells(table_of(["145%"]).column("v", stored)) == [1.45]
+    with pytest.raises(InputError, match=r"'45' on line 3.*percentages"):
+        table_of(["0", "45"]).column("v", stored)
+
+
 def test_korean_excel_formats(read, contents):
     table = read(
         "날짜;금액;관리비;면적\n1970년 1월 2일 금요일;₩ 1,000;120,000원;1,5\n"

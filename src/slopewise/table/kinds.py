@@ -104,7 +104,8 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
             return None
         _refuse_strays(cells, numerals.found, "number", stored=False)
         values, decimal = numerals.read(rules, None)
-        return Column(cells.name, CellType("number", decimal), cells.spread(values))
+        percent = bool(numerals.percent.any() and (np.abs(values) <= 1).all())
+        return Column(cells.name, CellType("number", decimal, percent=percent), cells.spread(values))
     dates = Dates(cells, rules.dates)
     if _mostly(cells, dates.found):
         _refuse_strays(cells, dates.found, "date", stored=False)

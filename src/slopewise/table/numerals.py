@@ -44,6 +44,7 @@ class Numerals:
         infinite = matching(self._text, INFINITY)
         self._fits = {mark: matching(self._text, pattern) | infinite for mark, pattern in NUMBER.items()}
         self.found: Mask = self._fits["."] | self._fits[","]
+        self.percent: Mask = matching(self._text, "%") & self.found
 
     def are_codes(self) -> bool:
         """Whether the numbers are all bare digits, some with a leading zero, as postcodes are."""
@@ -64,7 +65,7 @@ class Numerals:
         bare = text.str.replace_all(rf"{CURRENCY}|[ '’)%{',' if mark == '.' else '.'}]", "")
         bare = bare.str.replace_many({"(": "-", ",": "."}).str.replace("^(.*)-$", "-$1")
         values = np.where(self.found, bare.cast(pl.Float64, strict=False).to_numpy(), np.nan)
-        if (percent := matching(text, "%") & self.found).any():
+        if (percent := self.percent).any():
             if (without := self.found & ~percent & (values != 0)).any():
                 raise cells.fault(
                     min(percent, without, key=cells.rows),

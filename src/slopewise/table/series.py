@@ -136,6 +136,13 @@ class SeriesTable(Table):
         if markers := [float(marker) for marker in self.rules.na if is_plain(marker)]:
             marked = np.isin(column.values, np.array(markers, dtype=column.values.dtype))
             column = replace(column, values=np.where(marked, np.nan, column.values))
+        if stored and stored.percent and len(beyond := np.flatnonzero(np.abs(column.values) > 1)):
+            row = int(beyond[0])
+            if "%" not in (cell := as_text(self.written([column.name])[0][row : row + 1])[0]):
+                raise InputError(
+                    f"Column {quoted(column.name)} has {quoted(cell)} on {self.place(row)}, but the model "
+                    "was fitted on percentages; write 45% as 45% or 0.45."
+                )
         if stored is None and (days := days_of_digits(column.values)) is not None:
             if self.rules.dates == "ymd":
                 return Column(column.name, CellType("date"), days)
