@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -68,6 +69,12 @@ def _to_init(value: Any) -> Any:
         return _require(value.lower() in ("zeros", "random"), value.lower())
     coef, intercept = value
     return coef, intercept
+
+
+def _to_bytes(value: Any) -> int:
+    match = _require(found := re.fullmatch(r"([\d.e+]+) *([kmgt]?)(i?)b?", str(value).strip().lower()), found)
+    size = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    return int(_require(size >= 1000, size))
 
 
 def number(expected: str, allowed: Callable[[float], bool]) -> Kind:
@@ -204,10 +211,19 @@ class Options:
     encoding: str | None = option("Files", TEXT, "The text encoding, such as cp949.")
     separator: str | None = option("Files", TEXT, "The character between fields.")
     decimal: str | None = option("Files", TEXT, "The decimal mark: '.' or ','.")
+    dates: str | None = option("Files", choice("dmy", "mdy", "ymd"), "The order in dates such as 01/02/2024.")
     header: bool | None = option("Files", SWITCH, "Whether the first row names the columns.")
     sheet: str | int | None = option("Files", Kind(str), "The sheet of an Excel file.")
 
     threads: int | None = option("Machine", whole(1), "By default, one for each core.")
+    memory: int | None = option(
+        "Machine",
+        Kind(str, "a size such as 500MB or 2GB", _to_bytes, "SIZE"),
+        "Larger tables are read in parts. By default, a quarter of the free memory.",
+    )
+    scheduler: str | None = option(
+        "Machine", Kind(str, "an address", TEXT.convert, "ADDRESS"), "A Dask scheduler."
+    )
 
     @classmethod
     def checked(cls, given: Mapping[str, Any], allowed: Iterable[str] | None = None) -> Options:

@@ -23,7 +23,8 @@ from slopewise.solvers.epochs import Epochs
 from slopewise.solvers.updates import Rule
 
 _MOST_WEIGHTS = 10_000_000
-# A network's inputs are divided by half their range, but by no more SDs than this.
+# A network's inputs are scaled in proportion to their range: the most even to an SD of 1, none to less
+# than one over this.
 _MOST_SPREADS = 8
 
 
@@ -91,7 +92,9 @@ def pose_cost(problem: Problem, hidden: tuple[int, ...], penalty: Penalty | None
         centre[varying.kept], scale[varying.kept] = varying.centre, varying.scale
         # By its SD alone, a column that is rarely anything but zero would dwarf the others when it is.
         ranges = np.vstack(problem.engine.sum(lambda block: [block.x.ranges()]))
-        scale = np.clip(np.ptp(ranges, axis=0) / 2, scale, _MOST_SPREADS * scale)
+        spreads = np.clip(np.ptp(ranges, axis=0) / 2 / scale, 1, _MOST_SPREADS)
+        varies = moments.spread > 0
+        scale[varies] *= spreads[varies] / spreads[varies].min(initial=_MOST_SPREADS)
         unit = math.sqrt(2 * problem.null_loss / moments.total_weight) if cost.factor > 1 else 1.0
         cost = replace(
             cost, scaling=Scaling(width, np.arange(width), centre, scale, varying.shift), unit=unit or 1.0

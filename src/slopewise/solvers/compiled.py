@@ -156,6 +156,12 @@ def stepper(model: str, has_hidden: bool) -> Callable[..., None]:
             else:
                 to_residuals(is_linear, top[0], target, weight, values)
 
+            costs[step] = dot(values, weight)
+            for at in range(len(ridge)):
+                costs[step] += 0.5 * ridge[at] * parameters[at] ** 2
+            if step >= n_steps:
+                continue
+
             for depth in range(last, -1, -1):
                 if units[depth] == 1:
                     residuals, below, out = scores[depth][0], inputs[depth], gradients[depth][0]
@@ -171,15 +177,11 @@ def stepper(model: str, has_hidden: bool) -> Callable[..., None]:
                             for place in range(n_rows):
                                 earlier[unit, place] = pulled[unit + 1, place] * slope[unit, place]
 
-            penalty = 0.0
             for at in range(len(ridge)):
-                penalty += 0.5 * ridge[at] * parameters[at] ** 2
                 gradient[at] += ridge[at] * parameters[at]
             for at in range(len(free)):
                 gradient[at] *= free[at]
-            costs[step] = dot(values, weight) + penalty
-            if step < n_steps:
-                _update(rule, count + step + 1, gradient, state)
+            _update(rule, count + step + 1, gradient, state)
 
     return compiled(take_steps, f"steps_of_{model}_{'network' if has_hidden else 'regression'}")
 

@@ -18,7 +18,8 @@ Status = Literal["finished", "settled", "stopped", "interrupted", "diverged"]
 MOST_EPOCHS = 20_000
 # A cost this many times that of the start, or of a constant, is not coming back.
 _BLOWN_UP = 1e6
-_WINDOW_STEPS = 250
+# A plateau lasts at least this long, so that one noisy epoch is not taken for it.
+_WINDOW_STEPS, _WINDOW_EPOCHS = 250, 3
 _CUTS = 2
 
 
@@ -42,7 +43,7 @@ class Plateau:
 
     @property
     def window(self) -> int:
-        return -(-_WINDOW_STEPS // self.n_batches)
+        return max(-(-_WINDOW_STEPS // self.n_batches), _WINDOW_EPOCHS)
 
     def is_solved(self, history: Sequence[float]) -> bool:
         return history[-1] <= self.enough * self.baseline

@@ -6,13 +6,14 @@ The two round differently, so the choice follows from the job's size alone, neve
 from __future__ import annotations
 
 import sys
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 
 from slopewise import progress
 from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import in_order
@@ -26,7 +27,7 @@ _PRODUCTS_PER_UNIT = 4000
 # A run of known length is compiled if it is more work than this, and any other once it has done ten times it.
 _SHORT_RUN = 12_000
 # So is any run in many batches over a table of many values.
-_MANY_BATCHES, _MANY_VALUES = 300, 500_000
+_MANY_BATCHES, _MANY_VALUES = 50, 500_000
 # Past this many multiply-adds a step, NumPy's cost per call no longer matters.
 _LARGE_STEP = 400_000
 # Multiply-adds in one compiled call. Python sees Ctrl-C only between calls.
@@ -34,6 +35,12 @@ _PRODUCTS_PER_CALL = 30_000_000
 # Values gathered from shuffled rows at a time, few enough to stay in cache.
 _GATHERED = 200_000
 _PARTS_AHEAD = 16
+# Up to this many values, the compiled loop keeps its own scaled copies of the table.
+_MOST_COPIED = 5_000_000
+_COST_BATCH = 256
+
+# Columns, targets, weights and offsets, each as (batches, ..., rows of a batch).
+Batches = tuple[Array, ...]
 
 
 def _is_long(engine: Engine, epochs: int) -> bool:
@@ -70,7 +77,7 @@ class Epochs:
         dense_enough = engine.width <= 200 + 10 * engine.n_stored / engine.n_rows
         # How many steps NumPy takes before the compiled loop takes over.
         self._numpy_steps = sys.maxsize
-        if isinstance(engine, MemoryEngine) and dense_enough and self._products <= _LARGE_STEP:
+        if isinstance(engine, MemoryEngine) and dense_enough and self._products <= _LARGE_STEP * depth**2:
             is_large = self.n_batches >= _MANY_BATCHES and engine.n_stored >= _MANY_VALUES
             if is_large or (epochs or 0) * self.n_batches * self._work > _SHORT_RUN:
                 self._numpy_steps = 0
@@ -88,7 +95,7 @@ class Epochs:
         """Take between one and `most` epochs, as many as keep Ctrl-C prompt. Return the cost after each."""
         if self.n_batches > 1:
             self._shuffled_epoch()
-            return np.array([self.cost.value(self.state[0])])
+            return np.array([self._value()])
         if self.is_compiled:
             count = min(most, _PRODUCTS_PER_CALL // (self._products + 1000))
             return self._compiled_steps(self._all_rows, count, count + 1)[1:]
@@ -105,25 +112,35 @@ class Epochs:
         assert isinstance(self.cost.engine, MemoryEngine)
         return self.cost.engine.rows
 
+    def _parts(self, order: Array, size: int) -> list[Array]:
+        """Runs of whole batches. A last, short batch is a part of its own."""
+        most = min(_GATHERED // self.cost.engine.width, _PRODUCTS_PER_CALL // self.cost.size)
+        starts = range(0, len(order), size * max(most // size, 1))
+        cuts = sorted({*starts, len(order) - len(order) % size, len(order)})
+        return [order[start:stop] for start, stop in pairwise(cuts)]
+
     def _shuffled_epoch(self) -> None:
         engine, size = self.cost.engine, self.batch_size
-        order = self._random.permutation(engine.n_rows)
-        span = size * max(min(_GATHERED // engine.width, _PRODUCTS_PER_CALL // self.cost.size) // size, 1)
-        # A last, short batch is a part of its own.
-        cuts = sorted({*range(0, len(order), span), len(order) - len(order) % size, len(order)})
-        parts = [order[start:stop] for start, stop in pairwise(cuts)]
+        parts = self._parts(self._random.permutation(engine.n_rows), size)
         if not self.is_compiled:
             for part in parts:
                 for batch in self._rows.take(part).split(size):
                     self._step(self.cost.evaluate(self.state[0], batch)[1])
             return
+        gather = partial(self._gathered, self._copy, size)
         # Gathering rows costs more than stepping, and unlike stepping it can be shared among threads.
         for first in range(0, len(parts), _PARTS_AHEAD):
-            for batches in in_order(self._gathered, parts[first : first + _PARTS_AHEAD], engine.threads):
+            for batches in in_order(gather, parts[first : first + _PARTS_AHEAD], engine.threads):
                 self._compiled_steps(batches, len(batches[0]), len(batches[0]))
 
-    def _gathered(self, part: Array) -> tuple[Array, ...]:
-        return self._laid_out(self._rows.take(part), min(self.batch_size, len(part)))
+    def _value(self) -> float:
+        if not self.is_compiled or self._copy is None:
+            return self.cost.value(self.state[0])
+
+        def total(batches: Batches) -> float:
+            return float(self._compiled_steps(batches, 0, len(batches[0])).sum() * batches[0].shape[2])
+
+        return sum(in_order(total, self._in_turn, self.cost.engine.threads)) / self.cost.engine.n_rows
 
     def _step(self, gradient: Array) -> None:
         state, rule = self.state, self.rule
@@ -135,7 +152,7 @@ class Epochs:
             step, state[1] = momentum_step(rule, gradient, state[1])
         state[0] -= step
 
-    def _compiled_steps(self, batches: tuple[Array, ...], n_steps: int, n_costs: int) -> Array:
+    def _compiled_steps(self, batches: Batches, n_steps: int, n_costs: int) -> Array:
         from slopewise.solvers.compiled import stepper
 
         costs, loop = np.empty(n_costs), stepper(self.cost.loss.name, bool(self.cost.hidden))
@@ -155,13 +172,31 @@ class Epochs:
         return np.array([units for units, _ in cost.shapes]), ridge, free
 
     @cached_property
-    def _all_rows(self) -> tuple[Array, ...]:
-        return self._laid_out(self._rows, self.batch_size)
+    def _all_rows(self) -> Batches:
+        return self._laid_out(self._written_out(self._rows), self.batch_size)
 
-    def _laid_out(self, rows: Block, size: int) -> tuple[Array, ...]:
-        """Columns, targets, weights and offsets, each as (batches, ..., rows of a batch)."""
-        cost, rows, count = self.cost, self.cost.in_units(rows), len(rows.y) // size
-        x = rows.x.to_array() if cost.scaling is None else cost.scaling.rows(rows.x)
+    @cached_property
+    def _copy(self) -> Block | None:
+        engine = self.cost.engine
+        return self._written_out(self._rows) if engine.n_rows * engine.width <= _MOST_COPIED else None
+
+    @cached_property
+    def _in_turn(self) -> list[Batches]:
+        parts = self._parts(np.arange(self.cost.engine.n_rows), _COST_BATCH)
+        return [self._gathered(self._copy, _COST_BATCH, part) for part in parts]
+
+    def _gathered(self, copy: Block | None, size: int, part: Array) -> Batches:
+        rows = self._written_out(self._rows.take(part)) if copy is None else copy.take(part)
+        return self._laid_out(rows, min(size, len(part)))
+
+    def _written_out(self, rows: Block) -> Block:
+        """The rows as descent sees them: scaled, dense, and with the column of ones stored."""
+        scaling = self.cost.scaling
+        x = rows.x.to_array() if scaling is None else scaling.rows(rows.x)
+        return self.cost.in_units(rows).with_x(Matrix(x))
+
+    def _laid_out(self, rows: Block, size: int) -> Batches:
+        cost, x, count = self.cost, rows.x.dense, len(rows.y) // size
         weights = rows.weigh(np.full(len(x), cost.factor * cost.engine.n_rows / cost.total_weight / size))
         offset = np.empty((0, len(x))) if rows.offset is None else rows.offset
         y = rows.y.astype(np.intp if cost.loss.n_scores > 1 else np.float64)
