@@ -5,7 +5,10 @@ from __future__ import annotations
 import inspect
 import os
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from slopewise.errors import FindingWarning, InputError
 from slopewise.findings import Finding
@@ -14,11 +17,11 @@ from slopewise.linalg import Array
 from slopewise.model import figures
 from slopewise.model.comparison import compare_records
 from slopewise.model.effects import marginal_effects
-from slopewise.model.evaluation import evaluate_rows
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
-from slopewise.model.scoring import Scored, checked_threshold
+from slopewise.model.scoring import Scored, Shortfall, checked_threshold
 from slopewise.model.storage import load_record, save_record
+from slopewise.model.streaming import each_part, evaluate_data
 from slopewise.options import DECLARED, Options
 from slopewise.output import layout
 from slopewise.output.summary import summary
@@ -33,7 +36,7 @@ class Model:
     """A fitted model. `print(model)` gives its summary.
 
     The methods that take new rows accept what `fit` accepts, and the options `missing`, `offset`,
-    `weights`, `threads` and those for reading files.
+    `weights`, `threads`, `memory` and those for reading files.
     """
 
     def __init__(self, record: Record, fit: Fit | None = None) -> None:
@@ -79,22 +82,21 @@ class Model:
         logistic model predicts its second class.
         """
         threshold = checked_threshold(self._record, threshold)
-        scored = self._score(data, options)
-        return scored.predictions(threshold) if interval is None else scored.intervals(interval, level)
+        if interval is None:
+            return self._score(data, options, lambda scored: scored.predictions(threshold))
+        return self._score(data, options, lambda scored: scored.intervals(interval, level))
 
     def predict_proba(self, data: Any, **options: Any) -> Array:
         """One column of probabilities for each of `classes`."""
         if self.classes is None:
             raise InputError("A linear model has no probabilities; use predict.")
-        return self._score(data, options).probabilities()
+        return self._score(data, options, Scored.probabilities)
 
     def evaluate(
         self, data: Any, y: Any = None, *, threshold: float | None = None, **options: Any
     ) -> dict[str, Any]:
         """The quality of the model on rows whose true values are in `data` or in `y`."""
-        rows = NewRows.open(self._record, data, options, y)
-        quality, findings = evaluate_rows(rows, threshold)
-        return figures.evaluation_dict(rows.table.n_rows, quality, findings)
+        return figures.evaluation_dict(*evaluate_data(self._record, data, y, options, threshold)[:3])
 
     def coefficients(self, level: float = 0.95) -> pl.DataFrame:
         """One row for each term, with its standard error, p-value and interval where they exist."""
@@ -106,7 +108,7 @@ class Model:
         """How much each input column moves the predictions, averaged over `data` or the training rows."""
         rows = list(self._rows(data, None, options).values())
         if not rows:
-            raise InputError("A loaded model holds no training rows; pass the data to average over.")
+            raise InputError("This model holds no training rows; pass the data to average over.")
         return _frame(marginal_effects(rows[0], level))
 
     def plot(self, kind: str, data: Any = None, y: Any = None, **options: Any) -> Figure:
@@ -140,11 +142,18 @@ class Model:
         """Write the model as JSON. A file already there is replaced only once the new one is whole."""
         save_record(self._record, path)
 
-    def _score(self, data: Any, options: dict[str, Any]) -> Scored:
-        scored = NewRows.open(self._record, data, options).score()
-        if (shortfall := scored.shortfall()) is not None:
-            warnings.warn(shortfall, FindingWarning, stacklevel=3)
-        return scored
+    def _score(self, data: Any, options: dict[str, Any], read: Callable[[Scored], Array]) -> Array:
+        if "weights" in options:
+            raise InputError("A prediction takes no weights; they count rows in fit and evaluate.")
+
+        def work(rows: NewRows) -> tuple[Array, Shortfall]:
+            scored = rows.score()
+            return read(scored), scored.shortfall()
+
+        values, shortfalls = zip(*each_part(self._record, data, options, work), strict=True)
+        if (message := sum(shortfalls, Shortfall()).unscored()) is not None:
+            warnings.warn(message, FindingWarning, stacklevel=3)
+        return np.asarray(values[0] if len(values) == 1 else np.concatenate(values))
 
     def __repr__(self) -> str:
         return layout.as_text(summary(self._record))

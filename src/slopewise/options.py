@@ -77,6 +77,13 @@ def _to_bytes(value: Any) -> int:
     return int(_require(size >= 1000, size))
 
 
+def _to_device(value: Any) -> Any:
+    """Anything but text is a library's own device."""
+    if not isinstance(value, str):
+        return value
+    return _require(re.fullmatch(r"cpu|auto|cuda(:\d+)?", value.lower()), value.lower())
+
+
 def number(expected: str, allowed: Callable[[float], bool]) -> Kind:
     return Kind(float, expected, lambda value: _require(allowed(_to_number(value)), float(value)))
 
@@ -220,6 +227,9 @@ class Options:
         "Machine",
         Kind(str, "a size such as 500MB or 2GB", _to_bytes, "SIZE"),
         "Larger tables are read in parts. By default, a quarter of the free memory.",
+    )
+    device: Any = option(
+        "Machine", Kind(str, "cpu, cuda or auto", _to_device, "cpu|cuda|auto"), "Where to compute.", "cpu"
     )
     scheduler: str | None = option(
         "Machine", Kind(str, "an address", TEXT.convert, "ADDRESS"), "A Dask scheduler."

@@ -69,7 +69,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
     with single_threaded_blas():
         if checked.folds:
             folds = Folds.deal(
-                problem, checked, strata_names(training), refill_for(training, recipe, checked)
+                problem, checked, strata_names(training.target), refill_for(training, recipe, checked)
             )
             search = Search.run(folds, checked, None if given is None else given[order], count)
             course, grid, (loss, se) = search.course, search.alphas, search.losses()

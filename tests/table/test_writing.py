@@ -10,11 +10,15 @@ import pytest
 from slopewise.errors import InputError
 from slopewise.table.atomic import refuse_overwrite, replacing
 from slopewise.table.files import read_table
-from slopewise.table.writing import check_output_path, write_table
+from slopewise.table.writing import check_output_path, output_frame, write_frames
 
 SOURCE = 'zip,x,g\n01234,1.50,"a,b"\n\n90210,NA,=1+1\n'
 ADDED = {"p": np.array([0.25, np.nan]), "label": np.array(["yes", None], dtype=object)}
 WRITTEN = 'zip,x,g,p,label\n01234,1.50,"a,b",0.25,yes\n90210,NA,\'=1+1,,\n'
+
+
+def write_table(table, keep, added, out):
+    write_frames([output_frame(table, keep, added)], out)
 
 
 def test_cells_come_out_as_written(read, capsys, tmp_path):

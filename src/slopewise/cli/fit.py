@@ -17,6 +17,7 @@ from slopewise.options import DECLARED, Options
 from slopewise.output.layout import as_text
 from slopewise.output.summary import effects_section, summary
 from slopewise.table.atomic import check_writable, refuse_overwrite
+from slopewise.table.pieces import list_files
 
 
 @with_options(DECLARED)
@@ -34,7 +35,7 @@ def fit(
     """
     options = Options.checked(given)
     for path in filter(None, (out, report)):
-        refuse_overwrite(path, [file])
+        refuse_overwrite(path, list_files(file) or [file])
         check_writable(path)
     if out is not None and report is not None and out.resolve() == report.resolve():
         raise InputError("--out and --report name the same file; give each its own.")
@@ -45,17 +46,20 @@ def fit(
     with showing_progress():
         fitted = fit_table(file, None, options)
         record = fitted.record
-        averages = marginal_effects(fitted.rows()["training"], 0.95) if effects else None
+        rows = fitted.rows() if effects or report else {}
+        averages = marginal_effects(rows["training"], 0.95) if effects and rows else None
     if out is not None:
         save_record(record, out)
     if json:
         print_json(to_dict(record) | ({"marginal_effects": averages} if averages else {}))
     else:
         print(as_text([*summary(record), *([effects_section(averages)] if averages else [])]))
+    if effects and not rows:
+        remark("Marginal effects need the rows in memory; use evaluate --effects on a sample of them.")
     if out is not None:
         remark(f"Saved the model to {out}")
     if report is not None:
         from slopewise.output.report import write_report
 
-        write_report(record, fitted.rows(), report)
+        write_report(record, rows, report)
         remark(f"Wrote the report to {report}")

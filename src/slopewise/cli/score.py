@@ -1,5 +1,7 @@
 """slopewise predict, evaluate and compare"""
 
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +13,11 @@ from slopewise.design.choosing import resolve_columns
 from slopewise.findings import counted
 from slopewise.model.comparison import compare_records
 from slopewise.model.effects import marginal_effects
-from slopewise.model.evaluation import evaluate_rows
 from slopewise.model.figures import evaluation_dict
 from slopewise.model.new_rows import SCORING_OPTIONS, NewRows
-from slopewise.model.scoring import Scored, checked_threshold
+from slopewise.model.scoring import Scored, Shortfall, checked_threshold
 from slopewise.model.storage import load_record
+from slopewise.model.streaming import each_part, evaluate_data
 from slopewise.output.layout import Section, as_text
 from slopewise.output.summary import (
     comparison_section,
@@ -25,6 +27,7 @@ from slopewise.output.summary import (
     reading_line,
 )
 from slopewise.table.atomic import refuse_overwrite
+from slopewise.table.pieces import list_files
 
 
 @with_options(name for name in SCORING_OPTIONS if name not in ("weights", "offset"))
@@ -51,18 +54,18 @@ def predict(
 
     Example: slopewise predict model.json new.csv --out scored.csv
     """
-    from slopewise.table.writing import check_output_path, write_table
+    from slopewise.table.writing import check_output_path, output_frame, write_frames
 
-    refuse_overwrite(out, [model, file])
-    if out is not None:
-        check_output_path(out)
+    refuse_overwrite(out, [model, file, *(list_files(file) or ())])
+    check_output_path(out)
     record = load_record(model)
     threshold = checked_threshold(record, threshold)
-    with showing_progress():
-        rows = NewRows.open(record, file, given)
-        shown = rows.table.echo()
-        kept = shown.names if keep is None else resolve_columns([keep], shown.names)
-        scored = rows.score()
+    total = Shortfall()
+    notes: dict[str | None, None] = {}
+
+    def frame_of(rows: NewRows) -> Any:
+        nonlocal total
+        shown, scored = rows.table.echo(), rows.score()
         added = {"prediction" if keep is None else record.target.name: scored.predictions(threshold)}
         if keep is None and record.target.classes is not None:
             names = [f"p_{name}" for name in record.target.class_names()]
@@ -71,11 +74,20 @@ def predict(
             added |= _interval_columns(scored, interval, level)
         if keep is None:
             added["note"] = scored.encoded.notes()
-    write_table(shown, kept, added, out)
-    for message in filter(None, [*reading_line(rows.table.note), scored.shortfall(), scored.filling()]):
+        frame = output_frame(
+            shown, shown.names if keep is None else resolve_columns([keep], shown.names), added
+        )
+        total += scored.shortfall()
+        notes[rows.table.note] = None
+        return frame
+
+    # Progress would be written among the rows if both went to the terminal.
+    with showing_progress() if out is not None or not sys.stdout.isatty() else nullcontext():
+        write_frames(each_part(record, file, given, frame_of), out)
+    for message in filter(None, [*reading_line(next(iter(notes))), total.unscored(), total.filling()]):
         remark(message)
     if out is not None:
-        remark(f"Wrote {counted(rows.table.n_rows, 'row')} to {out}")
+        remark(f"Wrote {counted(total.n_rows, 'row')} to {out}")
 
 
 def _interval_columns(scored: Scored, interval: str, level: float) -> dict[str, Any]:
@@ -105,17 +117,17 @@ def evaluate(
     """
     record = load_record(model)
     with showing_progress():
-        rows = NewRows.open(record, file, given)
-        quality, findings = evaluate_rows(rows, threshold)
-        averages = marginal_effects(rows, 0.95) if effects else None
-    n_rows = rows.table.n_rows
+        # Standard input can be read only once.
+        data = NewRows.open(record, file, given).table if effects else file
+        n_rows, quality, findings, note = evaluate_data(record, data, None, given, threshold)
+        averages = marginal_effects(NewRows.open(record, data, given), 0.95) if effects else None
     if json:
         print_json(
             evaluation_dict(n_rows, quality, findings) | ({"marginal_effects": averages} if averages else {})
         )
         return
     lines = [headline(record), f"{quality.n_rows:,} of {counted(n_rows, 'row')} scored"]
-    lines += reading_line(rows.table.note)
+    lines += reading_line(note)
     sections = [Section(None, lines), *quality_sections(record, {"these rows": quality})]
     sections += [effects_section(averages)] if averages else []
     sections += [Section("Findings", [f"- {finding}" for finding in findings])] if findings else []

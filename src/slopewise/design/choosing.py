@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -40,22 +41,53 @@ def missing_cells(column: Column) -> Array:
     return np.asarray(column.values < 0 if column.type.kind == "text" else np.isnan(column.values))
 
 
-def reason_to_skip(column: Column, alone: bool) -> str | None:
-    """Why a column that nobody asked for would wreck the fit. `alone` says that there is no other."""
-    values = column.values
-    n_present = len(values) - int(np.count_nonzero(missing_cells(column)))
-    if n_present < len(values) / 2:
-        return f"it is missing in {len(values) - n_present:,} of {len(values):,} rows"
-    if column.type.kind == "text":
-        distinct = len(column.levels)
-        if distinct > max(n_present / 2, 10) or distinct == n_present > 4:
-            return f"it looks like an identifier, with {distinct:,} different values in {n_present:,} rows"
-    elif column.type.kind == "number" and not alone:
-        if _IDENTIFIER.fullmatch(column.name) and _are_distinct_whole_numbers(values):
-            return "it looks like an identifier, with a different whole number in every row"
-        counts_rows = len(values) >= 30 and values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-        if counts_rows and not _SEQUENCE.fullmatch(column.name) and np.all(np.diff(values) == 1):
-            return "it only numbers the rows"
+@dataclass(frozen=True)
+class Profile:
+    """What decides whether a column is skipped."""
+
+    n_rows: int
+    n_present: int
+    # How many different words it holds, if it holds text.
+    distinct: int | None = None
+    # It has an identifier's name, and a different whole number in every row.
+    identifies: bool = False
+    # Its first value, if it goes up by one in every row.
+    counts_from: float | None = None
+
+    @classmethod
+    def of(cls, column: Column) -> Profile:
+        values = column.values
+        n_present = len(values) - (0 if column.is_complete else int(np.count_nonzero(missing_cells(column))))
+        if column.type.kind != "number":
+            return cls(len(values), n_present, len(column.levels) if column.type.kind == "text" else None)
+        identifies = bool(_IDENTIFIER.fullmatch(column.name)) and _are_distinct_whole_numbers(values)
+        first, last = float(values[0]), float(values[-1])
+        counts = last - first == len(values) - 1 and np.all(np.diff(values) == 1)
+        return cls(len(values), n_present, None, identifies, first if counts else None)
+
+    def followed_by(self, other: Profile, distinct: int | None) -> Profile:
+        """The profile of two runs of rows, given the number of different words in both."""
+        continues = self.counts_from is not None and other.counts_from == self.counts_from + self.n_rows
+        return Profile(
+            self.n_rows + other.n_rows,
+            self.n_present + other.n_present,
+            distinct,
+            self.identifies and other.identifies,
+            self.counts_from if continues else None,
+        )
+
+
+def reason_to_skip(name: str, profile: Profile, numbered: bool) -> str | None:
+    """Why a column that nobody asked for would wreck the fit. Numbers are suspected only if `numbered`."""
+    n_rows, n_present, distinct = profile.n_rows, profile.n_present, profile.distinct
+    if n_present < n_rows / 2:
+        return f"it is missing in {n_rows - n_present:,} of {n_rows:,} rows"
+    if distinct is not None and (distinct > max(n_present / 2, 10) or distinct == n_present > 4):
+        return f"it looks like an identifier, with {distinct:,} different values in {n_present:,} rows"
+    if numbered and profile.identifies and n_rows > 4:
+        return "it looks like an identifier, with a different whole number in every row"
+    if numbered and profile.counts_from in (0, 1) and n_rows >= 30 and not _SEQUENCE.fullmatch(name):
+        return "it only numbers the rows"
     return None
 
 
@@ -88,6 +120,4 @@ def _is_few_valued(values: Array) -> bool:
 
 
 def _are_distinct_whole_numbers(values: Array) -> bool:
-    return (
-        len(values) > 4 and np.array_equal(values, np.rint(values)) and len(np.unique(values)) == len(values)
-    )
+    return np.array_equal(values, np.rint(values)) and len(np.unique(values)) == len(values)

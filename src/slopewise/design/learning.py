@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
 
-from slopewise.design.labels import codes_and_labels, require_label, used_labels
+from slopewise.design.labels import require_label, used_labels
 from slopewise.design.recipe import Effect, Factor, Source
+from slopewise.design.tally import Tally
 from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.linalg import Array
@@ -19,24 +20,20 @@ from slopewise.table.names import quoted
 
 # Every model stores medians for prediction. Unless the fit itself needs one, it is that of this many
 # evenly spaced rows, since an exact one for every column would cost more than the fit.
-_MEDIAN_ROWS = 2048
+MEDIAN_ROWS = 2048
 
 
 def learn_effects(
     products: Sequence[Sequence[Factor]],
-    columns: Mapping[str, Column],
-    categorical: Collection[str],
+    categories: Mapping[str, Tally],
     references: Mapping[str, Label],
-    weights: Array | None,
     intercept: bool,
 ) -> tuple[list[Effect], list[Finding]]:
     findings: list[Finding] = []
     learned: dict[str, Factor] = {}
     for factor in (factor for product in products for factor in product):
-        name = factor.value
-        is_category = isinstance(name, str) and (name in categorical or columns[name].type.kind == "text")
-        if is_category and factor.name not in learned:
-            learned[factor.name] = _category(columns[str(name)], references, weights, findings)
+        if isinstance(factor.value, str) and factor.value in categories and factor.name not in learned:
+            learned[factor.name] = _category(categories[factor.value], references, findings)
     for name in references.keys() - learned.keys():
         raise InputError(f"{quoted(name)} is not a category in this model, so it has no reference level.")
 
@@ -53,7 +50,7 @@ def learn_effects(
                     factor = msgspec.structs.replace(factor, baseline=None)
                     has_constant = has_constant or not rest
             factors.append(factor)
-        effects.append(Effect(factors))
+        effects.append(Effect(tuple(factors)))
         if effects[-1].width > MAX_LEVELS:
             raise InputError(
                 f"{quoted(effects[-1].name)} has {effects[-1].width:,} levels and the limit is "
@@ -62,11 +59,9 @@ def learn_effects(
     return effects, findings
 
 
-def _category(
-    column: Column, references: Mapping[str, Label], weights: Array | None, findings: list[Finding]
-) -> Factor:
-    name = column.name
-    levels, totals, merged = used_labels(name, *codes_and_labels(column), weights)
+def _category(tally: Tally, references: Mapping[str, Label], findings: list[Finding]) -> Factor:
+    name = tally.column.name
+    levels, totals, merged = used_labels(name, *tally.coded())
     findings += merged
     if not levels:
         raise InputError(f"{quoted(name)} has no values in the rows used; drop it.")
@@ -96,7 +91,7 @@ def whole_array_parts(dense: Array, names: Sequence[str]) -> tuple[list[Source],
     """Each column of an array is one term. The columns of a sparse matrix are filled with 0."""
     medians = _medians(dense[_spaced(len(dense))].T) if dense.shape[1] else [0.0] * len(names)
     sources = [Source(name, NUMBER, median) for name, median in zip(names, medians, strict=True)]
-    return sources, [Effect([Factor(name, name)]) for name in names]
+    return sources, [Effect((Factor(name, name),)) for name in names]
 
 
 def _medians(rows: Array) -> list[float]:
@@ -105,4 +100,4 @@ def _medians(rows: Array) -> list[float]:
 
 
 def _spaced(n_rows: int) -> slice:
-    return slice(None, None, -(-n_rows // _MEDIAN_ROWS))
+    return slice(None, None, -(-n_rows // MEDIAN_ROWS))

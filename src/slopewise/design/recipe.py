@@ -55,7 +55,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 class Effect(msgspec.Struct, frozen=True, gc=False):
     """A product of factors. It has a term for each combination of their levels, the last varying fastest."""
 
-    factors: list[Factor]
+    factors: tuple[Factor, ...]
 
     @property
     def name(self) -> str:

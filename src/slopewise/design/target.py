@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise.design.expressions import Expression
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label, used_labels
+from slopewise.design.tally import Tally
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
 from slopewise.linalg import Array
@@ -49,14 +50,10 @@ def usual_target(table: Table) -> str:
 
 
 def learn_target(
-    column: Column,
-    value: Expression,
-    weights: Array | None,
-    options: Options,
-    base: Label | None,
-    is_labels: bool,
+    tally: Tally, value: Expression, options: Options, base: Label | None, *, is_labels: bool, grouped: bool
 ) -> tuple[str, Target, list[Finding]]:
-    """Choose the model from a column that has no missing values."""
+    """Choose the model from values of which none is missing. `grouped` is what `is_grouped` says of them."""
+    column, weights = tally.column, tally.weights
     name, numeric = column.name, column.type.kind != "text"
     plain = Target(name, value, column.type)
     low, high = column.values.min(), column.values.max()
@@ -74,10 +71,9 @@ def learn_target(
     whole = numeric and all(
         np.array_equal(part, np.rint(part)) for part in (column.values[:99], column.values)
     )
-    if numeric and not whole and low >= 0 and high <= 1 and options.model != "softmax":
-        grouped = weights is not None and is_grouped(column.values, weights)
-        if grouped or options.model == "logistic":
-            return "logistic", msgspec.structs.replace(plain, classes=[0, 1], proportions=True), []
+    shares = numeric and not whole and low >= 0 and high <= 1
+    if shares and (options.model == "logistic" or (grouped and options.model is None)):
+        return "logistic", msgspec.structs.replace(plain, classes=[0, 1], proportions=True), []
     if column.type.kind in ("number", "date") and not asked:
         if column.type.kind == "date" or not whole:
             return "linear", plain, []
@@ -88,18 +84,18 @@ def learn_target(
     classes, totals, findings = used_labels(name, codes, labels, weights)
     if column.type.kind == "number" and not asked and classes not in ([0, 1], [-1, 1]):
         consecutive = low in (0, 1) and high - low + 1 == len(classes)
-        if (len(classes) > 2 and not consecutive) or _copies(codes, weights).min() < 2:
+        if (len(classes) > 2 and not consecutive) or _copies(codes, tally).min() < 2:
             return "linear", plain, []
         message = f"{name} holds only {listing(classes, 10)}, so they are treated as classes; "
         findings.append(Finding("assumed_model", [name], message + "use --model linear if they are amounts."))
-    target = _with_classes(plain, classes, len(codes), options)
+    target = _with_classes(plain, classes, tally.n_rows, options)
     model = options.model or ("logistic" if len(target.classes or []) == 2 else "softmax")
     if model == "softmax" and base is not None:
         target = msgspec.structs.replace(target, base=require_label(base, target.classes or [], name))
     elif base is not None and require_label(base, target.classes or [], name) == 1:
         target = msgspec.structs.replace(target, classes=(target.classes or [])[::-1])
     lonely = [label_text(label) for label, total in zip(classes, totals, strict=True) if total == 1]
-    if lonely and not target.against_rest and len(codes) >= 10:
+    if lonely and not target.against_rest and tally.n_rows >= 10:
         message = f"Only one row has {name} = {listing(lonely)}, too few to learn from; "
         findings.append(
             Finding("rare_class", lonely, message + "check for a typing slip, or merge the class.")
@@ -107,8 +103,9 @@ def learn_target(
     return model, target, findings
 
 
-def _copies(codes: Array, weights: Array | None) -> Array:
-    return np.bincount(codes, None if weights is None else np.maximum(weights, 1))
+def _copies(codes: Array, tally: Tally) -> Array:
+    repeats = 1 if tally.repeats is None else tally.repeats
+    return np.bincount(codes, None if tally.weights is None else np.maximum(tally.weights, repeats))
 
 
 def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options: Options) -> Target:
@@ -138,8 +135,10 @@ def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options:
     return msgspec.structs.replace(plain, classes=list(classes))
 
 
-def is_grouped(shares: Array, weights: Array) -> bool:
+def is_grouped(shares: Array, weights: Array | None) -> bool:
     """Whether each share is a whole number of successes out of its weight, to the digits people keep."""
+    if weights is None:
+        return False
     successes = shares * weights
     close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-4 * weights, 0.05) + 1e-7 * weights
     return bool(np.all(close) and np.array_equal(weights, np.rint(weights)))

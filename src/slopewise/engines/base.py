@@ -25,6 +25,8 @@ class Engine(ABC):
     # The values stored, which is what one pass costs.
     n_stored: int
     threads: int
+    # The most that a sample of the rows may take, in bytes.
+    room: float = float("inf")
 
     @abstractmethod
     def sum(

@@ -43,7 +43,7 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
             "answer exists"
         )
         estimate = _weak_ridge(problem, "too_many_columns", [], reason)
-    elif problem.loss.name == "linear" and scaling.size <= MOST_MATRIX_TERMS:
+    elif problem.loss.name == "linear" and scaling.width <= MOST_MATRIX_TERMS:
         estimate = _fit_linear(problem, scaling)
     else:
         estimate = _fit_iteratively(problem, scaling, firth)
@@ -88,7 +88,7 @@ def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimat
     basis: Basis = scaling
     left_out: list[int] = []
     findings: list[Finding] = []
-    if scaling.size <= MOST_MATRIX_TERMS:
+    if scaling.width <= MOST_MATRIX_TERMS:
         # If the sample's columns are independent, so are those of all rows.
         gram = collinearity.scaled_gram(sample or problem.engine, scaling, total)
         basis, left_out, findings = _independent(problem, scaling, gram)

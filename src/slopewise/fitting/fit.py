@@ -10,20 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slopewise.design.recipe import Recipe
-from slopewise.engines.memory import MemoryEngine
+from slopewise.design.target import Target
+from slopewise.engines.opening import open_pieces
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted
 from slopewise.fitting.exact import fit_exact
 from slopewise.fitting.inference import Assessment
 from slopewise.fitting.inputs import gather_inputs
-from slopewise.fitting.preparing import Labelled, label_rows, learn_recipe, pose_problem
+from slopewise.fitting.preparing import Labelled, Prepared, label_rows, prepare
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
 from slopewise.model.selection import Selection
 from slopewise.options import Options
 from slopewise.stats.metrics import measure_quality
+from slopewise.table.shards import join_shards
 
 if TYPE_CHECKING:
     from slopewise.fitting.folds import Refill
@@ -34,14 +36,16 @@ class Fit:
     """A record beside the rows that it came from, which reports and marginal effects draw on."""
 
     record: Record
-    training: Labelled
-    testing: Labelled | None
+    # None for a table that was too large to keep.
+    training: Labelled | None = None
+    testing: Labelled | None = None
 
     def rows(self) -> dict[str, NewRows]:
         """The "training" rows and any "held out" ones: the whole table, with all others weighing zero."""
-        inputs, parts = self.training.inputs, {}
+        parts = {}
         for name, part in ("training", self.training), ("held out", self.testing):
             if part is not None:
+                inputs = part.inputs
                 weights = np.zeros(inputs.table.n_rows)
                 weights[slice(None) if part.rows is None else part.rows] = (
                     1 if part.weights is None else part.weights
@@ -52,43 +56,57 @@ class Fit:
 
 
 def fit_table(data: Any, y: Any, options: Options) -> Fit:
-    inputs = gather_inputs(data, y, options)
-    training, testing = label_rows(inputs, options), None
+    with open_pieces(data, y, options) as pieces:
+        if pieces is not None:
+            from slopewise.fitting.parts import read_parts
+            from slopewise.fitting.streaming import prepare_parts
+
+            parts, whole, roles, y_name = read_parts(pieces, options)
+            if (shards := parts.at_hand()) is None:
+                return Fit(fit_prepared(prepare_parts(parts, whole, roles, y_name, options), options))
+            data = join_shards([part.shard for part in shards], whole.outline)
+    training, testing = label_rows(gather_inputs(data, y, options), options), None
     if options.test_size is not None:
         training, testing = training.split(options.test_size, options.seed)
-    recipe, recipe_findings = learn_recipe(training, options)
-    problem = pose_problem(training, recipe, options)
+    prepared = prepare(training, testing, options)
+    return Fit(
+        fit_prepared(prepared, options, refill_for(training, prepared.recipe, options)), training, testing
+    )
+
+
+def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = None) -> Record:
+    problem, target = prepared.problem, prepared.target
+    if options.device != "cpu":
+        from slopewise.fitting.on_device import on_device
+
+        problem = on_device(problem, options)
     with single_threaded_blas():
-        refill = refill_for(training, recipe, options)
-        estimate, selection = estimate_and_validate(problem, options, strata_names(training), refill)
+        estimate, selection = estimate_and_validate(problem, options, strata_names(target), refill)
         if estimate.method == "mle" and problem.loss.n_scores > 1:
-            estimate.coef = estimate.coef - estimate.coef[training.target.base]
+            estimate.coef = estimate.coef - estimate.coef[target.base]
         layers = [*estimate.hidden, estimate.coef]
-        quality = measure_quality(problem.engine, problem.loss, layers, centred=problem.intercept)
+        quality_on = partial(measure_quality, loss=problem.loss, layers=layers, centred=problem.intercept)
+        quality = quality_on(problem.engine)
+        held_out = None if prepared.held_out is None else quality_on(prepared.held_out)
         assessment = Assessment(
             problem,
             estimate,
-            recipe,
-            training.target,
+            prepared.recipe,
+            target,
             quality,
-            training.counts,
-            training.is_likelihood(options),
+            prepared.counts,
+            prepared.is_likelihood,
             options.robust,
         )
-        findings = estimate.findings + assessment.findings() + training.findings + recipe_findings
-        held_out = None
-        if testing is not None:
-            if (block := testing.scorable(recipe)) is not None:
-                engine = MemoryEngine(block, options.threads)
-                held_out = measure_quality(engine, problem.loss, layers, centred=problem.intercept)
-            if unscored := len(testing.y) - (held_out.n_rows if held_out else 0):
-                message = f"{counted(unscored, 'held-out row')} had a level that no training row has, "
-                findings.append(Finding("rows_unscored", [], message + "and could not be scored."))
-        record = Record(
-            model=training.model,
+        findings = estimate.findings + assessment.findings() + prepared.findings
+        if unscored := prepared.n_held - (held_out.n_rows if held_out else 0):
+            message = f"{counted(unscored, 'held-out row')} had a level that no training row has, "
+            findings.append(Finding("rows_unscored", [], message + "and could not be scored."))
+        return Record(
+            model=prepared.model,
             method=estimate.method,
-            target=training.target,
-            recipe=recipe,
+            target=target,
+            recipe=prepared.recipe,
             intercept=problem.intercept,
             coef=estimate.coef,
             hidden=estimate.hidden,
@@ -98,9 +116,9 @@ def fit_table(data: Any, y: Any, options: Options) -> Fit:
             selection=selection,
             converged=estimate.converged,
             steps=estimate.steps,
-            n_rows=inputs.table.n_rows,
-            n_used=len(training.y),
-            rows_digest=training.digest(),
+            n_rows=prepared.n_rows,
+            n_used=problem.engine.n_rows,
+            rows_digest=prepared.digest,
             term_mean=problem.moments.mean,
             term_spread=problem.moments.spread,
             figures=assessment.figures(),
@@ -108,9 +126,8 @@ def fit_table(data: Any, y: Any, options: Options) -> Fit:
             training=quality,
             held_out=held_out,
             findings=findings,
-            reading=inputs.table.note,
+            reading=prepared.reading,
         )
-    return Fit(record, training, testing)
 
 
 def estimate_and_validate(
@@ -137,8 +154,8 @@ def estimate_and_validate(
     return estimate, selection
 
 
-def strata_names(training: Labelled) -> list[str]:
-    return [] if training.target.proportions else training.target.class_names()
+def strata_names(target: Target) -> list[str]:
+    return [] if target.proportions else target.class_names()
 
 
 def refill_for(training: Labelled, recipe: Recipe, options: Options) -> Refill | None:

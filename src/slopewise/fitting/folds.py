@@ -53,7 +53,7 @@ class Folds:
     def split(self, fold: int, *, by_weight: bool) -> tuple[Problem, Engine]:
         """The problem on the other folds, and this one's rows.
 
-        Zero weights cost least, but only a penalized fit is sure to give such rows no say.
+        Zero weights cost least, but the search for separation would still see their rows.
         """
         held = self.of_row == fold
         problem = self.problem if self.refill is None else self.refill(np.flatnonzero(~held))
@@ -78,7 +78,7 @@ def refilled(training: Labelled, recipe: Recipe, options: Options, places: Array
             levels, totals, _ = used_labels(name, *codes_and_labels(column), part.weights)
             commonest[name] = int(match_labels([levels[totals.argmax()]], factors[name].levels or [])[0])
     effects = [
-        Effect([evolve(f, commonest=commonest.get(f.name, f.commonest)) for f in effect.factors])
+        Effect(tuple(evolve(f, commonest=commonest.get(f.name, f.commonest)) for f in effect.factors))
         for effect in recipe.effects
     ]
     sources = [medians.get(source.name, source) for source in recipe.sources]

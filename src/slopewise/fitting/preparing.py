@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.design.choosing import missing_cells, possible_categories
+from slopewise.design.choosing import possible_categories
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import require_label
-from slopewise.design.learning import learn_effects, learn_source, whole_array_parts
-from slopewise.design.recipe import Recipe
+from slopewise.design.learning import MEDIAN_ROWS, learn_effects, learn_source, whole_array_parts
+from slopewise.design.recipe import Effect, Recipe, Source
+from slopewise.design.tally import Tally
 from slopewise.design.target import Target, encode_target, is_grouped, learn_target
+from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
-from slopewise.findings import Finding, counted, listing
+from slopewise.findings import Finding, counted
 from slopewise.fitting.inputs import Inputs
 from slopewise.fitting.problem import Problem
+from slopewise.fitting.roles import Roles
 from slopewise.fitting.splitting import held_out_rows
+from slopewise.fitting.usable import usable_rows
 from slopewise.linalg import Array
-from slopewise.losses import loss_for
+from slopewise.losses import Loss, loss_for
 from slopewise.options import Options
 from slopewise.stats.collinearity import DOUBLE_ROUNDING, SINGLE_ROUNDING
 from slopewise.stats.separation import Category
-from slopewise.table.base import Label
+from slopewise.table.base import Column, Label, Table
 
 
 @dataclass(frozen=True)
@@ -47,14 +52,16 @@ class Labelled:
         weights = None if self.weights is None else self.weights[chosen]
         return Labelled(self.inputs, self.model, self.target, rows, self.y[chosen], weights, self.findings)
 
+    def columns(self) -> dict[str, Column]:
+        return {name: take_rows(column, self.rows) for name, column in self.inputs.columns.items()}
+
     def encode(self, recipe: Recipe) -> tuple[Block, Array]:
         """The rows under a recipe, and which of them it cannot score."""
         inputs, rows = self.inputs, self.rows
         if inputs.whole is not None:
             encoded = Encoded(inputs.whole if rows is None else inputs.whole.take(rows))
         else:
-            columns = {name: take_rows(column, rows) for name, column in inputs.columns.items()}
-            encoded = encode(recipe, columns, len(self.y), recipe.fill)
+            encoded = encode(recipe, self.columns(), len(self.y), recipe.fill)
         if inputs.offsets is not None:
             encoded.offset = inputs.offsets if rows is None else inputs.offsets[:, rows]
         return Block(encoded.x, self.y, self.weights, self.weights, encoded.offset), encoded.unusable()
@@ -78,7 +85,7 @@ class Labelled:
     def is_likelihood(self, options: Options) -> bool:
         """Whether each row is a whole number of observations, so that likelihood theory holds."""
         if self.target.proportions:
-            return self.weights is not None and is_grouped(self.y, self.weights)
+            return is_grouped(self.y, self.weights)
         return self.counts and options.class_weight is None
 
     def digest(self) -> int:
@@ -88,132 +95,188 @@ class Labelled:
         return digest
 
 
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """A problem, with what its record must say of the rows. It is the same wherever they live."""
+
+    problem: Problem
+    recipe: Recipe
+    model: Any
+    target: Target
+    # The given weights are copies of rows.
+    counts: bool
+    is_likelihood: bool
+    findings: list[Finding]
+    n_rows: int
+    digest: int
+    reading: str | None
+    # Those of the `n_held` held-out rows that can be scored.
+    held_out: Engine | None
+    n_held: int
+
+
+def prepare(training: Labelled, testing: Labelled | None, options: Options) -> Prepared:
+    recipe, findings = learn_recipe(training, options)
+    held_out = None if testing is None else testing.scorable(recipe)
+    return Prepared(
+        problem=pose_problem(training, recipe, options),
+        recipe=recipe,
+        model=training.model,
+        target=training.target,
+        counts=training.counts,
+        is_likelihood=training.is_likelihood(options),
+        findings=training.findings + findings,
+        n_rows=training.inputs.table.n_rows,
+        digest=training.digest(),
+        reading=training.inputs.table.note,
+        held_out=None if held_out is None else MemoryEngine(held_out, options.threads),
+        n_held=0 if testing is None else len(testing.y),
+    )
+
+
+def target_tally(inputs: Inputs, rows: Array | None) -> Tally:
+    weights = inputs.weights
+    return Tally(
+        take_rows(inputs.target, rows), weights if weights is None or rows is None else weights[rows]
+    )
+
+
+def choose_model(
+    roles: Roles, tally: Tally, grouped: bool, options: Options
+) -> tuple[str, Target, list[Finding]]:
+    is_labels = roles.target.name in roles.formula.categorical
+    return learn_target(
+        tally, roles.target.value, options, roles.base_class, is_labels=is_labels, grouped=grouped
+    )
+
+
 def label_rows(inputs: Inputs, options: Options) -> Labelled:
-    n_rows, weights = inputs.table.n_rows, inputs.weights
-    causes = {inputs.target.name: np.flatnonzero(missing_cells(inputs.target))}
-    if weights is not None:
-        causes[inputs.weights_name or "weights"] = np.flatnonzero(np.isnan(weights))
-    if options.missing == "drop":
-        causes |= inputs.missing
-    causes = {name: rows for name, rows in causes.items() if len(rows)}
-    usable = np.ones(n_rows, dtype=bool)
-    for rows in causes.values():
-        usable[rows] = False
-    n_dropped, findings = n_rows - int(np.count_nonzero(usable)), list(inputs.findings)
-    by_column = listing(
-        [f"{name}: {len(rows):,}" for name, rows in sorted(causes.items(), key=lambda c: -len(c[1]))]
+    rows, account = usable_rows(inputs, options)
+    findings, tally = inputs.roles.findings + account.findings(options), target_tally(inputs, rows)
+    model, target, more = choose_model(
+        inputs.roles, tally, is_grouped(tally.column.values, tally.weights), options
     )
-    advice = (
-        "--missing fill would keep them" if causes.keys() & inputs.missing.keys() else "they need a value"
-    )
-    if n_dropped == n_rows:
-        raise InputError(f"Every row has a missing value ({by_column}); {advice}.")
-    if n_dropped:
-        message = f"{n_dropped:,} of {counted(n_rows, 'row')} had a missing value and "
-        message += f"{'was' if n_dropped == 1 else 'were'} dropped ({by_column}); {advice}."
-        findings.append(Finding("rows_dropped", list(causes), message))
-    if options.missing == "fill" and inputs.missing:
-        filled = listing([f"{name}: {len(rows):,}" for name, rows in inputs.missing.items()])
-        message = f"Missing values were filled with the median or commonest level ({filled})."
-        findings.append(Finding("values_filled", list(inputs.missing), message))
-    if weights is not None:
-        usable &= weights > 0
-        if not usable.any():
-            raise InputError("Every weight is zero, so there is nothing to fit.")
-    kept = None if usable.all() else np.flatnonzero(usable)
-    weights = weights if weights is None or kept is None else weights[kept]
-    column = take_rows(inputs.target, kept)
-    is_labels = inputs.target.name in inputs.formula.categorical
-    model, target, more = learn_target(
-        column, inputs.target_value, weights, options, inputs.base_class, is_labels
-    )
-    return Labelled(
-        inputs, model, target, kept, encode_target(target, model, column), weights, findings + more
-    )
+    y = encode_target(target, model, tally.column)
+    return Labelled(inputs, model, target, rows, y, tally.weights, findings + more)
 
 
 def learn_recipe(training: Labelled, options: Options) -> tuple[Recipe, list[Finding]]:
-    inputs, formula = training.inputs, training.inputs.formula
-    findings: list[Finding] = []
+    inputs = training.inputs
     if inputs.whole is not None:
-        dense = inputs.whole.dense
-        rows = slice(None) if training.rows is None else training.rows[:: -(-len(training.rows) // 2048)]
-        sources, effects = whole_array_parts(dense[rows], inputs.table.names)
-    else:
-        columns = {name: take_rows(column, training.rows) for name, column in inputs.columns.items()}
-        sources = [learn_source(column, training.weights) for column in columns.values()]
-        effects, findings = learn_effects(
-            formula.products,
-            columns,
-            formula.categorical,
-            inputs.references,
-            training.weights,
-            formula.intercept,
+        rows = (
+            slice(None) if training.rows is None else training.rows[:: -(-len(training.rows) // MEDIAN_ROWS)]
         )
-        plain = {effect.name for effect in effects if not effect.is_categorical}
-        findings += possible_categories(column for name, column in columns.items() if name in plain)
-    table = inputs.table
-    recipe = Recipe(
-        sources,
-        effects,
-        formula.offsets,
-        offsets_given=inputs.offsets is not None,
-        columns=table.names,
-        named=table.named,
-        weights=inputs.weights_name,
-        fill=options.missing == "fill",
+        sources, effects = whole_array_parts(inputs.whole.dense[rows], inputs.table.names)
+        return _recipe(sources, effects, inputs.table, inputs.roles, inputs.offsets is not None, options), []
+    columns = training.columns()
+    sources = [learn_source(column, training.weights) for column in columns.values()]
+    categories = category_tallies(inputs.roles, columns, training.weights)
+    return recipe_from(
+        sources, categories, columns, inputs.table, inputs.roles, inputs.offsets is not None, options
     )
-    return recipe, findings
 
 
-def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Problem:
+def category_tallies(roles: Roles, columns: Mapping[str, Column], weights: Array | None) -> dict[str, Tally]:
+    return {
+        name: Tally(column, weights)
+        for name, column in columns.items()
+        if name in roles.formula.categorical or column.type.kind == "text"
+    }
+
+
+def recipe_from(
+    sources: list[Source],
+    categories: Mapping[str, Tally],
+    columns: Mapping[str, Column],
+    table: Table,
+    roles: Roles,
+    offsets_given: bool,
+    options: Options,
+) -> tuple[Recipe, list[Finding]]:
+    """`columns` may be a sample of the training rows."""
+    effects, findings = learn_effects(
+        roles.formula.products, categories, roles.references, roles.formula.intercept
+    )
+    plain = {effect.name for effect in effects if not effect.is_categorical}
+    findings += possible_categories(column for name, column in columns.items() if name in plain)
+    return _recipe(sources, effects, table, roles, offsets_given, options), findings
+
+
+def _recipe(
+    sources: list[Source],
+    effects: list[Effect],
+    table: Table,
+    roles: Roles,
+    offsets_given: bool,
+    options: Options,
+) -> Recipe:
+    offsets, fill = roles.formula.offsets, options.missing == "fill"
+    return Recipe(sources, effects, offsets, offsets_given, table.names, table.named, roles.weights, fill)
+
+
+def training_block(training: Labelled, recipe: Recipe, class_weight: Any) -> Block:
     block, unusable = training.encode(recipe)
     if unusable.any():
         raise InputError(
             "A transform has no finite value where a missing value was filled; use --missing drop."
         )
-    classes, inputs = training.target.classes or [], training.inputs
-    loss = loss_for(training.model, len(classes))
-    if block.offset is not None and len(block.offset) != loss.n_scores:
+    classes = training.target.classes or []
+    n_scores = loss_for(training.model, len(classes)).n_scores
+    if block.offset is not None and len(block.offset) != n_scores:
         raise InputError(
-            f"This {training.model} model takes {counted(loss.n_scores, 'offset')} for each row"
-            f"{', one for each class in order' if loss.n_scores > 1 else ''}, not {len(block.offset)}."
+            f"This {training.model} model takes {counted(n_scores, 'offset')} for each row"
+            f"{', one for each class in order' if n_scores > 1 else ''}, not {len(block.offset)}."
         )
-    if options.class_weight is not None:
+    if class_weight is not None:
         if training.strata is None:
             raise InputError("class_weight needs a target of classes.")
-        block.weights = weigh_classes(options.class_weight, classes, training.strata, block.weights)
-    rounding: Any = DOUBLE_ROUNDING
-    categories = {}
-    if inputs.whole is not None:
-        rounding = rounding_of(inputs.table.values.dtype)  # type: ignore[attr-defined]
-    else:
-        rounding = np.full(block.x.width, DOUBLE_ROUNDING)
-        for effect, places in recipe.places():
-            for factor in effect.factors:
-                if factor.levels is None:
-                    errors = (
-                        rounding_of(inputs.columns[name].values.dtype) for name in columns_in(factor.value)
-                    )
-                    rounding[places] = max(rounding[places].max(initial=0), *errors)
-                elif len(effect.factors) == 1:
-                    categories[effect.name] = Category(np.array(places, dtype=np.intp), factor.baseline_name)
+        block.weights = weigh_classes(class_weight, classes, training.strata, block.weights)
+    return block
+
+
+def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Problem:
+    block, inputs = training_block(training, recipe, options.class_weight), training.inputs
     engine = MemoryEngine(block, options.threads)
-    has_offset = block.offset is not None
+    loss, intercept = (
+        loss_for(training.model, len(training.target.classes or [])),
+        inputs.roles.formula.intercept,
+    )
+    if inputs.whole is None:
+        return problem_of(engine, loss, intercept, recipe, inputs.columns)
+    rounding = rounding_of(inputs.table.values.dtype)  # type: ignore[attr-defined]
     sums = inputs.sums if training.rows is None and block.weights is None else None
-    intercept = inputs.formula.intercept
-    return Problem(engine, loss, intercept, recipe.term_names, rounding, categories, has_offset, sums)
+    return Problem(engine, loss, intercept, recipe.term_names, rounding, {}, block.offset is not None, sums)
+
+
+def problem_of(
+    engine: Engine, loss: Loss, intercept: bool, recipe: Recipe, columns: Mapping[str, Column]
+) -> Problem:
+    """`columns` tell the precision of each source."""
+    rounding, categories = np.full(engine.width, DOUBLE_ROUNDING), {}
+    for effect, places in recipe.places():
+        for factor in effect.factors:
+            if factor.levels is None:
+                errors = (rounding_of(columns[name].values.dtype) for name in columns_in(factor.value))
+                rounding[places] = max(rounding[places].max(initial=0), *errors)
+            elif len(effect.factors) == 1:
+                categories[effect.name] = Category(np.array(places, dtype=np.intp), factor.baseline_name)
+    has_offset = bool(recipe.offsets) or recipe.offsets_given
+    return Problem(engine, loss, intercept, recipe.term_names, rounding, categories, has_offset)
 
 
 def rounding_of(dtype: np.dtype[Any]) -> float:
     return SINGLE_ROUNDING if dtype == np.float32 else DOUBLE_ROUNDING
 
 
+def balancing(totals: Array) -> Array:
+    """The class weights under which all classes weigh the same in total."""
+    return np.asarray(totals.sum() / (len(totals) * totals))
+
+
 def weigh_classes(class_weight: Any, classes: list[Label], codes: Array, weights: Array | None) -> Array:
-    """Each row's weight times that of its class. Balanced classes all weigh the same in total."""
+    """Each row's weight times that of its class."""
     if class_weight == "balanced":
-        totals = np.bincount(codes, weights, len(classes))
-        of_class = totals.sum() / (len(classes) * totals)
+        of_class = balancing(np.bincount(codes, weights, len(classes)))
     else:
         of_class = np.ones(len(classes))
         for label, weight in class_weight.items():

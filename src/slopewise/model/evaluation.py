@@ -8,14 +8,16 @@ from slopewise.design.block import Block
 from slopewise.design.choosing import missing_cells
 from slopewise.design.encoding import take_rows
 from slopewise.design.target import encode_target
-from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.base import Engine
 from slopewise.engines.threads import single_threaded_blas
-from slopewise.errors import InputError
+from slopewise.errors import NoRowsError
 from slopewise.findings import Finding, counted
 from slopewise.linalg import Array
 from slopewise.model.new_rows import NewRows
-from slopewise.model.scoring import checked_threshold
+from slopewise.model.record import Record
 from slopewise.stats.metrics import Quality, measure_quality
+
+_NO_ROWS = "No row has both its true value and every column that the model needs."
 
 
 def labelled_rows(rows: NewRows) -> tuple[Block, Array]:
@@ -25,7 +27,7 @@ def labelled_rows(rows: NewRows) -> tuple[Block, Array]:
     if weights is not None:
         usable &= weights > 0
     if not usable.any():
-        raise InputError("No row has both its true value and every column that the model needs.")
+        raise NoRowsError(_NO_ROWS)
     kept = None if usable.all() else np.flatnonzero(usable)
     block = Block(encoded.x, usable, weights, weights, encoded.offset)
     block = block if kept is None else block.take(kept)
@@ -33,21 +35,20 @@ def labelled_rows(rows: NewRows) -> tuple[Block, Array]:
     return block, usable
 
 
-def labelled_block(rows: NewRows) -> Block:
-    return labelled_rows(rows)[0]
-
-
-def evaluate_rows(rows: NewRows, threshold: float | None) -> tuple[Quality, list[Finding]]:
-    record, threshold = rows.record, checked_threshold(rows.record, threshold)
-    engine = MemoryEngine(labelled_block(rows), rows.options.threads)
+def judge(
+    record: Record, engine: Engine | None, n_rows: int, threshold: float
+) -> tuple[Quality, list[Finding]]:
+    """The quality on the engine's rows, which are those of `n_rows` that can be scored."""
+    if engine is None or not engine.n_rows:
+        raise NoRowsError(_NO_ROWS)
     with single_threaded_blas():
         quality = measure_quality(
             engine, record.loss, record.layers, threshold=threshold, centred=record.intercept
         )
-    if engine.n_rows == rows.table.n_rows:
+    if engine.n_rows == n_rows:
         return quality, []
     message = (
-        f"{rows.table.n_rows - engine.n_rows:,} of {counted(rows.table.n_rows, 'row')} were left out "
-        "for a missing value, a new level or a weight of zero; --missing fill scores all with a true value."
+        f"{n_rows - engine.n_rows:,} of {counted(n_rows, 'row')} were left out for a missing value, "
+        "a new level or a weight of zero; --missing fill scores all with a true value."
     )
     return quality, [Finding("rows_dropped", [], message)]

@@ -23,7 +23,7 @@ from slopewise.table.base import Column, Table
 from slopewise.table.names import find_column, listed, require_column
 from slopewise.table.sources import number_columns, open_table, target_column
 
-SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads"]
+SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads", "memory"]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,32 @@ from slopewise.losses import Logistic, class_probabilities
 from slopewise.model.record import Record
 from slopewise.stats.metrics import block_scores, predicted_class
 from slopewise.stats.significance import critical_value
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """The rows that got no prediction, and the values that were filled in."""
+
+    n_rows: int = 0
+    n_unscored: int = 0
+    example: str | None = None
+    filled: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: Shortfall) -> Shortfall:
+        counts = self.n_rows + other.n_rows, self.n_unscored + other.n_unscored
+        return Shortfall(*counts, self.example or other.example, self.filled + other.filled)
+
+    def unscored(self) -> str | None:
+        if not self.n_unscored:
+            return None
+        return (
+            f"{self.n_unscored:,} of {counted(self.n_rows, 'row')} could not be scored (for example, "
+            f"{self.example}); --missing fill scores rows with missing values or new levels."
+        )
+
+    def filling(self) -> str | None:
+        filled = [f"{name}: {count:,}" for name, count in self.filled.items()]
+        return f"Missing or new values were filled in ({listing(filled)})." if filled else None
 
 
 @dataclass(frozen=True)
@@ -74,21 +101,13 @@ class Scored:
         ends = ends if record.model == "linear" else Logistic().mean(ends)
         return self._blanked(ends.transpose(1, 0, 2) if record.model == "softmax" else ends[0])
 
-    def shortfall(self) -> str | None:
-        """A sentence on the rows that got no prediction."""
-        if not self.unusable.any():
-            return None
-        gap = max((gap for gap in self.encoded.gaps if not gap.filled), key=lambda gap: len(gap.rows))
-        return (
-            f"{self.unusable.sum():,} of {counted(len(self.unusable), 'row')} could not be scored "
-            f"(for example, {gap.describe(gap.rows[0])}); --missing fill scores rows with missing values "
-            "or new levels."
-        )
-
-    def filling(self) -> str | None:
-        """A sentence on the values that were filled in."""
-        filled = [f"{gap.column}: {len(gap.rows):,}" for gap in self.encoded.gaps if gap.filled]
-        return f"Missing or new values were filled in ({listing(filled)})." if filled else None
+    def shortfall(self) -> Shortfall:
+        gaps, filled = self.encoded.gaps, Counter[str]()
+        for gap in gaps:
+            filled[gap.column] += len(gap.rows) * gap.filled
+        worst = max((gap for gap in gaps if not gap.filled), key=lambda gap: len(gap.rows), default=None)
+        example = None if worst is None else worst.describe(worst.rows[0])
+        return Shortfall(len(self.unusable), int(self.unusable.sum()), example, +filled)
 
     def _blanked(self, values: Array) -> Array:
         values[self.unusable] = np.nan

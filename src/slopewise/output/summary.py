@@ -154,7 +154,7 @@ def quality_sections(record: Record, qualities: Mapping[str, Quality]) -> list[S
     ]:
         parts.append(", ".join(said))
     sections = [Section("Fit", parts)]
-    name, quality = max(reversed(qualities.items()), key=lambda item: item[1].confusion is not None)
+    name, quality = max(list(qualities.items())[::-1], key=lambda item: item[1].confusion is not None)
     classes = record.target.class_names()
     if quality.confusion is not None and len(classes) <= _MOST_CONFUSION_CLASSES:
         rows = [[label, *map(number, row)] for label, row in zip(classes, quality.confusion, strict=True)]

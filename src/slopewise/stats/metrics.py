@@ -16,6 +16,10 @@ from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.predictors.network import layer_scores
 
+# Past this many rows the AUC comes from a histogram of the scores, in fixed memory and to about 1e-7.
+_MOST_RANKED_ROWS = 4_000_000
+_BINS = 2**15
+
 
 class Quality(msgspec.Struct, frozen=True):
     n_rows: int
@@ -46,7 +50,8 @@ def measure_quality(
     """`centred` measures R² from the mean. As in R, a fit with no intercept is measured from zero."""
     if loss.name == "linear":
         return _linear_quality(engine, layers, centred)
-    total_loss, brier, confusion, ranked = engine.sum(partial(_class_sums, loss, layers, threshold))
+    binned = engine.n_rows > _MOST_RANKED_ROWS
+    total_loss, brier, confusion, ranked = engine.sum(partial(_class_sums, loss, layers, threshold, binned))
     total, actual = float(confusion.sum()), confusion.sum(axis=1)
     figures = {
         "accuracy": confusion.trace() / total,
@@ -61,7 +66,7 @@ def measure_quality(
         if of[judged].any():
             figures[name] = np.mean(hits[judged] / np.maximum(of[judged], 1e-300))
     if loss.n_scores == 1 and actual.all():
-        figures["auc"] = _auc(ranked)
+        figures["auc"] = _area(*ranked) if binned else _auc(ranked)
     figures = {name: float(value) for name, value in figures.items()}
     return Quality(engine.n_rows, total, total_loss, figures, confusion.tolist())
 
@@ -88,10 +93,11 @@ def _linear_sums(layers: Sequence[Array], block: Block) -> tuple[float, float, l
 
 
 def _class_sums(
-    loss: Loss, layers: Sequence[Array], threshold: float, block: Block
-) -> tuple[float, float, Array, list[Any]]:
+    loss: Loss, layers: Sequence[Array], threshold: float, binned: bool, block: Block
+) -> tuple[float, float, Array, Any]:
     block = replace(block, weights=block.given_weights)
-    value, mean = loss.value_and_mean(block_scores(layers, block), block.y)
+    scores = block_scores(layers, block)
+    value, mean = loss.value_and_mean(scores, block.y)
     if loss.n_scores > 1:
         size = loss.n_scores
         cells = np.bincount(block.y * size + predicted_class(mean), block.weights, size**2)
@@ -101,6 +107,14 @@ def _class_sums(
     called = (chance > threshold).astype(np.float64)
     confusion = np.array([[part @ (1 - called), part @ called] for part in (no, yes)])
     brier = float(yes @ np.square(1 - chance) + no @ np.square(chance))
+    if binned:
+        bins = ((np.clip(np.arcsinh(scores[0]) / 9, -0.5, 0.5) + 0.5) * (_BINS - 1)).astype(np.intp)
+        return (
+            block.total(value),
+            brier,
+            confusion,
+            np.array([np.bincount(bins, part, _BINS) for part in (yes, no)]),
+        )
     # The bits of a probability sort as it does. The last ones go, because BLAS can round equal rows
     # differently, and ties must stay ties.
     keys = (chance.view(np.int64) + (1 << 13)) >> 14
@@ -127,5 +141,9 @@ def _auc(ranked: list[Any]) -> float:
         no = np.concatenate([1 - (key & 1) if part is None else part for key, _, part in ranked])[order]
         keys = keys[order]
     starts = np.flatnonzero(np.diff(keys >> 1, prepend=-1))
-    yes, no = (np.add.reduceat(part, starts, dtype=np.float64) for part in (yes, no))
+    return _area(*(np.add.reduceat(part, starts, dtype=np.float64) for part in (yes, no)))
+
+
+def _area(yes: Array, no: Array) -> float:
+    """From the weight of each class at each rank."""
     return float(yes @ (np.cumsum(no) - no / 2) / (yes.sum() * no.sum()))

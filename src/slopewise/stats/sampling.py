@@ -28,6 +28,9 @@ def draw_sample(engine: Engine, loss: Loss, moments: Moments, scaling: Scaling) 
     if engine.n_rows < 4 * wanted:
         return None
     wanted = max(wanted, min(engine.n_rows // 50, 4 * wanted))
+    wanted = int(min(wanted, engine.room / (32 * engine.n_stored / engine.n_rows + 64)))
+    if wanted < 20 * scaling.size:
+        return None
 
     def draw(by_distance: bool) -> MemoryEngine:
         function = partial(_draw, loss, moments, scaling if by_distance else None, wanted)

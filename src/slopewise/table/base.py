@@ -24,6 +24,8 @@ class CellType:
     date_order: str | None = None
     # Of text in which NA is a place (Namibia, North America) and not a gap.
     na_is_level: bool = False
+    # Of numbers written as percentages, none beyond 100%: a later bare 45 could be 45% or 4500%.
+    percent: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
-from slopewise.errors import InputError
+from slopewise.errors import InputError, NoRowsError
 from slopewise.table import libsvm
 from slopewise.table.base import Table
 from slopewise.table.delimited import TextTable
@@ -67,7 +67,7 @@ def read_table(
     else:
         table = _read_text(data, path, rules, encoding, separator, header, expected)
     if not table.n_rows or not table.names:
-        raise InputError("The file has no rows.")
+        raise NoRowsError("The file has no rows.")
     return table
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from slopewise.errors import InputError
+from slopewise.errors import InputError, NoRowsError
 from slopewise.table.header import Head
 from slopewise.table.names import check_width, folded, quoted
 from slopewise.table.records import Record, is_comment, records
@@ -61,13 +61,13 @@ def find_layout(
         separator = _checked_separator(separator)
         rows = _head(data, separator, start, line, sheet)
     if not rows:
-        raise InputError("The file is empty.")
+        raise NoRowsError("The file is empty.")
     width = _usual_width(rows)[0]
     check_width(width)
     names, first = Head(rows, width, rules, expected).locate(header)
     body = [row for row in rows[first:] if not is_comment(row.cells, width)]
     if not body:
-        raise InputError("The file has column names but no rows; if its only row is data, pass --no-header.")
+        raise NoRowsError("The file has column names but no rows; if its only row is data, pass --no-header.")
     labels = None
     if names:
         labels = _labels(names.cells, body)

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from slopewise.errors import InputError
+from slopewise.errors import InputError, NoRowsError
 from slopewise.table.layout import Layout
 from slopewise.table.records import Record, is_comment, records
 from slopewise.table.spelling import LEADING_ZERO, PADDING
@@ -173,7 +173,7 @@ class Rows:
             lines.append(record.line)
         out.flush()
         if not lines:
-            raise InputError("The file has column names but no rows.")
+            raise NoRowsError("The file has column names but no rows.")
         self._source, self._skip, self._separator = buffer.getvalue(), 1, ","
         self._rewritten_lines = np.array(lines, dtype=np.int64)
         self.remarks += [f"skipped {kind}" for kind in sorted(skipped)]

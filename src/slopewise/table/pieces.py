@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, TypeVar
 
 from slopewise.errors import InputError, NoRowsError
 from slopewise.table.base import Table
@@ -18,6 +18,9 @@ from slopewise.table.sources import open_table
 
 if TYPE_CHECKING:
     from slopewise.table.layout import Layout
+    from slopewise.table.spelling import Rules
+
+Result = TypeVar("Result")
 
 _HEAD_BYTES = 2**22
 _WINDOW_BYTES = 2**18
@@ -31,15 +34,15 @@ class Piece(Protocol):
         """`located` makes the table's line numbers those of the whole file, which takes counting."""
 
 
-@contextmanager
-def opened(piece: Piece) -> Iterator[Table | None]:
-    """The piece's table, or None if it has no rows. Errors say which piece they are about."""
+def on_table(piece: Piece, work: Callable[[Table], Result]) -> Result | None:
+    """Work on a piece's table, unless it has no rows. Errors name the piece, and lines of its whole file."""
     try:
         try:
-            table: Table | None = piece.open()
+            return work(piece.open())
         except NoRowsError:
-            table = None
-        yield table
+            return None
+        except InputError:
+            return work(piece.open(located=True))
     except InputError as error:
         raise InputError(f"{piece.name}: {error}") from None
 
@@ -109,9 +112,7 @@ class File:
         if (shape := self._parquet_shape(head)) is not None:
             step = -(-shape[0] // count)
             return [ParquetRows(self, start, step) for start in range(0, shape[0], step)]
-        from slopewise.table.files import layout_of_head
-
-        layout = layout_of_head(head[: head.rfind(b"\n") + 1], **self.reading, expected=self.expected)
+        layout = self._layout(head[: head.rfind(b"\n") + 1])
         if layout is None:
             return [self]
         start, size = len(head) - len(head.split(b"\n", layout.line - 1)[-1]), self.stamp[0]
@@ -119,7 +120,7 @@ class File:
             cuts = {_row_start(file, start + (size - start) * i // count, layout) for i in range(1, count)}
         # Notes and totals at the end stay with some rows, by which they can be told for what they are.
         bounds = [start, *sorted(cut for cut in cuts if start < cut < size - 2**12), size]
-        return [TextRows(self, layout, a, b, a == start) for a, b in pairwise(bounds)]
+        return [TextRows(self, layout, a, b) for a, b in pairwise(bounds)]
 
     def read(self, start: int, stop: int) -> bytes:
         with _readable(self.path), self.path.open("rb") as file:
@@ -127,6 +128,27 @@ class File:
             data = file.read(stop - start)
         self.check()
         return data
+
+    def _layout(self, head: bytes) -> Layout | None:
+        """None for anything but delimited text whose lines can be found in its bytes."""
+        from slopewise.table.layout import find_layout
+        from slopewise.table.libsvm import is_libsvm
+        from slopewise.table.text import to_utf8
+
+        packed = head.startswith((b"\x1f\x8b", b"PK")) or b"\0" in head[:4096]
+        is_json = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"["))
+        if not head or packed or is_json or is_libsvm(head) or "sheet" in self.reading:
+            return None
+        text, given = to_utf8(head, self.reading.get("encoding"))[0], self.reading.get
+        if text.count(b"\n") != head.count(b"\n"):  # type: ignore[union-attr]
+            return None
+        return find_layout(text, self.rules(), given("separator"), given("header"), self.expected)
+
+    def rules(self) -> Rules:
+        from slopewise.table.spelling import Rules
+
+        given = self.reading.get
+        return Rules.from_options(given("na", ()), given("decimal"), given("dates"))
 
     def _parquet_shape(self, head: bytes) -> tuple[int, int] | None:
         if not head.startswith(b"PAR1") or self.read(max(self.stamp[0] - 4, 0), self.stamp[0]) != b"PAR1":
@@ -151,12 +173,17 @@ class ParquetRows:
         return f"{self.file.name}, counting from row {self.start + 1:,}"
 
     def open(self, *, located: bool = False) -> Table:
-        from slopewise.table.files import read_table
+        import polars as pl
 
-        rows = slice(self.start, self.start + self.count)
-        table = read_table(self.file.path, **self.file.reading, rows=rows)
-        self.file.check()
-        return table
+        from slopewise.table.frames import from_polars
+
+        try:
+            scan = pl.scan_parquet(self.file.path, glob=False, hive_partitioning=False)
+            return from_polars(scan.slice(self.start, self.count).collect(), self.file.rules())
+        except (pl.exceptions.PolarsError, OSError):
+            raise InputError("The Parquet file is damaged or cut short.") from None
+        finally:
+            self.file.check()
 
 
 @dataclass(frozen=True)
@@ -165,7 +192,6 @@ class TextRows:
     layout: Layout
     start: int
     stop: int
-    is_first: bool
 
     @property
     def name(self) -> str:
@@ -179,19 +205,18 @@ class TextRows:
         if located:
             starts = range(0, self.start, _HEAD_BYTES)
             above = sum(file.read(at, min(at + _HEAD_BYTES, self.start)).count(b"\n") for at in starts)
-        try:
-            text, remarks = to_utf8(
-                b"\n" * above + file.read(self.start, self.stop), file.reading.get("encoding")
+        text, remarks = to_utf8(
+            b"\n" * above + file.read(self.start, self.stop), file.reading.get("encoding")
+        )
+        layout = replace(self.layout, start=above, line=above + 1, remarks=(*remarks, *self.layout.remarks))
+        table = TextTable(text, layout, None, file.expected)
+        note = table.note or ""
+        if "kept totals" in note or (not is_last and ("totals" in note or "notes below" in note)):
+            raise InputError(
+                f"There are totals or notes among the rows from line {above + 1} on, which cannot be checked "
+                "in parts; remove them, or raise --memory."
             )
-            layout = replace(
-                self.layout, start=above, line=above + 1, remarks=(*remarks, *self.layout.remarks)
-            )
-            table = TextTable(text, layout, None, file.expected, ends=(self.is_first, is_last))
-        except InputError:
-            if located:
-                raise
-            return self.open(located=True)
-        return self.open(located=True) if not located and "totals" in (table.note or "") else table
+        return self.open(located=True) if not located and "totals" in note else table
 
 
 @dataclass(frozen=True)
@@ -227,6 +252,9 @@ def _row_start(file: BinaryIO, near: int, layout: Layout) -> int:
 
     file.seek(near)
     file.readline()
+    # Empty rows at the end of a piece would be taken for the end of the table.
+    while (line := file.readline()) and not line.strip(b'\r\n\t ,;|"'):
+        pass
     start = file.tell()
     window = file.read(_WINDOW_BYTES) + file.readline()
     text, at = window.decode("latin-1").encode("ascii", "replace"), 0

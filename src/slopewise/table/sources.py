@@ -23,7 +23,7 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         table = read_table(data, **reading, expected=expected)
         table.source = None if os.fspath(data) == "-" else os.path.realpath(os.path.expanduser(data))  # noqa: PTH111
         return table
-    cells = {name: reading[name] for name in ("na", "decimal") if name in reading}
+    cells = {name: reading[name] for name in ("na", "decimal", "dates") if name in reading}
     if _is_series(data):
         if len(expected) > 1 and _pandas_index(data) is not None and set(expected) <= set(data.index):
             return arrays.table_of_columns(data.to_dict(), **cells)
@@ -82,6 +82,12 @@ def number_columns(name: str, values: Any, data: Any, n_rows: int) -> list[Colum
     array = arrays.to_array(values, name)
     parts = list(array.T) if array.ndim == 2 else [array]
     return [_aligned(_flat_column(name, part), values, data, n_rows) for part in parts]
+
+
+def is_names(given: Any) -> bool:
+    """Whether weights or offsets are given as column names, not as values."""
+    items = [given] if isinstance(given, str) else given
+    return isinstance(items, list | tuple) and bool(items) and all(isinstance(item, str) for item in items)
 
 
 def check_same_order(first: Any, second: Any, name: str) -> None:

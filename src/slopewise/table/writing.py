@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,6 +19,7 @@ from slopewise.table.atomic import check_writable, is_stream, replacing
 from slopewise.table.base import Table
 from slopewise.table.names import printable, quoted, unique_names
 from slopewise.table.series import SeriesTable, as_text, series_of
+from slopewise.table.shards import check_same_columns
 from slopewise.table.spelling import INFINITY, MISSING, NUMBER, PADDING, PLAIN
 
 _EXTENSIONS = (".csv", ".tsv", ".parquet", ".xlsx")
@@ -26,8 +29,14 @@ _BATCH_ROWS = 100_000
 _ESCAPES = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r[^\n]"
 
 
+class Output(NamedTuple):
+    frame: pl.DataFrame
+    # How many of its columns, from the left, are the input's.
+    n_kept: int
+
+
 def check_output_path(out: Path | None) -> None:
-    """Refuse a path that `write_table` could not write, before any work is done."""
+    """Refuse a path that `write_frames` could not write, before any work is done."""
     if out is None:
         return
     check_writable(out)
@@ -37,47 +46,92 @@ def check_output_path(out: Path | None) -> None:
         )
 
 
-def write_table(
-    table: Table, keep: Sequence[str], added: Mapping[str, NDArray[Any] | list[Any]], out: Path | None
-) -> None:
-    """Write the `keep` columns as they were read, then `added`: to `out` by its extension, or CSV to stdout.
-
-    A kept column whose name is also added is written as <name>_input.
-    """
+def output_frame(table: Table, keep: Sequence[str], added: Mapping[str, NDArray[Any] | list[Any]]) -> Output:
+    """The `keep` columns as they were read, then `added`. A name in both is kept as <name>_input."""
     assert isinstance(table, SeriesTable)
-    check_output_path(out)
-    extension = out.suffix.lower() if out else ".csv"
-    kept = table.written(keep)
-    if extension in (".parquet", ".xlsx"):
-        kept = [_typed(column) for column in kept]
     names = [*keep, *added]
     for position, name in enumerate(keep):
         if name in added:
             names[position] = unique_names([*names, f"{name}_input"])[-1]
-    frame = pl.DataFrame(dict(zip(names, [*kept, *map(_series, added.values())], strict=True)))
+    columns = [*table.written(keep), *map(_series, added.values())]
+    # A column of notes is text even in a part that has none.
+    columns = [
+        c.cast(pl.String) if c.dtype == pl.Null and n == "note" else c
+        for n, c in zip(names, columns, strict=True)
+    ]
+    return Output(pl.DataFrame(dict(zip(names, columns, strict=True))), len(keep))
+
+
+def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
+    """Write the parts of one table as they come: to `out` by its extension, or as CSV to stdout."""
+    check_output_path(out)
+    outputs = _lined_up(outputs)
     if out is None:
-        _print(frame)
+        _print(_text(outputs, ",", visible=True))
         return
+    extension = out.suffix.lower()
     with replacing(out) as draft:
         if extension == ".xlsx":
-            _write_sheet(frame, draft)
+            _write_sheet(_gathered(outputs), draft)
             return
         # Appending leaves alone what a redirected /dev/stdout already holds; a draft is empty anyway.
         with draft.open("ab") as file:
             if extension == ".parquet":
-                # polars would report a full disk as a damaged file.
-                frame.write_parquet(buffer := io.BytesIO())
-                file.write(buffer.getbuffer())
+                _write_parquet(outputs, file)
             else:
-                batches = csv_batches(frame, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
+                batches = _text(outputs, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
                 file.writelines(batch.encode() for batch in batches)
+
+
+def _lined_up(outputs: Iterable[Output]) -> Iterator[Output]:
+    names = None
+    for frame, n_kept in outputs:
+        names = names or frame.columns
+        check_same_columns("The first part", names, "a later one", frame.columns)
+        yield Output(frame.select(map(frame.get_column, names)), n_kept)
+
+
+def _text(outputs: Iterable[Output], separator: str, *, visible: bool) -> Iterator[str]:
+    for place, output in enumerate(outputs):
+        yield from csv_batches(output.frame, separator, visible=visible, header=place == 0)
+
+
+def _gathered(outputs: Iterable[Output]) -> pl.DataFrame:
+    """One frame, with numbers as numbers. It stops once it is too long for a worksheet."""
+    frames: list[pl.DataFrame] = []
+    for output in outputs:
+        frames.append(output.frame)
+        if sum(map(len, frames)) >= _SHEET_ROWS:
+            break
+    frame = pl.concat(frames, how="vertical_relaxed")
+    return pl.DataFrame([_typed(c) if place < output.n_kept else c for place, c in enumerate(frame)])
+
+
+def _write_parquet(outputs: Iterator[Output], file: BinaryIO) -> None:
+    """Of a table in several parts, text stays text: a later part could hold a word among the numbers."""
+    first = next(outputs)
+    if (second := next(outputs, None)) is None:
+        # polars would report a full disk as a damaged file.
+        _gathered([first]).write_parquet(buffer := io.BytesIO())
+        file.write(buffer.getbuffer())
+        return
+    with tempfile.TemporaryDirectory(prefix="slopewise-") as folder:
+        scans = []
+        for place, output in enumerate(chain([first, second], outputs)):
+            output.frame.write_parquet(buffer := io.BytesIO(), compression="lz4")
+            (path := Path(folder, str(place))).write_bytes(buffer.getbuffer())
+            scans.append(pl.scan_parquet(path, glob=False))
+        try:
+            pl.concat(scans, how="vertical_relaxed").sink_parquet(file)
+        except pl.exceptions.PolarsError as error:
+            raise OSError(str(error).splitlines()[0]) from None
 
 
 def _series(values: NDArray[Any] | list[Any]) -> pl.Series:
     if isinstance(values, np.ndarray) and values.dtype != object:
         return pl.Series(values, nan_to_null=True)
     items = [x.item() if isinstance(x, np.generic) else x for x in values]
-    series = series_of(items) if any(x is not None for x in items) else pl.Series(items, dtype=pl.String)
+    series = series_of(items) if any(x is not None for x in items) else pl.Series(items, dtype=pl.Null)
     return series.fill_nan(None) if series.dtype.is_float() else series
 
 
@@ -108,15 +162,15 @@ def _inert(text: pl.Series, visible: bool) -> pl.Series:
     return text
 
 
-def csv_batches(frame: pl.DataFrame, separator: str, *, visible: bool) -> Iterator[str]:
+def csv_batches(frame: pl.DataFrame, separator: str, *, visible: bool, header: bool = True) -> Iterator[str]:
     names = unique_names(_inert(pl.Series(frame.columns), visible).to_list())
     columns = [c if c.dtype.is_numeric() else _inert(as_text(c), visible) for c in frame]
     frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
     for start in range(0, max(frame.height, 1), _BATCH_ROWS):
         yield frame.slice(start, _BATCH_ROWS).write_csv(
-            include_header=start == 0,
+            include_header=header and start == 0,
             # Without the mark, Excel takes UTF-8 for the local code page.
-            include_bom=start == 0 and not visible and not _is_ascii(frame),
+            include_bom=header and start == 0 and not visible and not _is_ascii(frame),
             separator=separator,
             # A lone empty cell would be a blank line, which readers skip.
             null_value='""' if frame.width == 1 else "",
@@ -128,10 +182,10 @@ def _is_ascii(frame: pl.DataFrame) -> bool:
     return all(text.str.len_bytes().sum() == text.str.len_chars().sum() for text in texts)
 
 
-def _print(frame: pl.DataFrame) -> None:
+def _print(batches: Iterable[str]) -> None:
     # UTF-8 bytes whatever the locale, except to streams such as a notebook's, which take only text.
     sys.stdout.flush()
-    for batch in csv_batches(frame, ",", visible=True):
+    for batch in batches:
         if hasattr(sys.stdout, "buffer"):
             sys.stdout.buffer.write(batch.encode())
         else:

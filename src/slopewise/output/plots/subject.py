@@ -14,7 +14,7 @@ from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted
 from slopewise.linalg import Array
-from slopewise.model.evaluation import evaluate_rows, labelled_rows
+from slopewise.model.evaluation import judge, labelled_rows
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
 from slopewise.output.plots.canvas import COLOURS
@@ -106,7 +106,9 @@ class Subject:
     @cached_property
     def given(self) -> tuple[Quality, list[Finding]] | None:
         """The evaluation of rows that were not part of the fit."""
-        return evaluate_rows(self.rows["given"], None) if "given" in self.rows else None
+        if (rows := self.rows.get("given")) is None:
+            return None
+        return judge(self.record, MemoryEngine(labelled_rows(rows)[0]), rows.table.n_rows, 0.5)
 
     @property
     def qualities(self) -> dict[str, Quality]:

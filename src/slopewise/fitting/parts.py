@@ -1,0 +1,65 @@
+"""Reading a table's pieces once, into parts whose columns agree in type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from slopewise.engines.stores import Store
+from slopewise.errors import InputError
+from slopewise.fitting.inputs import Beside
+from slopewise.fitting.roles import Roles, assign_roles
+from slopewise.options import Options
+from slopewise.table.base import CellType, Table
+from slopewise.table.pieces import Partition, Piece, on_table
+from slopewise.table.shards import Outline, Shard, whole_outline
+
+
+@dataclass(frozen=True)
+class Part:
+    shard: Shard
+    beside: Beside
+
+
+def read_parts(pieces: Store, options: Options) -> tuple[Store, Shard, Roles, str | None]:
+    """The parts, the whole table's outline as a table with no rows, the roles, and the name of a given y."""
+    parts = pieces.map(partial(_read, options, None))
+    outlines, y_names = parts.sum(_outline) or ([], [])
+    outline = whole_outline(outlines)
+    roles = assign_roles(Shard(outline, {}, []), y_names[0], options)
+    wanted = roles.columns()
+    outline = whole_outline(outlines, [name for name, as_category in wanted.items() if as_category])
+    if parts.sum(partial(_disagrees, wanted, outline.types)):
+        parts = parts.map(partial(_settled, options, wanted, outline.types))
+    return parts, Shard(outline, {}, []), roles, y_names[0]
+
+
+def _read(options: Options, agreed: Mapping[str, CellType] | None, piece: Piece) -> Part | None:
+    def part_of(table: Table) -> Part:
+        if table.labels is not None:
+            raise InputError("A LIBSVM file is read whole, so give it alone and with enough --memory.")
+        beside = Beside.of(piece.data, table, **piece.beside) if isinstance(piece, Partition) else Beside()
+        try:
+            wanted = assign_roles(table, beside.target_name, options).columns()
+        except InputError:
+            # It is raised again for the whole table, unless this piece is found to differ from the others.
+            wanted = {}
+        return Part(Shard.read(piece, table, wanted, agreed), beside)
+
+    return on_table(piece, part_of)
+
+
+def _outline(part: Part) -> tuple[list[Outline], list[str | None]]:
+    return [part.shard.outline], [part.beside.target_name]
+
+
+def _disagrees(wanted: Mapping[str, bool], agreed: Mapping[str, CellType], part: Part) -> int:
+    return int(not part.shard.agrees(wanted, agreed))
+
+
+def _settled(
+    options: Options, wanted: Mapping[str, bool], agreed: Mapping[str, CellType], part: Part
+) -> Part | None:
+    """Read a piece again, as the others have shown that it must be read."""
+    return part if part.shard.agrees(wanted, agreed) else _read(options, agreed, part.shard.places[0][0])
