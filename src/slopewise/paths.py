@@ -101,6 +101,7 @@ def _checked_grid(alphas: Any) -> tuple[Array | None, int]:
         grid = np.empty(0)
     if grid.ndim != 1 or not 0 < len(grid) <= _MOST_ALPHAS or not np.all(np.isfinite(grid) & (grid > 0)):
         raise InputError(
-            f"alphas must be a list of numbers above 0, or a count from 2 to {_MOST_ALPHAS:,}, not {alphas!r:.60}."
+            f"alphas must be a list of numbers above 0, or a count from 2 to {_MOST_ALPHAS:,}, "
+            f"not {alphas!r:.60}."
         )
     return grid, len(grid)

@@ -71,7 +71,9 @@ def _rows_per_block(x: Matrix) -> int:
     """Enough rows to hide Python's cost per call, few enough to be read again from cache."""
     per_row = max(x.n_stored // max(x.n_rows, 1), 1)
     # A wide block needs more rows than that, or merging its X'WX would cost more than computing it.
-    most = min(max(800_000 // per_row, min(4096, 4_000_000 // per_row), 16), 32_768)
+    most = max(800_000 // per_row, min(4096, 4_000_000 // per_row), 16)
+    # And a sparse one needs many values for each column, or merging its X'r would.
+    most = min(max(most, 16 * x.width // per_row), 32_768)
     n_blocks = -(-x.n_rows // most)
     if n_blocks > 1:
         n_blocks += n_blocks % 2

@@ -15,6 +15,8 @@ Rows = slice | Array
 # Loading the compiler takes longer than any smaller fit, and BLAS is at full speed on more columns.
 _LEAST_COMPILED_VALUES = 20_000_000
 _MOST_COMPILED_COLUMNS = 128
+# Only the blocks of a large and very wide sparse matrix hold this many.
+_LEAST_COMPILED_ENTRIES = 1_000_000
 
 
 @dataclass(slots=True)
@@ -43,7 +45,12 @@ class Matrix:
         if isinstance(values, np.ndarray):
             tall = values.size >= _LEAST_COMPILED_VALUES and values.shape[1] <= _MOST_COMPILED_COLUMNS
             return cls(values, compiled=tall and values.flags.c_contiguous)
-        return cls(np.empty((values.shape[0], 0)), values.tocsr().astype(np.float64, copy=False))
+        rows = values.tocsr().astype(np.float64, copy=False)
+        if not rows.has_canonical_format:
+            # A cell stored in two parts would be squared part by part.
+            rows = rows.copy() if rows is values else rows
+            rows.sum_duplicates()
+        return cls(np.empty((values.shape[0], 0)), rows)
 
     @property
     def n_rows(self) -> int:
@@ -67,12 +74,53 @@ class Matrix:
 
     def transpose_times(self, residuals: Array) -> Array:
         """X' r, for each row of residuals."""
+        return self._joined(residuals, None if self.sparse is None else (self._transposed() @ residuals.T).T)
+
+    def _joined(self, residuals: Array, of_sparse: Array | None) -> Array:
         product = np.empty((len(residuals), self.width))
         product[:, 0] = residuals.sum(axis=1)
         product[:, self.dense_at] = residuals @ self.dense
-        if self.sparse is not None:
-            product[:, self.sparse_at] = (self.sparse.T @ residuals.T).T
+        if of_sparse is not None:
+            product[:, self.sparse_at] = of_sparse
         return product
+
+    def gram_times(self, weights: Array, coef: Array) -> Array:
+        """X' W X w, for one row of coefficients, without X' W X."""
+        if self.is_large_sparse:
+            return self.there_and_back(coef, None, np.zeros(self.n_rows), weights, logistic=False)[1]
+        return self.transpose_times(weights * self.times(coef))
+
+    def there_and_back(
+        self, coef: Array, offset: Array | None, y: Array, weights: Array, *, logistic: bool
+    ) -> tuple[Array, Array]:
+        """One row of scores, and X' W (their mean - y), from one reading of a large sparse matrix."""
+        from slopewise.design.sparse_kernels import there_and_back
+
+        rows, pairs = np.empty((2, self.n_rows)), np.zeros(2 * self.sparse.shape[1])
+        rows[0] = self._with(self.dense, None).times(coef) + (0 if offset is None else offset)
+        pairs[0::2] = coef[0, self.sparse_at]
+        there_and_back(*self._entries, y, weights, logistic, rows, pairs)
+        return rows[:1], self._joined(rows[1:], pairs[1::2])
+
+    def sums_and_squares(self, weights: Array) -> tuple[Array, Array]:
+        """Each column's weighted sum and sum of squares, for each row of weights."""
+        if not self.is_large_sparse:
+            return self.transpose_times(weights), self.squared().transpose_times(weights)
+        from slopewise.design.sparse_kernels import sums_and_squares
+
+        pairs = np.zeros((len(weights), 2 * self.sparse.shape[1]))
+        for row, its_pairs in zip(np.ascontiguousarray(weights), pairs, strict=True):
+            sums_and_squares(*self._entries, row, its_pairs)
+        squared = self._with(np.square(self.dense), self.sparse)
+        return self._joined(weights, pairs[:, 0::2]), squared._joined(weights, pairs[:, 1::2])
+
+    @property
+    def is_large_sparse(self) -> bool:
+        return self.sparse is not None and self.sparse.nnz >= _LEAST_COMPILED_ENTRIES
+
+    @property
+    def _entries(self) -> tuple[Array, Array, Array]:
+        return self.sparse.indptr, self.sparse.indices, self.sparse.data
 
     def gram(self, weights: Array | None, dtype: type = np.float64) -> Array:
         """X' W X, for weights that are not negative. `dtype` is the least precision that will do."""
@@ -125,6 +173,8 @@ class Matrix:
         if weights is None and self.sparse is None:
             return np.concatenate([[self.n_rows], np.einsum("ij,ij->j", self.dense, self.dense)])
         weights = np.ones(self.n_rows) if weights is None else weights
+        if self.is_large_sparse:
+            return np.asarray(self.sums_and_squares(weights[None, :])[1][0])
         return np.asarray(self.squared().transpose_times(weights[None, :])[0])
 
     def squared(self) -> Matrix:
@@ -164,6 +214,16 @@ class Matrix:
         by_rows = not isinstance(rows, slice) and self.dense.flags.c_contiguous
         return self._with(self.dense.take(rows, axis=0) if by_rows else self.dense[rows], sparse)  # type: ignore[arg-type]
 
+    def columns(self, places: Array) -> Matrix:
+        """The ones, then the columns at these rising places."""
+        if self.sparse is None:
+            return Matrix(self.dense[:, places - 1])
+        new = np.zeros(self.width, dtype=np.intp)
+        new[places] = np.arange(1, 1 + len(places))
+        dense_at, sparse_at = new[self.dense_at], new[self.sparse_at]
+        dense, sparse = np.flatnonzero(dense_at), np.flatnonzero(sparse_at)
+        return Matrix(self.dense[:, dense], self.sparse[:, sparse], dense_at[dense], sparse_at[sparse])
+
     def to_array(self) -> Array:
         """Every column written out, the ones included."""
         array = np.ones((self.n_rows, self.width))
@@ -186,6 +246,14 @@ class Matrix:
 
     def _sparse_with(self, data: Array) -> Any:
         return self._sparse_view(data, self.sparse.indices, self.sparse.indptr)
+
+    def _transposed(self) -> Any:
+        """`sparse.T`, which would also copy."""
+        from scipy.sparse import csc_array
+
+        view = csc_array(self.sparse.shape[::-1])
+        view.indptr, view.indices, view.data = self._entries
+        return view
 
     def _sparse_view(self, data: Array, indices: Array, pointers: Array) -> Any:
         # SciPy's constructor would copy arrays that are small views of large ones.

@@ -12,6 +12,7 @@ class View(Engine):
     def __init__(self, source: Engine, cut: Callable[[Block], Block], n_rows: int, width: int) -> None:
         self.source, self.cut = source, cut
         self.n_rows, self.width, self.threads = n_rows, width, source.threads
+        self.room = source.room
         self.n_stored = source.n_stored * n_rows * width // (source.n_rows * source.width)
 
     def sum(
@@ -21,7 +22,10 @@ class View(Engine):
             block = self.cut(block)
             return (function(block),) if block.x.n_rows else ()
 
-        return self.source.sum(of_cut, lambda a, b: (merge(a[0], b[0]),) if a and b else a or b)[0]
+        def merge_any(first: tuple[Result, ...], second: tuple[Result, ...]) -> tuple[Result, ...]:
+            return (merge(first[0], second[0]),) if first and second else first or second
+
+        return self.source.sum(of_cut, merge_any)[0]
 
 
 def rows_of(block: Block) -> slice:

@@ -12,12 +12,11 @@ from slopewise.design.basis import Scaling
 from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.fitting.smooth import fit_ridge, penalty_scales
+from slopewise.fitting.smooth import fit_ridge, penalty_scales, solve_without_matrix
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.hessians import MOST_BLOCK_TERMS
-from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
-from slopewise.objectives.matrix_free import MatrixFree
+from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
 from slopewise.options import Options
 from slopewise.solvers.newton import Plan, minimize
@@ -26,7 +25,7 @@ from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
 
 N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
-TIGHT, ROUGH = 1e-16, 4e-7
+TIGHT, ROUGH = 1e-16, 8e-7
 _CHEAP_PASS = 5e5
 
 
@@ -122,15 +121,15 @@ class Course:
         return start
 
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
-        objective, start = self.objective, self._constant()
+        objective, start, width = self.objective, self._constant(), self.scaling.width
         if isinstance(objective, Quadratic):
             if not self.l1_ratio and len(self.unit) > FEW_COLUMNS:
                 return _ridge_by_eigenvalues(objective, self.unit, alphas)
-        elif self.l1_ratio and len(self.unit) > FEW_COLUMNS:
+        elif self.l1_ratio and width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance)
-        elif not self.l1_ratio and start.size > FEW_COLUMNS:
+        elif not self.l1_ratio and len(start) * width > FEW_COLUMNS:
             return _large_ridge(objective, start, self.unit, alphas, tolerance)
-        tracker = tracker_for(objective, start, self.unit, self.l1_ratio)
+        tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance)
         return (tracker.solve(alpha, tolerance) for alpha in alphas)
 
 
@@ -164,11 +163,13 @@ def _ridge_by_eigenvalues(objective: Quadratic, unit: Array, alphas: list[float]
 def _large_ridge(
     objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
 ) -> Iterator[Stop]:
-    size = len(unit)
-    has_matrix = size <= MOST_MATRIX_TERMS and 5 * size**2 < objective.engine.n_stored
-    plan = Plan(None, gap_tolerance=tolerance / 2, most_steps=2000)
-    for alpha in alphas:
+    has_matrix = not objective.is_too_wide and 5 * objective.engine.width**2 < objective.engine.n_stored
+    plan = Plan(None, gap_tolerance=tolerance / 4, most_steps=2000)
+    last = start
+    for place, alpha in enumerate(alphas):
         ridged = replace(objective, ridge=alpha * unit**2)
-        solution = minimize(ridged if has_matrix else MatrixFree(ridged, plan.gap_tolerance), start, plan)
-        start = solution.parameters
-        yield Stop(start, solution.status == "converged", solution.steps)
+        solution = (minimize if has_matrix else solve_without_matrix)(ridged, start, plan)
+        yield Stop(solution.parameters, solution.status == "converged", solution.steps)
+        # On an even grid, the next move is much like the last.
+        is_even = 0 < place < len(alphas) - 1 and alphas[place - 1] * alphas[place + 1] < 1.01 * alpha**2
+        start, last = 2 * solution.parameters - last if is_even else solution.parameters, solution.parameters

@@ -24,6 +24,8 @@ from slopewise.stats.sampling import draw_sample
 # Multiply-adds below which an exact Hessian, or a pass, costs too little to be worth saving.
 _CHEAP_HESSIAN = 3e8
 _CHEAP_PASS = 5e6
+# Past this many terms, a ridge does without a Hessian that would be larger than the data.
+_FEW_TERMS = 1000
 # A column that reaches further than this has rare rows that a plain draw would miss.
 _EVEN_REACH = 2.0
 
@@ -35,7 +37,7 @@ def sample_for(problem: Problem, scaling: Scaling) -> MemoryEngine | None:
 
 
 def has_room_for_hessian(objective: Likelihood) -> bool:
-    return objective.basis.size * objective.loss.n_scores <= MOST_MATRIX_TERMS
+    return objective.basis.size * objective.loss.n_scores <= MOST_MATRIX_TERMS and not objective.is_too_wide
 
 
 def solve(
@@ -64,9 +66,31 @@ def solve(
     if finishes_exactly:
         plan = Plan(int(min(8 + 3 * worth, 60)), 1e-5, np.minimum(reach**2, 5 * reach))
     else:
-        rough = objective.ridge is not None and pass_cost > _CHEAP_PASS
-        plan = Plan(None, gap_tolerance=2e-7 if rough else 1e-16, most_steps=2000)
+        plan = _gap_plan(objective)
     return minimize(objective, start, replace(plan, curvature=curvature), stop_if_drifting)
+
+
+def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Solution:
+    """L-BFGS on the diagonal, then Newton-CG if that does not suffice.
+
+    Far from the minimum a full Newton step throws rare columns too far, and near it L-BFGS can crawl.
+    """
+    from slopewise.objectives.matrix_free import DiagonalOnly, MatrixFree
+
+    steps = 0
+    if objective.loss.name != "linear":
+        first = Plan(None, gap_tolerance=max(plan.gap_tolerance, 1e-7), most_steps=30, memory=8)
+        solution = minimize(DiagonalOnly(objective), start, first)
+        if solution.status == "converged" and first.gap_tolerance == plan.gap_tolerance:
+            return solution
+        start, steps = solution.parameters, solution.steps
+    solution = minimize(MatrixFree(objective, plan.gap_tolerance), start, plan)
+    return replace(solution, steps=steps + solution.steps)
+
+
+def _gap_plan(objective: Likelihood) -> Plan:
+    rough = objective.ridge is not None and objective.engine.n_stored * objective.loss.n_scores > _CHEAP_PASS
+    return Plan(None, gap_tolerance=2e-7 if rough else 1e-16, most_steps=2000)
 
 
 def _start_from_sample(
@@ -120,7 +144,11 @@ def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Arr
 def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
     scaling = problem.moments.scaling(problem.intercept)
     ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
-    solution = solve(problem, problem.likelihood(scaling, ridge, sample_for(problem, scaling)))
+    objective = problem.likelihood(scaling, ridge)
+    if objective.is_too_wide or scaling.width**2 > max(problem.engine.n_stored, _FEW_TERMS**2):
+        solution = solve_without_matrix(objective, problem.start(scaling), _gap_plan(objective))
+    else:
+        solution = solve(problem, replace(objective, sample=sample_for(problem, scaling)))
     coef = scaling.to_user(solution.parameters)
     if len(coef) > 1:
         coef -= coef.mean(axis=0)

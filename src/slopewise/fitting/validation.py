@@ -17,7 +17,7 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import in_order
 from slopewise.findings import Finding
 from slopewise.fitting.folds import Folds
-from slopewise.fitting.penalized import ROUGH, TIGHT, Course, fell_short, fit_penalized, fits_in_sums
+from slopewise.fitting.penalized import N_ALPHAS, TIGHT, Course, fell_short, fit_penalized, fits_in_sums
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
 from slopewise.losses import Loss
@@ -29,9 +29,14 @@ from slopewise.stats.metrics import block_scores, measure_quality
 
 # A ridge's curve is smooth, and has no terms entering along it.
 _RIDGE_ALPHAS = 40
+_LARGE_TABLE = 500_000
 _CURVE_TERMS = 12
+# The tolerance of a path that is only drawn.
+_DRAWING = 1e-6
 # Coefficients scored in one pass over a fold.
 _MOST_AT_ONCE = 1_000_000
+# The places and values of the coefficients that are not zero.
+Compact = tuple[Array | slice, Array]
 
 
 def validate(
@@ -43,7 +48,7 @@ def validate(
     quiet = replace(options, callback=None, log_every=None, solver=solver)
     for fold in range(folds.count):
         progress.report(f"fold {fold + 1} of {folds.count}")
-        training, held = folds.split(fold, by_weight=bool(options.alpha) and not options.descends)
+        training, held = folds.split(fold, by_weight=bool(options.alpha) or options.descends)
         estimate = fit(training, quiet)
         scores[:, folds.of_row == fold] = _scores(held, [*estimate.hidden, estimate.coef])
         converged &= estimate.converged or options.descends
@@ -64,8 +69,7 @@ class Trial:
     # On the fold's own rows: the mean loss at each alpha, and their weight.
     losses: Array
     weight: float
-    # The places and values of the coefficients that are not zero, at each alpha.
-    coefs: list[tuple[Array | slice, Array]]
+    coefs: list[Compact]
     converged: bool
 
 
@@ -79,13 +83,13 @@ class Search:
 
     @classmethod
     def run(
-        cls, folds: Folds, options: Options, alphas: Array | None = None, count: int | None = None
+        cls, folds: Folds, options: Options, alphas: Array | None = None, count: int = N_ALPHAS
     ) -> Search:
         problem = folds.problem
         sums = _sums_by_fold(folds) if folds.refill is None and fits_in_sums(problem) else None
-        course = Course.of(problem, options, sums=sums and reduce(add, sums))
+        course = Course.of(problem, options, sums=reduce(add, sums) if sums else None)
         if alphas is None:
-            alphas = course.grid(count) if count else course.grid()
+            alphas = course.grid(count)
         if sums is not None:
             trial = partial(_trial_from_sums, course, sums, alphas, options.standardize)
             return cls(course, alphas, list(in_order(trial, range(folds.count), problem.engine.threads)))
@@ -110,7 +114,10 @@ class Search:
 
 def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tuple[Estimate, Selection]:
     """The fit on all rows at the alpha that predicts held-out rows best."""
-    search = Search.run(folds, options, count=None if options.l1_ratio else _RIDGE_ALPHAS)
+    is_large = folds.problem.engine.n_stored > _LARGE_TABLE and not fits_in_sums(folds.problem)
+    search = Search.run(
+        folds, options, count=N_ALPHAS if options.l1_ratio else _RIDGE_ALPHAS // (1 + is_large)
+    )
     course, alphas, (best, simplest) = search.course, search.alphas, search.choices()
     alpha = float(alphas[best])
     if isinstance(course.objective, Quadratic):
@@ -144,7 +151,8 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
 def _trial(folds: Folds, options: Options, alphas: Array, fold: int) -> Trial:
     training, held = folds.split(fold, by_weight=True)
     course = Course.of(training, options)
-    stops, losses, coefs, converged = course.follow(alphas, course.tolerance), [], [], True
+    stops, losses, converged = course.follow(alphas, course.tolerance), [], True
+    coefs: list[Compact] = []
     at_once = max(_MOST_AT_ONCE // (max(held.width, 10_000) * training.loss.n_scores), 1)
     while some := list(islice(stops, at_once)):
         stacked = np.array([course.coef(stop) for stop in some])
@@ -194,7 +202,7 @@ def _trial_from_sums(whole: Course, sums: list[Sums], alphas: Array, standardize
     return Trial(losses, float(sums[fold][2][0, 0]), coefs, all(stop.converged for stop in stops))
 
 
-def _compact(coef: Array) -> tuple[Array | slice, Array]:
+def _compact(coef: Array) -> Compact:
     places = np.flatnonzero(coef) if 2 * np.count_nonzero(coef) < coef.size else slice(None)
     return places, coef.ravel()[places].copy()
 
@@ -214,9 +222,9 @@ def _figures(folds: Folds, scores: Array) -> dict[str, float]:
 def _strongest(
     course: Course, alphas: Array, chosen: Array, classes: Sequence[str]
 ) -> tuple[list[str], Array]:
-    """The terms that matter most in the chosen fit, or else enter first, and their paths on scaled columns."""
+    """The strongest terms of the chosen fit, then of the rest, and their paths on scaled columns."""
     spread = course.problem.moments.spread
-    stops = course.follow(alphas, max(course.tolerance, ROUGH / 100))
+    stops = course.follow(alphas, _DRAWING)
     paths = [_compact(course.coef(stop) * spread) for stop in stops]
     total = np.zeros(chosen.size)
     for places, values in paths:

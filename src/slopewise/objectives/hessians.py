@@ -1,4 +1,4 @@
-"""As much of a likelihood's Hessian as there is room for, as blocks along its diagonal."""
+"""As much of a likelihood's Hessian as is worth having, as blocks along its diagonal."""
 
 from __future__ import annotations
 
@@ -6,36 +6,49 @@ from functools import partial
 
 import numpy as np
 
+from slopewise.design.basis import Scaling
 from slopewise.linalg import Array
-from slopewise.objectives.likelihood import Grams, Likelihood, _all_grams, _diagonals, _sums, _thinned_grams
+from slopewise.objectives.likelihood import Likelihood, all_grams, diagonals, thinned_grams
 
 _MOST_COUPLED = 400
 MOST_BLOCK_TERMS = 2500
 
 
-def hessian_blocks(objective: Likelihood, parameters: Array, share: float) -> Array:
+def is_sparse(objective: Likelihood) -> bool:
+    engine = objective.engine
+    return 4 * engine.n_stored < engine.n_rows * (engine.width - 1)
+
+
+def has_room_for_blocks(objective: Likelihood) -> bool:
+    """Sparse columns seldom overlap, so their diagonal says most, and their X'WX costs many passes."""
+    most = MOST_BLOCK_TERMS // 4 if is_sparse(objective) else MOST_BLOCK_TERMS
+    return objective.engine.width**2 * max(objective.loss.n_scores / 3, 1) <= most**2
+
+
+def hessian_blocks(objective: Likelihood, parameters: Array, share: float, rough: bool) -> Array:
     """One block over everything, one for each class, or one for each parameter.
 
-    A class's block is measured on about `share` of the rows.
+    A class's block is measured on about `share` of the rows, and if `rough` in single precision.
     """
-    n_scores, size = parameters.shape
-    if n_scores * size**2 > MOST_BLOCK_TERMS**2 * min(n_scores, 3):
-        return hessian_diagonal(objective, parameters).reshape(-1, 1, 1)
-    if (
-        n_scores > 1
-        and parameters.size <= _MOST_COUPLED
-        and objective.engine.n_rows * parameters.size**2 < 2e9
-    ):
-        return objective._assemble(_grams(objective, parameters, _all_grams))[None]
-    grams = _grams(objective, parameters, partial(_thinned_grams, share, np.float64))
-    return np.array([objective._pulled(gram) for gram in grams])
+    if not has_room_for_blocks(objective):
+        return objective.diagonal(*objective.measure(parameters, diagonals)[1]).diagonal.reshape(-1, 1, 1)
+    size = parameters.size
+    if len(parameters) > 1 and size <= _MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9:
+        return objective.assemble(objective.measure(parameters, all_grams)[1])[None]
+    wanted = partial(thinned_grams, share, objective.least_precision if rough else np.float64)
+    scaling, grams = objective.basis.scaling, objective.measure(parameters, wanted)[1]
+    blocks = np.empty((len(grams), scaling.size, scaling.size), grams[0].dtype)
+    for gram, block in zip(grams, blocks, strict=True):
+        _scale_into(block, gram, scaling, objective.total_weight)
+    return blocks
 
 
-def hessian_diagonal(objective: Likelihood, parameters: Array) -> Array:
-    return objective._diagonal(*_grams(objective, parameters, _diagonals)).diagonal
-
-
-def _grams(objective: Likelihood, parameters: Array, wanted: Grams) -> tuple[Array, ...]:
-    return objective.engine.sum(
-        partial(_sums, objective.loss, objective.basis, objective.basis.expand(parameters), wanted)
-    )[2]
+def _scale_into(block: Array, gram: Array, scaling: Scaling, total_weight: float) -> None:
+    """`Likelihood.pulled` without its temporaries, which cost as much as the X'WX of a wide table."""
+    half = gram[0, scaling.kept] - gram[0, 0] * scaling.centre / 2
+    sides = np.array([scaling.centre, half], dtype=block.dtype)
+    np.matmul(-sides.T, sides[::-1].copy(), out=block)
+    block += gram if scaling.size == scaling.width else gram[np.ix_(scaling.kept, scaling.kept)]
+    inverse = (1 / scaling.scale / np.sqrt(total_weight)).astype(block.dtype)
+    block *= inverse
+    block *= inverse[:, None]

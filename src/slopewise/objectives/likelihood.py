@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Protocol
 
@@ -19,7 +19,7 @@ from slopewise.objectives.curvature import ByClass, Curvature, Diagonal, Full
 
 Detail = Literal["exact", "estimate"] | None
 # Sums over a block from which a Hessian is put together, given the rows' means.
-Grams = Callable[[Loss, Block, Array], tuple[Array, ...]]
+Grams = Callable[[Loss, Block, Array], tuple[Any, ...]]
 
 # Past these sizes a Hessian over all classes, or one for each class, costs more than it saves.
 MOST_FULL_PARAMETERS = 600
@@ -55,65 +55,79 @@ class Likelihood:
     sample: Engine | None = None
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        coef, n_scores = self.basis.expand(parameters), self.loss.n_scores
-        wanted = _all_grams if detail == "exact" else self._estimator() if detail else None
+        n_scores = self.loss.n_scores
+        wanted = all_grams if detail == "exact" else self._estimator() if detail else None
         elsewhere = self.sample if detail == "estimate" else None
-        value, gradient, grams = self.engine.sum(
-            partial(_sums, self.loss, self.basis, coef, None if elsewhere else wanted)
-        )
+        point, grams = self.measure(parameters, None if elsewhere else wanted)
         if elsewhere is not None:
-            grams = elsewhere.sum(partial(_sums, self.loss, self.basis, coef, wanted))[2]
-        point = Point(parameters, value / self.total_weight, self.basis.pull(gradient) / self.total_weight)
-        if self.ridge is not None:
-            point.value += 0.5 * float(np.vdot(self.ridge * parameters, parameters))
-            point.gradient += self.ridge * parameters
-        if wanted is _all_grams or (wanted is not None and wanted is not _diagonals and n_scores == 1):
-            point.curvature = Full(self._assemble(grams), n_scores, exact=detail == "exact")
-        elif wanted is _diagonals:
-            point.curvature = self._diagonal(*grams)
+            grams = replace(self, engine=elsewhere).measure(parameters, wanted)[1]
+        if wanted is all_grams or (wanted is not None and wanted is not diagonals and n_scores == 1):
+            point.curvature = Full(self.assemble(grams), n_scores, exact=detail == "exact")
+        elif wanted is diagonals:
+            point.curvature = self.diagonal(*grams)
         elif wanted is not None:
             point.curvature = ByClass(list(in_order(self._class_root, grams, self.engine.threads)))
         return point
 
+    def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
+        """One pass: the point, and the sums that are `wanted` there."""
+        sums = partial(_sums, self.loss, self.basis, self.basis.expand(parameters), wanted)
+        value, gradient, grams = self.engine.sum(sums)
+        point = Point(parameters, value / self.total_weight, self.basis.pull(gradient) / self.total_weight)
+        if self.ridge is not None:
+            point.value += 0.5 * float(np.vdot(self.ridge * parameters, parameters))
+            point.gradient += self.ridge * parameters
+        return point, grams
+
+    @property
+    def is_too_wide(self) -> bool:
+        """Whether even one matrix for each class is too much. X'WX spans all columns, kept or not."""
+        width = self.engine.width
+        return width > MOST_MATRIX_TERMS + 1 or self.loss.n_scores * width**2 > 4 * MOST_MATRIX_TERMS**2
+
+    @property
+    def least_precision(self) -> type:
+        """Folded centring subtracts large sums, which single precision survives only near zero."""
+        scaling = self.basis.scaling
+        near_zero = np.abs(scaling.centre / scaling.scale).max() < 12
+        return np.float32 if near_zero and np.abs(np.log10(scaling.scale)).max() < 10 else np.float64
+
     def _estimator(self) -> Grams:
         """The best estimate of the Hessian that is worth its cost at this size."""
-        size, n_scores, scaling = self.basis.size, self.loss.n_scores, self.basis.scaling
+        size, n_scores = self.basis.size, self.loss.n_scores
+        if self.is_too_wide:
+            return diagonals
         if size * n_scores <= MOST_FULL_PARAMETERS and self.sample is not None:
-            return _all_grams
-        if size > MOST_MATRIX_TERMS or n_scores * size**2 > 4 * MOST_MATRIX_TERMS**2:
-            return _diagonals
+            return all_grams
         # At least enough rows to see every direction, and as many as a third of a pass pays for.
         share = max(
             _ROWS_PER_TERM * max(size, 200) / (self.sample or self.engine).n_rows, 8 / size / n_scores
         )
-        # Folded centring subtracts large sums, which single precision survives only near zero.
-        near_zero = np.abs(scaling.centre / scaling.scale).max() < 12
-        moderate = np.abs(np.log10(scaling.scale)).max() < 10
-        return partial(_thinned_grams, share, np.float32 if near_zero and moderate else np.float64)
+        return partial(thinned_grams, share, self.least_precision)
 
-    def _diagonal(self, sums: Array, squares: Array) -> Diagonal:
+    def diagonal(self, sums: Array, squares: Array) -> Diagonal:
         scaling = self.basis.scaling
         centred = squares[:, scaling.kept] - 2 * scaling.centre * sums[:, scaling.kept]
         diagonal = (centred + scaling.centre**2 * sums[:, :1]) / scaling.scale**2 / self.total_weight
         return Diagonal(np.maximum(diagonal, 1e-12) + (0 if self.ridge is None else self.ridge))
 
     def _class_root(self, gram: Array) -> Array:
-        return damped_inverse_root(self._with_ridge(self._pulled(gram)))[0]
+        return damped_inverse_root(self._with_ridge(self.pulled(gram)))[0]
 
-    def _assemble(self, grams: tuple[Array, ...]) -> Array:
+    def assemble(self, grams: tuple[Array, ...]) -> Array:
         size, n_scores = self.basis.size, self.loss.n_scores
         if n_scores == 1:
-            return self._with_ridge(self._pulled(grams[0]))
+            return self._with_ridge(self.pulled(grams[0]))
         # Each row of softmax's Hessian sums to zero, so the pairs give the diagonal blocks as well.
         hessian = np.zeros((n_scores, size, n_scores, size))
         for first, second, gram in zip(*np.tril_indices(n_scores, -1), grams, strict=True):
-            pair = self._pulled(gram)
+            pair = self.pulled(gram)
             hessian[first, :, second] = hessian[second, :, first] = -pair
             hessian[first, :, first] += pair
             hessian[second, :, second] += pair
         return self._with_ridge(hessian.reshape(n_scores * size, -1))
 
-    def _pulled(self, gram: Array) -> Array:
+    def pulled(self, gram: Array) -> Array:
         return pull_gram(self.basis, gram) / self.total_weight
 
     def _with_ridge(self, matrix: Array) -> Array:
@@ -133,24 +147,28 @@ def _sums(
 ) -> tuple[float, Array, Any]:
     """One fused pass: the block is read from memory once, and from cache after that."""
     block = basis.prepare(block)
-    value, mean = loss.value_and_mean(block.scores(coef), block.y)
-    gradient = block.x.transpose_times(block.weigh(mean - loss.observed(block.y)))
+    if block.x.is_large_sparse and loss.n_scores == 1:
+        rows = block.offset, block.y, block.weigh(np.ones(len(block.y)))
+        scores, gradient = block.x.there_and_back(coef, *rows, logistic=loss.name == "logistic")
+        value, mean = loss.value_and_mean(scores, block.y)
+    else:
+        value, mean = loss.value_and_mean(block.scores(coef), block.y)
+        gradient = block.x.transpose_times(block.weigh(mean - loss.observed(block.y)))
     return block.total(value), gradient, grams and grams(loss, block, mean)
 
 
-def _all_grams(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
+def all_grams(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
     if loss.n_scores > 1:
         return tuple(block.x.gram(block.weigh(pair)) for _, _, pair in loss.couplings(mean))
     curvature = loss.curvature(mean)
     return (block.x.gram(block.weights if curvature is None else block.weigh(curvature[0])),)
 
 
-def _diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
-    curvature = row_curvature(loss, block, mean)
-    return block.x.transpose_times(curvature), block.x.squared().transpose_times(curvature)
+def diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
+    return block.x.sums_and_squares(row_curvature(loss, block, mean))
 
 
-def _thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
+def thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
     """Each score's X'WX from about `share` of the rows, drawn in proportion to their curvature."""
     curvatures = row_curvature(loss, block, mean)
     if share >= 1:

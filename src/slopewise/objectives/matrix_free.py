@@ -4,77 +4,92 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from slopewise.design.block import Block
 from slopewise.linalg import Array
+from slopewise.losses import Loss
 from slopewise.objectives.curvature import Diagonal
-from slopewise.objectives.hessians import hessian_diagonal
-from slopewise.objectives.likelihood import Detail, Likelihood, Point
+from slopewise.objectives.likelihood import Detail, Likelihood, Point, diagonals, row_curvature
 
 _MOST_PRODUCTS = 250
+_ROUGHEST = 0.03
 
 
-@dataclass
+@dataclass(frozen=True)
 class MatrixFree:
-    """A likelihood whose every point can give its own Newton step, to within `gap_tolerance` at the end."""
+    """A likelihood whose every point can give its own Newton step."""
 
     likelihood: Likelihood
     gap_tolerance: float
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        point = self.likelihood.evaluate(parameters)
-        point.curvature = _Implicit(self.likelihood, parameters, abs(point.value), self.gap_tolerance)
+        point, (sums, squares, by_row) = self.likelihood.measure(parameters, _what_products_need)
+        diagonal = self.likelihood.diagonal(sums, squares)
+        point.curvature = _Products(self, abs(point.value), diagonal, dict(by_row))
         return point
 
 
-class _Implicit:
+@dataclass(frozen=True)
+class DiagonalOnly:
+    """A likelihood that estimates its Hessian by the diagonal, whatever its size."""
+
+    likelihood: Likelihood
+
+    def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
+        point, sums = self.likelihood.measure(parameters, diagonals if detail else None)
+        point.curvature = sums and self.likelihood.diagonal(*sums)
+        return point
+
+
+def _what_products_need(loss: Loss, block: Block, mean: Array) -> tuple[Any, ...]:
+    kept = mean if loss.n_scores > 1 else row_curvature(loss, block, mean)[0]
+    return *diagonals(loss, block, mean), [(block.first_row, kept)]
+
+
+@dataclass(frozen=True)
+class _Products:
     """The Hessian as its product with a vector, which takes one pass."""
 
+    objective: MatrixFree
+    value: float
+    diagonal: Diagonal
+    # For each block, by its first row: the rows' curvatures, or softmax's probabilities.
+    by_row: dict[int, Array]
     exact = True
 
-    def __init__(self, likelihood: Likelihood, parameters: Array, value: float, gap_tolerance: float) -> None:
-        self.likelihood, self.parameters, self.value, self.enough = (
-            likelihood,
-            parameters,
-            value,
-            gap_tolerance,
-        )
-        self.coef = likelihood.basis.expand(parameters)
-        # The fitted means of each block, by its first row.
-        self.means: dict[int, Array] = {}
-
     def solve(self, gradient: Array) -> Array:
-        likelihood = self.likelihood
-        ridge = 0.0 if likelihood.ridge is None else likelihood.ridge
-        diagonal = Diagonal(hessian_diagonal(likelihood, self.parameters))
         step, residual = np.zeros_like(gradient), gradient
-        direction = diagonal.solve(residual)
+        direction = self.diagonal.solve(residual)
         size = first = float(np.vdot(residual, direction))
-        # Far from the minimum a rough step is as good as an exact one.
-        wanted = max(first * min(0.03, np.sqrt(first / (self.value or 1.0))), 0.01 * self.enough * self.value)
+        # Far from the minimum, a rough step is as good as an exact one.
+        wanted = first * min(_ROUGHEST, np.sqrt(max(first, 0) / (self.value or 1.0)))
+        wanted = min(max(wanted, 0.3 * self.objective.gap_tolerance * self.value), 0.1 * first)
         for _ in range(_MOST_PRODUCTS if first > 0 else 0):
-            sums = likelihood.engine.sum(partial(self._product, likelihood.basis.expand(direction)))
-            product = likelihood.basis.pull(sums) / likelihood.total_weight + ridge * direction
+            product = self._times(direction)
             if (bend := float(np.vdot(direction, product))) <= 0:
                 return step if step.any() else direction
             step += size / bend * direction
             residual = residual - size / bend * product
-            preconditioned = diagonal.solve(residual)
+            preconditioned = self.diagonal.solve(residual)
             size, last = float(np.vdot(residual, preconditioned)), size
             if size <= wanted:
                 break
             direction = preconditioned + size / last * direction
         return step
 
-    def _product(self, direction: Array, block: Block) -> Array:
-        loss, block = self.likelihood.loss, self.likelihood.basis.prepare(block)
-        change = block.x.times(direction)
-        if loss.name != "linear":
-            if block.first_row not in self.means:
-                self.means[block.first_row] = loss.mean(block.scores(self.coef))
-            mean = self.means[block.first_row]
-            change -= (mean * change).sum(axis=0)
-            change *= mean
-        return block.x.transpose_times(block.weigh(change))
+    def _times(self, direction: Array) -> Array:
+        likelihood = self.objective.likelihood
+        sums = likelihood.engine.sum(partial(self._of_block, likelihood.basis.expand(direction)))
+        product = likelihood.basis.pull(sums) / likelihood.total_weight
+        return product if likelihood.ridge is None else product + likelihood.ridge * direction
+
+    def _of_block(self, coef: Array, block: Block) -> Array:
+        kept, x = self.by_row[block.first_row], self.objective.likelihood.basis.prepare(block).x
+        if len(coef) == 1:
+            return x.gram_times(kept, coef)
+        change = x.times(coef)
+        change -= (kept * change).sum(axis=0)
+        return x.transpose_times(block.weigh(change * kept))

@@ -11,8 +11,6 @@ from slopewise.solvers import coordinate
 
 # The most non-zero parameters for which the equations are ever solved outright.
 _MOST_SOLVED = 2500
-# Keeps the model invertible where columns repeat or classes move together.
-_DAMPING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,12 @@ class LocalModel:
     """Blocks along the Hessian's diagonal, plus the BFGS corrections learned since they were measured."""
 
     def __init__(self, blocks: Array) -> None:
-        self.blocks = np.ascontiguousarray(blocks, dtype=np.float64)
+        self.blocks = np.ascontiguousarray(blocks)
         diagonals = np.einsum("bjj->bj", self.blocks)
-        diagonals[:] = np.maximum(diagonals, 0) * (1 + _DAMPING) + 1e-3 * _DAMPING
-        self.diagonal = diagonals.flatten()
+        # Keeps the model invertible where columns repeat or classes move together.
+        damping = 1e-12 if blocks.dtype == np.float64 else 1e-5
+        diagonals[:] = np.maximum(diagonals, 0) * (1 + damping) + 1e-3 * damping
+        self.diagonal = diagonals.astype(np.float64).ravel()
         self.factors, self.signs = np.empty((diagonals.size, 0)), np.empty(0)
 
     def times(self, step: Array) -> Array:
@@ -69,7 +69,7 @@ class LocalModel:
             n_nonzero = int(np.count_nonzero(x))
             # About as many sweeps as one solve costs.
             most_sweeps = 4 + n_nonzero**3 // (4 * self.blocks.size) + n_nonzero // 4 if solvable else 30
-            slope = gradient + self._blocks_times(x - centre)
+            slope = (gradient + self._blocks_times(x - centre)).astype(self.blocks.dtype)
             along = self.signs * ((x - centre) @ self.factors)
             model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
             sweeps = coordinate.run(*model, x, slope, along, enough, share, most_sweeps)
@@ -82,8 +82,8 @@ class LocalModel:
         """A Newton step on the parameters that are not held at zero, none of which may change its sign."""
         free = np.flatnonzero((x != 0) | (penalty.l1 == 0))
         block, place = np.divmod(free, self.blocks.shape[1])
-        matrix = self.blocks[block[:, None], place[:, None], place] * (block[:, None] == block)
-        matrix += (self.factors[free] * self.signs) @ self.factors[free].T
+        matrix = (self.factors[free] * self.signs) @ self.factors[free].T
+        matrix += self.blocks[block[:, None], place[:, None], place] * (block[:, None] == block)
         matrix.flat[:: len(free) + 1] += penalty.l2[free]
         old, l1 = x[free], penalty.l1[free]
         slope = gradient[free] + l1 * np.sign(old) + penalty.l2[free] * old
@@ -102,6 +102,9 @@ class LocalModel:
         return x
 
     def _blocks_times(self, step: Array) -> Array:
+        if not step.any():
+            return step
         if self.blocks.shape[1] == 1:
             return np.asarray(self.blocks.ravel() * step)
-        return np.asarray((self.blocks @ step.reshape(len(self.blocks), -1, 1)).ravel())
+        columns = step.astype(self.blocks.dtype).reshape(len(self.blocks), -1, 1)
+        return np.asarray((self.blocks @ columns).ravel(), dtype=np.float64)

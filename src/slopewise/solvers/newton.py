@@ -19,7 +19,6 @@ from slopewise.objectives.likelihood import Detail, Objective, Point
 
 Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
 
-_MEMORY = 30
 _REFRESH_AT = frozenset({2, 5, 10, 20, 40, 80, 160, 320, 640})
 
 
@@ -33,6 +32,8 @@ class Plan:
     # Without it: done when the objective is this close to its minimum, relatively.
     gap_tolerance: float = 1e-14
     most_steps: int = 200
+    # The steps that L-BFGS remembers.
+    memory: int = 30
     # No parameter moves by more than this plus its own size, over its reach. Without it, a rare flag can
     # be thrown far into the flat tail of the loss while the other parameters make the step look good.
     longest_step: float = np.inf
@@ -55,7 +56,7 @@ def minimize(
     """`stop_if_drifting` is asked once, when the steps look as if no minimum exists."""
     exact = plan.estimated_steps == 0
     point = objective.evaluate(start, "exact" if exact else None if plan.curvature else "estimate")
-    pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    pairs: deque[tuple[Array, Array, float]] = deque(maxlen=plan.memory)
     curvature, last_size, exact_steps, slow_steps = plan.curvature, np.inf, 0, 0
     for steps in range(1, plan.most_steps + 1):
         curvature = point.curvature or curvature

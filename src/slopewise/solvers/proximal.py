@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import hessian_blocks
+from slopewise.objectives.hessians import hessian_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.local_model import ElasticNet, LocalModel
@@ -19,6 +19,9 @@ _MOST_STEPS = 3000
 # Multiply-adds below which a new Hessian at every step is the cheapest way.
 _CHEAP_HESSIAN = 2e6
 _ROWS_PER_TERM = 40
+_MOST_PAIRS = 20
+# Each step is solved to within this share of its gain.
+_SHARE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,22 @@ class Stop:
 
 
 class Tracker:
-    """Follows the minimum as alpha changes. `unit` turns parameters into what the penalty sees."""
+    """Follows the minimum as alpha changes.
 
-    def __init__(self, objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float) -> None:
+    `unit` turns parameters into what the penalty sees. `rough` allows a Hessian in single precision.
+    """
+
+    def __init__(
+        self, objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float, rough: bool
+    ) -> None:
         self.objective, self.shape = objective, start.shape
         flat = np.tile(unit, len(start))
         self.l1, self.l2 = l1_ratio * flat, (1 - l1_ratio) * flat**2
         self.point = objective.evaluate(start)
         self.trail: list[tuple[float, Array]] = []
         self.pairs: list[tuple[Array, Array]] = []
-        self.rows_per_term = _ROWS_PER_TERM
+        self.rows_per_term = _ROWS_PER_TERM if len(start) == 1 else _ROWS_PER_TERM // 3
+        self.rough = rough
         self._measure()
 
     def solve(self, alpha: float, tolerance: float) -> Stop:
@@ -51,7 +60,7 @@ class Tracker:
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
             value = abs(self.point.value) + penalty.value(centre)
             enough = max(tolerance * self.trust * value, 1e-300)
-            target = self.model.minimize(centre, gradient, penalty, guess, 0.02 * enough, 1e-3)
+            target = self.model.minimize(centre, gradient, penalty, guess, 0.02 * enough, _SHARE)
             target = self._recentred(target, penalty)
             step = target - centre
             slope = float(gradient @ step) + penalty.change(centre, target)
@@ -59,7 +68,7 @@ class Tracker:
                 break
             moved = self._search_line(target, slope, value, penalty)
             if moved is not None:
-                self._move(moved, struggling=steps % 8 == 0)
+                self._move(moved, struggling=steps % 12 == 0)
             elif steps == 1 or self.pairs:
                 self.pairs.clear()
                 self._measure()
@@ -109,9 +118,9 @@ class Tracker:
             return
         self.pairs.append(pair)
         # Rare flags and heavy tails fool a sample, which shows as slow progress.
-        resample = struggling and self.share < 1
+        resample = struggling and (self.share < 1 or self.rough)
         if resample:
-            self.rows_per_term *= 4
+            self.rows_per_term, self.rough = 4 * self.rows_per_term, self.rough and self.share < 1
         if resample or len(self.pairs) >= self.patience:
             self.pairs = self.pairs[len(self.pairs) - self.patience // 4 :]
             self._measure()
@@ -128,12 +137,15 @@ class Tracker:
             )
             return
         engine, size = objective.engine, self.shape[1]
-        is_dense = 2 * engine.n_stored >= engine.n_rows * engine.width
-        self.share = min(self.rows_per_term * max(size, 100) / engine.n_rows, 1) if is_dense else 1
-        self.model = LocalModel(hessian_blocks(objective, self.point.parameters, self.share))
-        n_blocks, block_size, _ = self.model.blocks.shape
         is_cheap = engine.n_rows * self.point.parameters.size**2 < _CHEAP_HESSIAN
-        self.patience = 1 if is_cheap and n_blocks == 1 else 12 if block_size > 1 else 20
+        self.share = (
+            1 if is_sparse(objective) else min(self.rows_per_term * max(size, 100) / engine.n_rows, 1)
+        )
+        self.model = LocalModel(
+            hessian_blocks(objective, self.point.parameters, self.share, self.rough and not is_cheap)
+        )
+        n_blocks, block_size, _ = self.model.blocks.shape
+        self.patience = 1 if is_cheap and n_blocks == 1 else _MOST_PAIRS
         # The less of the Hessian the model holds, the further it can understate what is left to gain.
         self.trust, self.noise = 1.0 if n_blocks == 1 else 0.1 if block_size > 1 else 0.01, 0.0
         for pair in self.pairs:

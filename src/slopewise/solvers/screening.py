@@ -9,11 +9,10 @@ import numpy as np
 
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
-from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.views import View, rows_of
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import MOST_BLOCK_TERMS
+from slopewise.objectives.hessians import has_room_for_blocks
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.proximal import Stop, Tracker
@@ -22,17 +21,19 @@ from slopewise.solvers.proximal import Stop, Tracker
 FEW_COLUMNS = 300
 # Alphas within this factor share a working set, and one pass confirms them all.
 _RUN = 0.7
-_LEAST_CANDIDATES = 100
+_LEAST_CANDIDATES = 50
 
 
-def tracker_for(objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float) -> Tracker:
+def tracker_for(
+    objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float, tolerance: float
+) -> Tracker:
     if (
         isinstance(objective, Likelihood)
         and objective.loss.name == "linear"
-        and len(unit) <= MOST_BLOCK_TERMS
+        and has_room_for_blocks(objective)
     ):
         objective = Quadratic.of(objective, start)
-    return Tracker(objective, start, unit, l1_ratio)
+    return Tracker(objective, start, unit, l1_ratio, rough=tolerance > 1e-8)
 
 
 def screened_path(
@@ -45,25 +46,25 @@ def screened_path(
 ) -> Iterator[Stop]:
     """The answer at each alpha, from the largest down."""
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
-    queue = _with_lead_in(alphas, float(entry[unit > 0].max()), tolerance)
+    queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
     spent, failed = 0, np.zeros(0, dtype=np.intp)
     while queue:
-        run = [item for item in queue[:10] if item[0] >= _RUN * queue[0][0]]
+        run = [item for item in queue[:16] if item[0] >= _RUN * queue[0][0]]
         places = np.union1d(_working_set(parameters, entry, run[-1][0]), failed)
-        if 2 * len(places) > len(unit):
-            tracker = tracker_for(objective, parameters, unit, l1_ratio)
+        if 2 * len(places) > objective.engine.width:
+            tracker = tracker_for(objective, parameters, unit, l1_ratio, tolerance)
             for alpha, its_tolerance, wanted in queue:
                 stop = tracker.solve(alpha, its_tolerance)
                 yield from [stop] * wanted
             return
         part = _WorkingSet(objective, places)
-        tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio)
+        tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio, tolerance)
         stops = [tracker.solve(alpha, its_tolerance) for alpha, its_tolerance, _ in run]
         for (alpha, _, wanted), stop, gradient in zip(run, stops, part.gradients(stops), strict=True):
             parameters, entry = np.zeros_like(start), _entry_alphas(gradient, unit * l1_ratio)
             parameters[:, places] = stop.parameters
             spent += stop.steps
-            if np.delete(entry, places).max() > alpha * (1 + 1e-10):
+            if np.delete(entry, places).max(initial=0) > alpha * (1 + 1e-10):
                 # The set only grows until this alpha is passed, so the search ends.
                 failed = places if len(failed) else places[entry[places] >= alpha * (1 - 1e-3)]
                 break
@@ -96,7 +97,7 @@ def _working_set(parameters: Array, entry: Array, alpha: float) -> Array:
     """The columns in use, and those nearest to entering."""
     in_use = parameters.any(axis=0) | np.isinf(entry)
     n_used = int(np.count_nonzero(in_use))
-    due = np.count_nonzero((entry > 0.9 * alpha) & ~in_use)
+    due = int(np.count_nonzero((entry > 0.9 * alpha) & ~in_use))
     size = min(n_used + _LEAST_CANDIDATES + min(due, n_used // 2 if n_used < 1000 else n_used), len(entry))
     return np.argpartition(np.where(in_use, -np.inf, -entry), size - 1)[:size]
 
@@ -114,7 +115,7 @@ class _WorkingSet:
         )
         self.engine: View | MemoryEngine = View(engine, self._cut, engine.n_rows, width)
         if isinstance(engine, MemoryEngine):
-            self.engine = MemoryEngine(Block.stack(self.engine.sum(lambda block: [block])), engine.threads)
+            self.engine = MemoryEngine(self._cut(engine.rows), engine.threads)
         self.objective = replace(whole, engine=self.engine, basis=self.scaling)
 
     def gradients(self, stops: Sequence[Stop]) -> Array:
@@ -134,12 +135,4 @@ class _WorkingSet:
         return gradients.reshape(len(stops), loss.n_scores, -1)
 
     def _cut(self, block: Block) -> Block:
-        x, place = block.x, np.zeros(block.x.width, dtype=np.intp)
-        place[self.columns] = np.arange(1, 1 + len(self.columns))
-        if x.sparse is None:
-            return block.with_x(Matrix(x.dense[:, self.columns - 1]))
-        dense_at, sparse_at = place[x.dense_at], place[x.sparse_at]
-        dense, sparse = np.flatnonzero(dense_at), np.flatnonzero(sparse_at)
-        return block.with_x(
-            Matrix(x.dense[:, dense], x.sparse[:, sparse], dense_at[dense], sparse_at[sparse])
-        )
+        return block.with_x(block.x.columns(self.columns))

@@ -51,7 +51,7 @@ def read_libsvm(data: Data, expected: Sequence[str] = ()) -> LibsvmTable:
     """With the columns that a model `expected`, the table has just those, whatever its largest index."""
     from scipy.sparse import csr_array
 
-    parts = [_parse(text, first_line) for text, first_line in _chunks(data)]
+    parts: list[Any] = [_parse(text, first_line) for text, first_line in _chunks(data)]
     labels, lines, counts, indices, values = (np.concatenate(part) for part in zip(*parts, strict=True))
     del parts
     first_index, notes = min(int(indices.min()), 1), ["LIBSVM format"]
@@ -65,14 +65,14 @@ def read_libsvm(data: Data, expected: Sequence[str] = ()) -> LibsvmTable:
     indices -= first_index
     pointers = np.append(0, np.cumsum(counts)).astype(np.int32 if len(indices) < 2**31 else np.int64)
     width = max(int(indices.max()) + 1, len(expected))
-    matrix = csr_array((values, indices, pointers), shape=(len(labels), width))
+    matrix: Any = csr_array((values, indices, pointers), shape=(len(labels), width))
     matrix.sort_indices()
     if not matrix.has_canonical_format:
         repeats = np.setdiff1d(np.flatnonzero(np.diff(matrix.indices) == 0) + 1, pointers)
         line = lines[np.searchsorted(pointers, repeats[0], "right") - 1]
         raise InputError(f"Line {line:,} has the index {matrix.indices[repeats[0]] + first_index} twice.")
     if expected and width > len(expected):
-        beyond = counted(np.count_nonzero(indices >= len(expected)), "value")
+        beyond = counted(int(np.sum(indices >= len(expected))), "value")
         notes.append(f"ignored {beyond} past the model's last column, {expected[-1]}")
         matrix = matrix[:, : len(expected)]
     table = LibsvmTable(matrix, labels, lines, first_index)

@@ -1,0 +1,279 @@
+"""Lasso, elastic net and ridge against glmnet, scikit-learn and the optimality conditions."""
+
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse, special
+from sklearn import linear_model
+
+import slopewise as sw
+from slopewise.design import matrix
+from slopewise.objectives import hessians
+
+MODELS = ["linear", "logistic", "softmax"]
+
+
+def draw(model, n_rows, n_columns, seed=0, density=1.0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_columns)) + rng.normal(size=(n_rows, 1))
+    X *= rng.random(X.shape) < density
+    z = X[:, :3] @ rng.normal(size=(min(3, n_columns), 3))
+    X = X * 10 ** rng.uniform(-1, 1, n_columns)
+    if model == "linear":
+        return X, z[:, 0] + rng.normal(size=n_rows)
+    n_classes = 2 if model == "logistic" else 3
+    y = (z + rng.gumbel(size=z.shape))[:, :n_classes].argmax(axis=1)
+    y[:n_classes] = range(n_classes)
+    return X, np.array(list("abc"))[y]
+
+
+def coef_of(model):
+    table = model.coefficients()
+    return (
+        table["coef"]
+        .to_numpy(writable=True)
+        .reshape(table["class"].n_unique() if "class" in table else 1, -1)
+    )
+
+
+def violation(X, y, coef, alpha, l1_ratio, weights=None, offset=None, standardize=True, intercept=True):
+    """How far the coefficients are from the optimality conditions, in units of alpha."""
+    coef = coef if intercept else np.pad(coef, ((0, 0), (1, 0)))
+    weights = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+    z = X @ coef[:, 1:].T + coef[:, 0] + (0 if offset is None else offset)
+    if y.dtype.kind == "f":
+        residual = z - y[:, None]
+    elif len(coef) == 1:
+        residual = special.expit(z) - (y == "b")[:, None]
+    else:
+        residual = special.softmax(z, axis=1) - (y[:, None] == np.unique(y))
+    spread = np.sqrt(weights @ (X - weights @ X) ** 2) if standardize else np.ones(X.shape[1])
+    spread[spread < 1e-12] = 1
+    slopes = coef[:, 1:] * spread
+    gradient = (residual.T * weights) @ X / spread + alpha * (1 - l1_ratio) * slopes
+    l1 = alpha * l1_ratio
+    excess = np.where(slopes == 0, np.abs(gradient) - l1, np.abs(gradient + l1 * np.sign(slopes)))
+    return max(excess.max(), np.abs(weights @ residual).max() * intercept) / alpha
+
+
+def test_every_case_matches_glmnet(reference):
+    cases = [c for c in json.loads((reference / "expected.json").read_text())["cases"] if c["penalty"]]
+    assert len(cases) == 12
+    for case in cases:
+        path, alpha, ratio = reference / case["file"], case["penalty"]["lambda"], case["penalty"]["l1_ratio"]
+        l1, l2 = alpha * ratio, alpha * (1 - ratio)
+        if case["model"] == "linear":
+            l2 /= pl.read_csv(path)[case["target"]].std(ddof=0)
+        columns = {key: case[key] for key in ("target", "features", "categorical")}
+        ours = sw.fit(path, alpha=l1 + l2, l1_ratio=l1 / (l1 + l2), **columns).to_dict()
+        assert (ours["method"], ours["converged"], "p" in ours) == ("penalized", True, False)
+        wanted = pl.json_normalize(case["expected"]["coef"])
+        got, wanted = pl.json_normalize(ours["coef"])[wanted.columns].to_numpy(), wanted.to_numpy()
+        assert np.array_equal(got == 0, wanted == 0), case["name"]
+        assert np.abs(got - wanted).max() < 1e-7 * np.abs(wanted).max(), case["name"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+@given(
+    seed=st.integers(0, 10**6),
+    shape=st.sampled_from([(60, 1), (60, 8), (15, 30), (40, 400)]),
+    alpha=st.sampled_from([0.3, 0.03, 0.003]),
+    l1_ratio=st.sampled_from([1.0, 0.5, 0.05]),
+    extras=st.sets(st.sampled_from(["weights", "offset", "standardize", "intercept"])),
+)
+def test_optimality_conditions_hold_on_every_column(model, seed, shape, alpha, l1_ratio, extras):
+    (X, y), rng = draw(model, *shape, seed), np.random.default_rng(seed)
+    offset = rng.normal(size=(len(y), 3 if model == "softmax" else 1))
+    choices = {
+        "weights": rng.uniform(0.2, 3, len(y)),
+        "offset": offset,
+        "standardize": False,
+        "intercept": False,
+    }
+    options = {name: choices[name] for name in extras}
+    fitted = sw.fit(X, y, alpha=alpha, l1_ratio=l1_ratio, **options)
+    assert fitted.converged
+    assert violation(X, y, coef_of(fitted), alpha, l1_ratio, **options) < 1e-4
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("n_columns", [12, 350])
+def test_sparse_and_dense_give_the_same_model(model, l1_ratio, n_columns):
+    X, y = draw(model, 120, n_columns, density=0.2)
+    dense = coef_of(sw.fit(X, y, alpha=0.03, l1_ratio=l1_ratio))
+    for form in sparse.csr_array, sparse.csc_matrix:
+        ours = coef_of(sw.fit(form(X), y, alpha=0.03, l1_ratio=l1_ratio))
+        assert np.array_equal(ours == 0, dense == 0)
+        assert ours == pytest.approx(dense, abs=1e-6 * np.abs(dense).max())
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_lasso_with_no_room_for_a_hessian(model, monkeypatch):
+    monkeypatch.setattr(hessians, "MOST_BLOCK_TERMS", 5)
+    X, y = draw(model, 400, 320, density=0.05)
+    fitted = sw.fit(sparse.csr_array(X), y, alpha=0.01, l1_ratio=0.9)
+    assert fitted.converged
+    assert violation(X, y, coef_of(fitted), 0.01, 0.9) < 1e-4
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_hundred_thousand_levels_need_no_square_matrix(model, l1_ratio):
+    rng = np.random.default_rng(0)
+    codes = np.append(np.arange(100_000), rng.integers(0, 50, 20_000))
+    X, y = draw(model, len(codes), 1)
+    y[codes == 7] = y.max() if model == "linear" else "b"
+    frame = pl.DataFrame({"level": codes, "x": X[:, 0], "y": y})
+    fitted = sw.fit(frame, categorical="level", alpha=0.01, l1_ratio=l1_ratio)
+    coef = coef_of(fitted)
+    assert fitted.converged and coef.shape[1] == 100_001
+    assert np.argmax(coef[len(coef) // 2, 1:51]) == 6
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_compiled_sparse_products_reach_the_optimum(model, monkeypatch):
+    monkeypatch.setattr(matrix, "_LEAST_COMPILED_ENTRIES", 1)
+    (X, y), rng = draw(model, 200, 1100, density=0.05), np.random.default_rng(0)
+    options = {
+        "weights": rng.uniform(1, 3, 200),
+        "offset": rng.normal(size=(200, 3 if model == "softmax" else 1)),
+    }
+    fitted = sw.fit(sparse.csr_array(X), y, alpha=0.01, **options)
+    assert fitted.converged and violation(X, y, coef_of(fitted), 0.01, 0, **options) < 1e-5
+
+
+def test_a_cell_stored_in_two_parts_counts_as_their_sum():
+    X, y = draw("linear", 30, 2)
+    halves = sparse.csr_array((np.tile(X / 2, 2).ravel(), [0, 1, 0, 1] * 30, range(0, 121, 4)))
+    assert coef_of(sw.fit(halves, y, alpha=0.1)) == pytest.approx(coef_of(sw.fit(X, y, alpha=0.1)))
+    assert halves.nnz == 120
+
+
+def test_sparse_input_is_never_made_dense():
+    X = sparse.random_array((20_000, 20_000), density=5e-4, format="csr", rng=0)
+    y = X @ np.random.default_rng(0).normal(size=20_000) > 0
+    for l1_ratio in 0, 1:
+        sw.fit(X[:300], y[:300], alpha=0.05, l1_ratio=l1_ratio)
+        tracemalloc.start()
+        assert sw.fit(X, y, alpha=0.015, l1_ratio=l1_ratio).converged
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 100e6
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_awkward_columns(model):
+    """A repeat, a near repeat, a constant and a timestamp."""
+    X, y = draw(model, 200, 4)
+    near = X[:, 1] + 1e-4 * np.random.default_rng(1).normal(size=200)
+    X = np.column_stack([X, X[:, 0], near, np.full(200, 3.0)])
+    fitted = sw.fit(X + 1e9 * np.eye(7)[2], y, alpha=1e-4, l1_ratio=1)
+    coef = coef_of(fitted)
+    coef[:, 0] += 1e9 * coef[:, 3]
+    assert fitted.converged and not coef[:, -1].any()
+    assert violation(X, y, coef, 1e-4, 1) < 0.02
+
+
+def test_rare_flags_do_not_fool_the_sampled_hessian():
+    X, y = draw("logistic", 30_000, 6)
+    flags = np.zeros((30_000, 4))
+    for column in range(4):
+        flags[column * 10 : column * 10 + 6, column] = 1
+    X = np.hstack([X, flags])
+    fitted = sw.fit(X, y, alpha=1e-5, l1_ratio=1)
+    assert fitted.converged and violation(X, y, coef_of(fitted), 1e-5, 1) < 1e-2
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("shape", [(80, 6), (40, 330), (700, 310)])
+def test_every_point_of_a_path_is_optimal(model, l1_ratio, shape):
+    X, y = draw(model, *shape)
+    path = sw.path(X, y, alphas=8 if shape[0] < 700 else [0.3, 0.1, 0.03], l1_ratio=l1_ratio)
+    assert path.converged and path.terms[0] == "x1" and np.all(np.diff(path.alphas) < 0)
+    assert path.coef.shape == (len(path.alphas), *[3] * (model == "softmax"), shape[1])
+    for alpha, intercept, coef in zip(path.alphas, path.intercept, path.coef, strict=True):
+        both = np.column_stack([np.atleast_1d(intercept), np.atleast_2d(coef)])
+        assert violation(X, y, both, alpha, l1_ratio) < (1e-3 if shape[0] < 700 else 0.03)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_grid_starts_where_the_first_term_enters(model):
+    X, y = draw(model, 80, 6)
+    offset = np.random.default_rng(5).normal(size=(80, 3 if model == "softmax" else 1))
+    path = sw.path(X, y, offset=offset)
+    assert len(path.alphas) == 100 and not path.coef[0].any()
+    assert sw.path(X, y, [0.999 * path.alphas[0]], offset=offset).coef.any()
+
+
+def test_a_given_grid_keeps_its_order():
+    X, y = draw("linear", 80, 6)
+    alphas = [0.01, 0.5, 0.1, 0.1]
+    path = sw.path(X, y, alphas, standardize=False)
+    assert path.alphas.tolist() == alphas
+    for alpha, coef in zip(alphas, path.coef, strict=True):
+        assert coef == pytest.approx(linear_model.Lasso(alpha, tol=1e-14).fit(X, y).coef_, abs=1e-8)
+
+
+def test_softmax_lasso_slopes_are_median_centred(penguins):
+    frame = (
+        pl.read_csv(penguins, null_values="NA").drop_nulls().with_columns(y=pl.col("species") + pl.col("sex"))
+    )
+    coef = coef_of(sw.fit(frame, features=["bill_length_mm", "body_mass_g"], alpha=0.005, l1_ratio=1))
+    assert len(coef) == 6 and coef[:, 1:].any()
+    assert [coef[:, 0].sum(), *np.median(coef[:, 1:], axis=0)] == pytest.approx([0, 0, 0], abs=1e-10)
+
+
+@pytest.mark.parametrize("model", ["logistic", "softmax"])
+@pytest.mark.parametrize("l1_ratio", [0.4, 1])
+def test_c_gives_scikit_learns_model(model, l1_ratio):
+    X, y = draw(model, 150, 5)
+    X, options = X / X.std(axis=0), {"C": 0.2, "l1_ratio": l1_ratio, "class_weight": "balanced"}
+    theirs = linear_model.LogisticRegression(
+        solver="saga", tol=1e-11, max_iter=10**5, random_state=0, **options
+    )
+    ours = sw.LogisticRegression(**options).fit(X, y)
+    assert ours.coef_ == pytest.approx(theirs.fit(X, y).coef_, abs=1e-6)
+    assert ours.intercept_ == pytest.approx(theirs.intercept_, abs=1e-6)
+
+
+def test_a_penalty_that_leaves_nothing_says_so():
+    fitted = sw.fit(*draw("linear", 50, 3), alpha=100, l1_ratio=1)
+    assert "all_zero" in [finding.kind for finding in fitted.findings]
+    assert "0 of 3 terms are not zero" in str(fitted)
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "words"),
+    [
+        (sw.fit, {"alpha": -1}, "alpha must be cv or a number, 0 or more"),
+        (sw.fit, {"alpha": 1, "l1_ratio": 1.5}, "l1_ratio must be a number from 0 to 1"),
+        (sw.fit, {"l1_ratio": 1}, "does nothing without a penalty"),
+        (sw.fit, {"alpha": "cv", "robust": "hc1"}, "neither firth nor robust"),
+        (sw.fit, {"alpha": "cv", "hidden": 3}, "needs the exact solver"),
+        (sw.path, {"alphas": [0.1, -1]}, "alphas must be a list of numbers above 0"),
+        (sw.path, {"alphas": "many"}, "alphas must be"),
+        (sw.path, {"l1_ratio": -0.1}, "l1_ratio must be"),
+        (sw.path, {"alpha": 1}, "no option alpha"),
+    ],
+)
+def test_bad_options_get_one_sentence(function, options, words):
+    with pytest.raises(sw.InputError, match=words):
+        function(*draw("linear", 30, 3), **options)
+
+
+def test_a_small_lasso_loads_no_compiler(penguins):
+    code = (
+        "import sys, slopewise as sw\n"
+        f"sw.fit({str(penguins)!r}, target='species', alpha=0.01, l1_ratio=1)\n"
+        "print('numba' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

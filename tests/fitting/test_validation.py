@@ -1,0 +1,155 @@
+"""Cross-validation against the plain way: fit on the other folds' rows, and score this one's."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.metrics import log_loss, mean_squared_error
+
+import slopewise as sw
+from slopewise.design import block
+from slopewise.fitting.splitting import assign_folds
+
+TARGETS = ["body_mass_g", "sex", "species"]
+FEATURES = ["bill_length_mm", "bill_depth_mm", "island"]
+
+
+@pytest.fixture(scope="module")
+def birds(penguins):
+    frame = pl.read_csv(penguins, null_values="NA").drop_nulls()
+    return frame.with_columns(w=np.random.default_rng(0).integers(1, 4, len(frame)), o=pl.col("year") % 2 / 2)
+
+
+def plain_losses(frame, target, n_folds=5, seed=0, **options):
+    """Each fold's mean loss, and its weight."""
+    y, is_linear = frame[target].to_numpy(), frame[target].dtype.is_numeric()
+    classes, strata = ([], None) if is_linear else np.unique(y, return_inverse=True)
+    folds, results = assign_folds(len(y), strata, n_folds, seed, classes), []
+    weights = frame[options["weights"]].to_numpy() if "weights" in options else np.ones(len(y))
+    for held in (folds == fold for fold in range(n_folds)):
+        model, rows = sw.fit(frame.filter(~held), target=target, **options), frame.filter(held)
+        if is_linear:
+            loss = mean_squared_error(y[held], model.predict(rows), sample_weight=weights[held])
+        else:
+            loss = log_loss(y[held], model.predict_proba(rows), sample_weight=weights[held])
+        results.append((loss, weights[held].sum()))
+    return np.array(results).T
+
+
+def reported(cv):
+    return cv["log_loss"] if "log_loss" in cv else cv["rmse"] ** 2
+
+
+@pytest.mark.filterwarnings("ignore::slopewise.FindingWarning")
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"l1_ratio": 1, "weights": "w"},
+        {"l1_ratio": 0.5, "standardize": False},
+        {"l1_ratio": 1, "intercept": False},
+        {"missing": "fill"},
+    ],
+    ids=str,
+)
+def test_the_curve_is_that_of_separate_fits(birds, target, more):
+    options = {"features": FEATURES, **more}
+    if "missing" in more:
+        gaps = np.random.default_rng(1).random((2, len(birds))) < 0.3
+        # Without some of Biscoe's rows, the commonest island differs from fold to fold.
+        gaps[1] = (birds["island"] == "Biscoe").to_numpy() & (np.arange(len(birds)) % 4 == 0)
+        birds = birds.with_columns(
+            birds[name].set(pl.Series(gap), None) for name, gap in zip(FEATURES[1:], gaps, strict=True)
+        )
+    ours = sw.fit(birds, target=target, alpha="cv", seed=3, **options).to_dict()
+    cv, (alphas, loss, se) = ours["cv"], map(np.array, ours["cv"]["curve"].values())
+    best = loss.argmin()
+    for place in 10, best:
+        losses, weights = plain_losses(birds, target, seed=3, alpha=alphas[place], **options)
+        assert loss[place] == pytest.approx(np.average(losses, weights=weights), rel=1e-6)
+        assert se[place] == pytest.approx(np.sqrt(np.cov(losses, aweights=weights, ddof=0) / 4), rel=1e-4)
+    assert reported(cv) == pytest.approx(loss[best])
+    assert ours["alpha"] == cv["best_alpha"] == alphas[best]
+    assert cv["alpha_1se"] == alphas[loss <= loss[best] + se[best]].max()
+    alone = sw.fit(birds, target=target, alpha=alphas[best], **options).to_dict()
+    assert pl.json_normalize(ours["coef"]).row(0) == pytest.approx(
+        pl.json_normalize(alone["coef"]).row(0), 1e-5, 1e-8
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("in_blocks", [False, True])
+@pytest.mark.parametrize("more", [{}, {"alpha": 0.02, "l1_ratio": 1}, {"lr": 1e-4, "epochs": 20}], ids=str)
+def test_folds_judge_any_model(birds, target, more, in_blocks, monkeypatch):
+    options = {"features": FEATURES, "weights": "w", **more} | (
+        {} if target == "species" else {"offset": "o"}
+    )
+    losses, weights = plain_losses(birds, target, 3, **options)
+    if in_blocks:
+        monkeypatch.setattr(block, "_rows_per_block", lambda x: 83)
+    cv = sw.fit(birds, target=target, folds=3, **options).to_dict()["cv"]
+    assert cv["folds"] == 3 and "curve" not in cv
+    assert reported(cv) == pytest.approx(np.average(losses, weights=weights), rel=1e-5)
+
+
+def test_folds_judge_a_network():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    y, calls = X[:, 0] * X[:, 1] > 0, []
+    network = sw.fit(X, y, hidden=8, epochs=300, folds=3, callback=calls.append)
+    assert network.to_dict()["cv"]["accuracy"] > 0.9 > 0.7 > sw.fit(X, y, folds=3).to_dict()["cv"]["accuracy"]
+    assert len(calls) <= 301
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_wide_tables_choose_an_alpha_that_predicts(n_classes, l1_ratio):
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(460, 3))
+    X = hidden @ rng.normal(size=(3, 500)) + 3 * rng.normal(size=(460, 500))
+    y = hidden[:, :n_classes].argmax(axis=1) if n_classes else hidden[:, 0] + rng.normal(size=460) / 3
+    model = sw.fit(X[:60], y[:60], alpha="cv", l1_ratio=l1_ratio)
+    assert model.converged and "not_converged" not in [finding.kind for finding in model.findings]
+    assert model.evaluate(X[60:], y[60:])["accuracy" if n_classes else "r2"] > (0.8 - 0.15 * l1_ratio)
+
+
+def test_folds_are_even_stratified_and_seeded():
+    strata = np.repeat([0, 1, 2], [50, 7, 23])
+    folds = assign_folds(80, strata, 5, 1, "abc")
+    counts = np.array([np.bincount(strata[folds == fold]) for fold in range(5)])
+    assert np.ptp(counts, axis=0).max() == 1 and set(counts.sum(axis=1)) == {16}
+    assert np.array_equal(folds, assign_folds(80, strata, 5, 1, "abc"))
+    assert not np.array_equal(folds, assign_folds(80, strata, 5, 2, "abc"))
+
+
+def test_too_many_folds(command, penguins):
+    result = command("fit", penguins, "--target", "species", "--folds", 100)
+    assert result.returncode == 2 and "Traceback" not in result.stderr
+    assert "Chinstrap" in result.stderr and "has only 68 rows; use --folds 68 or fewer" in result.stderr
+    with pytest.raises(sw.InputError, match="the data has only 4 rows"):
+        sw.fit([1, 2, 3, 4], [1.5, 2, 4, 3], alpha="cv")
+
+
+def test_the_curve_is_printed_saved_and_checked(penguins, tmp_path):
+    model = sw.fit(penguins, target="sex", alpha="cv", l1_ratio=0.5)
+    assert all(words in str(model) for words in ("elastic-net", "cross-validation", "best", "5-fold CV"))
+    model.save(file := tmp_path / "m.json")
+    assert sw.load(file).to_dict() == model.to_dict()
+    saved = json.loads(file.read_text())
+    saved["record"]["selection"]["curve"]["loss"].pop()
+    file.write_text(json.dumps(saved))
+    with pytest.raises(sw.InputError, match="damaged"):
+        sw.load(file)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_estimators_paths_and_sparse_input_choose_the_same_alpha(birds, target):
+    X, y = birds[FEATURES[:2]].to_numpy(), birds[target].to_numpy()
+    cv = sw.fit(X, y, alpha="cv", l1_ratio=1).to_dict()["cv"]
+    estimator = (sw.LinearRegression if target == TARGETS[0] else sw.LogisticRegression)("cv", l1_ratio=1)
+    assert estimator.fit(X, y).alpha_ == pytest.approx(cv["best_alpha"])
+    path = sw.path(sparse.csr_array(X), y, folds=5)
+    assert (path.best_alpha, path.alpha_1se) == pytest.approx((cv["best_alpha"], cv["alpha_1se"]))
+    assert path.loss == pytest.approx(cv["curve"]["loss"])
