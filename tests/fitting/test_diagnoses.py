@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import optimize, special
+from sklearn import datasets
 
 import slopewise as sw
 
@@ -42,6 +43,58 @@ def test_profile_intervals_end_where_the_penalized_likelihood_says():
     assert profile(figures["coef"]["x1"]) == pytest.approx(0, abs=1e-7)
     assert [profile(figures[end]["x1"]) for end in ("low", "high")] == pytest.approx([3.841459] * 2, 1e-4)
     assert figures["p_lr"]["x1"] == pytest.approx(special.chdtrc(1, profile(0)), rel=1e-5)
+
+
+def test_firth_finds_the_best_of_several_maxima():
+    x = [0.34, 0.36, 0.44, 0.51, 0.65, 0.87, 1.21, 1.23, 1.27, 1.76, 8.65, 10.8]
+    figures, design = sw.fit(x, [0] * 6 + [1] * 6).to_dict(), np.c_[np.ones(12), x]
+
+    def penalized_loglik(coef):
+        p = special.expit(design @ coef)
+        return (
+            np.log(1 - p[:6]).sum()
+            + np.log(p[6:]).sum()
+            + np.linalg.slogdet(design.T * p * (1 - p) @ design)[1] / 2
+        )
+
+    best = max(penalized_loglik([a, b]) for a in np.linspace(-12, 0, 49) for b in np.linspace(0, 12, 49))
+    assert best <= figures["penalized_loglik"] < best + 0.01
+    assert figures["accuracy"] == 1
+    assert figures["low"]["x1"] < figures["coef"]["x1"] < figures["high"]["x1"]
+
+
+def test_firth_converges_on_a_real_separated_table():
+    figures = sw.fit(*datasets.load_breast_cancer(return_X_y=True)).to_dict()
+    assert (figures["method"], figures["converged"]) == ("firth", True)
+
+
+@pytest.mark.parametrize("model", ["logistic", "softmax"])
+def test_the_scale_of_fractional_weights_does_not_matter_under_separation(model):
+    a, _, y = noisy(200)
+    x = np.c_[a, (y == 1) & (np.cumsum(y) <= 3)]
+    plain, small = (sw.fit(x, y, model=model, weights=weights) for weights in (None, np.full(200, 1e-6)))
+    np.testing.assert_allclose(small.predict_proba(x), plain.predict_proba(x), atol=1e-7)
+
+
+def test_separation_is_found_among_more_terms_than_the_program_takes(monkeypatch):
+    monkeypatch.setattr("slopewise.stats.separation._MOST_PARAMETERS", 40)
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(1500, 20)), rng.integers(0, 3, 1500)
+    x[:, -1] = x[:, -2] + ((y == 1) & (np.cumsum(y == 1) <= 5))
+    assert set(found(sw.fit(x, y))["separation"].terms) == {"x19", "x20"}
+
+
+@pytest.mark.parametrize("robust", ["hc1", "hc3"])
+def test_a_level_of_one_row_does_not_look_certain_under_robust_errors(robust):
+    a, b, _ = noisy(200)
+    table = {"a": a, "group": ["z", *np.resize(["p", "q"], 199)], "y": a + b}
+    classical = sw.fit(table).to_dict()["se"]["group=z"]
+    assert sw.fit(table, robust=robust).to_dict()["se"]["group=z"] == pytest.approx(classical, rel=0.2)
+
+
+def test_a_category_of_one_level_is_constant():
+    a, _, y = noisy(50)
+    assert found(sw.fit({"site": ["A"] * 50, "a": a, "y": y}))["constant"].terms == ["site"]
 
 
 def test_separation_by_a_combination_names_only_its_terms():

@@ -159,6 +159,19 @@ def test_spellings_of_one_label_are_merged_at_fitting_and_prediction():
     assert model.predict_proba({"sex": ["Male "]}).tolist() == model.predict_proba({"sex": ["male"]}).tolist()
 
 
+def test_booleans_and_their_numbers_are_the_same_labels():
+    wanted = sw.fit(X, Y, positive=0, class_weight={1: 3}).evaluate(X, Y)
+    assert sw.fit(X, Y == 1, positive=0, class_weight={1: 3}).evaluate(X, Y) == wanted
+    assert sw.fit(X, Y, positive=False, class_weight={True: 3}).evaluate(X, Y == 1) == wanted
+
+
+def test_dropped_rows_say_what_filling_would_save_and_which_class_was_lost():
+    y = [None, None, "rare", *np.where(Y, "yes", "no")[3:]]
+    model = sw.fit({"a": np.where(np.arange(90) < 4, np.nan, X[:, 0]), "y": y})
+    assert kinds(model)["rows_dropped"].message.endswith("--missing fill would keep 2.")
+    assert kinds(model)["rare_class"].terms == ["rare"]
+
+
 def test_genotypes_stay_apart():
     model = sw.fit({"gene": np.resize(["AA", "Aa", "aa"], 90), "y": Y})
     assert list(model.to_dict()["coef"]) == ["(Intercept)", "gene=Aa", "gene=aa"]
@@ -196,6 +209,9 @@ def test_held_out_rows_are_stratified_seeded_and_unseen():
         (X, X, {}, "not one-hot"),
         (X, Y, {"aplha": 1}, "did you mean alpha"),
         (X, Y, {"test_size": 20}, "test_size must be a share"),
+        (X, Y, {"model": "linear", "positive": 1}, "cannot be given classes"),
+        (X, Y, {"positive": 1, "reference": {"y": 1}}, "both the positive class and the reference"),
+        (COLUMNS, Y, {"formula": "x1 + x2", "drop": "x2"}, "both dropped and used"),
         (X, Y, {"positive": 2}, "has no value '2'"),
         (X, X[:, 0], {"firth": True, "model": "linear"}, "for logistic models"),
         (X, np.resize(["a", "b", "c"], 90), {"model": "logistic"}, "needs two classes"),

@@ -111,7 +111,12 @@ def match_labels(given: Sequence[Label], known: Sequence[Label]) -> Array:
         for place, label in enumerate(known):
             key = _folded(label)
             loose[key] = -1 if key in loose or _GENOTYPE.fullmatch(key) else place
-        places = [loose.get(_folded(g), -1) if p < 0 else p for p, g in zip(places, given, strict=True)]
+        # True is 1, but only where one side is a real boolean.
+        loose |= {str(int(label)): place for place, label in enumerate(known) if isinstance(label, bool)}
+        for at, label in enumerate(given):
+            if places[at] < 0:
+                as_number = exact.get(str(int(label)), -1) if isinstance(label, bool) else -1
+                places[at] = loose.get(_folded(label), as_number)
     return np.array(places, dtype=np.intp)
 
 

@@ -63,6 +63,10 @@ def learn_target(
             f"The target {quoted(name)} is {quoted(only)} in every row used, so nothing can be learned."
         )
     if options.model == "linear":
+        if options.positive is not None or base is not None or is_labels:
+            raise InputError(
+                f"A linear model takes {quoted(name)} as amounts, so it cannot be given classes."
+            )
         if not numeric:
             raise InputError(f"A linear model needs a numeric target, but {quoted(name)} holds labels.")
         return "linear", plain, []
@@ -93,6 +97,8 @@ def learn_target(
     if model == "softmax" and base is not None:
         target = msgspec.structs.replace(target, base=require_label(base, target.classes or [], name))
     elif base is not None and require_label(base, target.classes or [], name) == 1:
+        if options.positive is not None:
+            raise InputError(f"{label_text(base)} cannot be both the positive class and the reference.")
         target = msgspec.structs.replace(target, classes=(target.classes or [])[::-1])
     lonely = [label_text(label) for label, total in zip(classes, totals, strict=True) if total == 1]
     if lonely and not target.against_rest and tally.n_rows >= 10:
@@ -140,7 +146,7 @@ def is_grouped(shares: Array, weights: Array | None) -> bool:
     if weights is None:
         return False
     successes = shares * weights
-    close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-4 * weights, 0.05) + 1e-7 * weights
+    close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-3 * weights, 0.1) + 1e-7 * weights
     return bool(np.all(close) and np.array_equal(weights, np.rint(weights)))
 
 
@@ -155,8 +161,6 @@ def encode_target(target: Target, model: str, column: Column) -> Array:
         return np.ascontiguousarray(column.values, dtype=np.float64)
     codes, labels = codes_and_labels(column)
     places = match_labels(labels, target.classes)
-    if column.type.kind != "text" and target.type.kind == "boolean":
-        places = match_labels([bool(label) if label in (0, 1) else label for label in labels], target.classes)
     if target.against_rest:
         places = (places == 1).astype(np.intp)
     encoded = places.astype(np.intp if model == "softmax" else np.float64)[codes]

@@ -19,13 +19,16 @@ from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.least_squares import least_squares
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats import collinearity
+from slopewise.stats.profile import firth_plan
 from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
 
 # Firth's estimate takes two X'WX and every row's leverage at each step.
 _MOST_FIRTH_TERMS = 1000
 _MOST_FIRTH_WORK = 5e10
+_MOST_RESTARTED_WORK = 3e7
 # The weak ridge has alpha = this / rows: a prior with an SD of about 3 on each scaled coefficient.
 _WEAK_RIDGE = 0.1
+_FIRTH_UNFINISHED = "Firth's estimate did not settle, so it is approximate; use --alpha cv in its place."
 
 
 def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
@@ -37,7 +40,10 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
     )
     if not scaling.size:
         raise InputError("With no intercept and no column that is ever non-zero, there is nothing to fit.")
-    if scaling.size > problem.engine.n_rows + 1:
+    # With a handful of rows and one term too many, naming the redundant column says more.
+    if scaling.size > problem.engine.n_rows + (problem.engine.n_rows < 5):
+        if firth:
+            raise InputError("Firth's estimate needs more rows than terms; use --alpha cv instead.")
         reason = (
             f"There are more terms ({scaling.size:,}) than rows ({problem.engine.n_rows:,}), so no single "
             "answer exists"
@@ -160,7 +166,8 @@ def _fit_separated(problem: Problem, objective: Likelihood, separation: Separati
         and (estimate := _fit_firth(problem, objective)).converged
     ):
         message = (
-            f"{reason}; this is Firth's finite estimate, to be judged by p_lr and its profile intervals."
+            f"{reason}; this is Firth's finite estimate, and Wald tests of these terms mislead, "
+            "so go by p_lr and its interval where they are shown."
         )
         estimate.findings.insert(0, Finding("separation", terms, message))
         return estimate
@@ -169,8 +176,15 @@ def _fit_separated(problem: Problem, objective: Likelihood, separation: Separati
 
 def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
     objective = replace(objective, sample=None)
-    plan = Plan(None, gap_tolerance=1e-19, most_steps=500)
-    solution = minimize(Firth(objective), problem.start(objective.basis), plan)
+    firth, start = Firth(objective, problem.n_observations), problem.start(objective.basis)
+    starts, slopes = [start], np.asarray(objective.basis.scaling.kept > 0)
+    if firth.work <= _MOST_RESTARTED_WORK:
+        # The penalized likelihood can have several maxima. Fits under ever weaker ridges lead to the others.
+        for strength in 1, 0.1, 1e-2, 1e-3, 1e-4:
+            ridged = replace(objective, ridge=slopes * strength / firth.n)
+            starts.append(minimize(ridged, starts[-1], Plan(step_tolerance=1e-2)).parameters)
+    solutions = [minimize(firth, start, firth_plan(firth, 1e-9)) for start in starts]
+    solution = min(solutions, key=lambda found: (found.status != "converged", round(found.point.value, 10)))
     information = objective.evaluate(solution.parameters, "exact").curvature
     assert isinstance(information, Full)
     return Estimate(
@@ -178,7 +192,7 @@ def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
         "firth",
         solution.status == "converged",
         solution.steps,
-        unfinished(solution),
+        [] if solution.status == "converged" else [Finding("not_converged", [], _FIRTH_UNFINISHED)],
         likelihood=objective,
         hessian=information.matrix,
         parameters=solution.parameters,
@@ -186,7 +200,7 @@ def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
 
 
 def _weak_ridge(problem: Problem, kind: str, terms: list[str], reason: str) -> Estimate:
-    alpha = _WEAK_RIDGE / problem.moments.total_weight
+    alpha = _WEAK_RIDGE / problem.n_observations
     estimate = fit_ridge(problem, Penalty(alpha))
     message = (
         f"{reason}; this fit uses a weak ridge (alpha = {alpha:.3g}) and has no p-values, "

@@ -25,8 +25,8 @@ from slopewise.stats.significance import Test, wald_test
 
 # The model file grows with the square of this.
 _MOST_KEPT_COEFFICIENTS = 1000
-# Multiply-adds that profiles may spend on one Hessian each. About forty go into a term.
-_PROFILE_BUDGET = 3e8
+# Multiply-adds, about a second's worth, after which no further term is profiled.
+_PROFILE_BUDGET = 1e10
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ class Assessment:
         estimate = self.estimate
         assert estimate.likelihood is not None and estimate.parameters is not None
         profile, kept = (
-            Profile(Firth(estimate.likelihood), estimate.parameters),
+            Profile(Firth(estimate.likelihood, self.problem.n_observations), estimate.parameters),
             estimate.likelihood.basis.scaling.kept,
         )
         names = self.problem.term_names()
@@ -192,10 +192,10 @@ class Assessment:
             term for finding in estimate.findings if finding.kind == "separation" for term in finding.terms
         }
         order = sorted(kept.tolist(), key=lambda column: names[column] not in named)
-        cost = (self.problem.engine.n_stored + 10 * len(kept) ** 2 + 20_000) * len(kept)
-        affordable = max(int(_PROFILE_BUDGET / cost), min(len(named), 2), 1)
         statistic, low, high = np.full((3, *inference.se.shape), np.nan)
-        for column in order[:affordable]:
+        for column in order:
+            if profile.work > _PROFILE_BUDGET:
+                break
             progress.report(f"profiling {names[column]}")
             statistic[0, column] = profile.ratio_statistic(np.array([column]))
             low[0, column], high[0, column] = profile.interval(column, inference.se[0, column])

@@ -13,7 +13,7 @@ from slopewise.design.block import Block
 from slopewise.design.choosing import possible_categories
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
-from slopewise.design.labels import require_label
+from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label
 from slopewise.design.learning import MEDIAN_ROWS, learn_effects, learn_source, whole_array_parts
 from slopewise.design.recipe import Effect, Recipe, Source
 from slopewise.design.tally import Tally
@@ -21,7 +21,7 @@ from slopewise.design.target import Target, encode_target, is_grouped, learn_tar
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
-from slopewise.findings import Finding, counted
+from slopewise.findings import Finding, counted, listing
 from slopewise.fitting.inputs import Inputs
 from slopewise.fitting.problem import Problem
 from slopewise.fitting.roles import Roles
@@ -157,6 +157,13 @@ def label_rows(inputs: Inputs, options: Options) -> Labelled:
         inputs.roles, tally, is_grouped(tally.column.values, tally.weights), options
     )
     y = encode_target(target, model, tally.column)
+    if rows is not None and target.classes and not (target.proportions or target.against_rest):
+        labels = codes_and_labels(inputs.target)[1]
+        if lost := [
+            label_text(labels[at]) for at in np.flatnonzero(match_labels(labels, target.classes) < 0).tolist()
+        ]:
+            message = f"No row that was used has {target.name} = {listing(lost)}, so the model can never predict it."
+            more.append(Finding("rare_class", lost, message))
     return Labelled(inputs, model, target, rows, y, tally.weights, findings + more)
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from slopewise.design.basis import Basis
+from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.errors import InputError
 from slopewise.findings import Finding
@@ -77,11 +78,22 @@ class Problem:
         return -moments.total_weight * float(shares @ np.log(shares))
 
     @cached_property
+    def n_observations(self) -> float:
+        """Whole weights count rows. The scale of other weights means nothing, so then each row is one."""
+        total, n_fractional = self.engine.sum(_count_rows)
+        return float(self.engine.n_rows if n_fractional else total)
+
+    @cached_property
     def mean_offset(self) -> Array:
         if not self.has_offset:
             return np.zeros(self.loss.n_scores)
         total = self.engine.sum(lambda block: block.weigh(np.asarray(block.offset)).sum(axis=1))
         return np.asarray(total / self.moments.total_weight)
+
+
+def _count_rows(block: Block) -> tuple[float, int]:
+    given = block.given_weights
+    return (block.x.n_rows, 0) if given is None else (given.sum(), np.count_nonzero(given != np.rint(given)))
 
 
 @dataclass

@@ -98,7 +98,13 @@ def assign_roles(table: Table, y_name: str | None, options: Options) -> Roles:
         ]
         taken |= {*roles.target_columns, *table.index_names}
         roles.candidates = [name for name in names if name not in taken]
-    if roles.target.name in roles.target_columns and roles.target.name in roles.sources():
+    used = roles.sources()
+    for name in dropped:
+        if name in used and name not in offsets:
+            raise InputError(
+                f"{quoted(name)} is both dropped and used; write - {name} in a formula to remove it."
+            )
+    if roles.target.name in roles.target_columns and roles.target.name in used:
         raise InputError(f"{quoted(roles.target.name)} is the target, so it cannot also be a feature.")
     return roles
 

@@ -19,6 +19,8 @@ from slopewise.options import Options
 class Account:
     n_rows: int
     n_dropped: int
+    # The dropped rows that have their target and weight.
+    n_fillable: int
     n_usable: int
     # Missing values by column: those that drop a row, and those in the terms, which could be filled.
     causes: Counter[str]
@@ -32,7 +34,10 @@ class Account:
     def findings(self, options: Options) -> list[Finding]:
         """Raises if no row is left."""
         findings, dropped = [], self.n_dropped
-        advice = "--missing fill would keep them" if self.causes & self.gaps else "they need a value"
+        advice = (
+            f"--missing fill would keep {'them' if self.n_fillable == dropped else f'{self.n_fillable:,}'}"
+        )
+        advice = advice if self.n_fillable else "a target or weight cannot be filled in"
         if dropped == self.n_rows:
             raise InputError(f"Every row has a missing value ({_by_column(self.causes)}); {advice}.")
         if not self.n_usable:
@@ -61,16 +66,19 @@ def usable_rows(inputs: Inputs, options: Options) -> tuple[Array | None, Account
     causes = {inputs.target.name: np.flatnonzero(missing_cells(inputs.target))}
     if weights is not None:
         causes[inputs.roles.weights or "weights"] = np.flatnonzero(np.isnan(weights))
-    if options.missing == "drop":
-        causes |= inputs.missing
     usable = np.ones(n_rows, dtype=bool)
     for rows in causes.values():
         usable[rows] = False
+    n_unfillable = n_rows - int(np.count_nonzero(usable))
+    if options.missing == "drop":
+        causes |= inputs.missing
+        for rows in inputs.missing.values():
+            usable[rows] = False
     n_dropped = n_rows - int(np.count_nonzero(usable))
     if weights is not None:
         usable &= weights > 0
     n_usable = int(np.count_nonzero(usable))
     counts = (+Counter({name: len(rows) for name, rows in part.items()}) for part in (causes, inputs.missing))
     return None if n_usable == n_rows else np.flatnonzero(usable), Account(
-        n_rows, n_dropped, n_usable, *counts
+        n_rows, n_dropped, n_dropped - n_unfillable, n_usable, *counts
     )

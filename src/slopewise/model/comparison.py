@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.design.recipe import Effect
 from slopewise.errors import InputError
 from slopewise.model.record import Record
 from slopewise.stats.significance import Test
@@ -65,17 +66,19 @@ def _is_nested(small: Record, large: Record) -> bool:
         )
         if other is None or other.is_categorical < effect.is_categorical:
             return False
-        if not other.is_categorical:
+        if effect.term_names() == other.term_names() or not other.is_categorical:
             for ours, others in (small.term_mean, large.term_mean), (small.term_spread, large.term_spread):
-                if not np.isclose(
-                    ours[places[0]], others[other_places[0]], 1e-7, 1e-7 * small.term_spread[places[0]]
+                if not np.allclose(
+                    ours[places], others[other_places], 1e-7, 1e-7 * small.term_spread[places]
                 ):
                     return False
-        elif effect.is_categorical and [f.levels for f in sorted(effect.factors, key=lambda f: f.name)] != [
-            f.levels for f in sorted(other.factors, key=lambda f: f.name)
-        ]:
+        elif effect.is_categorical and _levels(effect) != _levels(other):
             return False
     return True
+
+
+def _levels(effect: Effect) -> dict[str, object]:
+    return {factor.name: factor.levels for factor in effect.factors}
 
 
 def _test(small: Record, large: Record) -> Test:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,33 +15,70 @@ from slopewise.losses import Logistic
 from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 
+# Multiply-adds that the true Hessian may take. It costs terms cubed for each row.
+_MOST_HESSIAN_WORK = 5e8
+
 
 @dataclass(frozen=True)
 class Firth:
-    """The likelihood less half the log determinant of X'WX, over the total weight."""
+    """The mean loss less half the log determinant of X'WX, over the number of observations."""
 
     likelihood: Likelihood
+    n: float
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the true Hessian is within reach. It is with few rows that the penalty bends the most."""
+        return self.likelihood.engine.n_rows * self.likelihood.basis.size**3 <= _MOST_HESSIAN_WORK
+
+    @property
+    def work(self) -> float:
+        """About what one evaluation costs, in multiply-adds."""
+        engine, size = self.likelihood.engine, self.likelihood.basis.size
+        return (
+            3e6
+            + 20 * size**3
+            + (engine.n_rows * size**3 if self.is_small else 10 * engine.n_stored * (size + 20))
+        )
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         basis, total = self.likelihood.basis, self.likelihood.total_weight
         point = self.likelihood.evaluate(parameters, "exact")
         information = point.curvature
         assert isinstance(information, Full)
-        if information.singular:
+        if information.singular or not np.abs(information.root).max() < 1e100:
             return Point(parameters, np.inf, point.gradient)
-        root = basis.expand(information.root.T / np.sqrt(total))
-        sums = partial(_adjustment, basis, basis.expand(parameters), root)
-        gradient, gram = self.likelihood.engine.sum(sums)
-        value = point.value + float(np.log(information.root.diagonal()).sum()) / total
-        # The curvature of the data with Firth's pseudo-rows added. The true Hessian would cost p^3 a row.
-        curvature = Full(information.matrix + pull_gram(basis, gram) / total, exact=False)
-        return Point(parameters, value, point.gradient + basis.pull(gradient) / total, curvature)
+        root = information.root / np.sqrt(total)
+        sums = partial(_adjustment, basis, basis.expand(parameters), basis.expand(root.T), self.is_small)
+        gradient, gram, third = self.likelihood.engine.sum(sums)
+        value = point.value + float(np.log(information.root.diagonal()).sum()) / self.n
+        if third is None:
+            # The curvature of the data with Firth's pseudo-rows added.
+            hessian = information.matrix + pull_gram(basis, gram) / self.n
+        else:
+            # In coordinates where X'WX is the identity. The objective is not convex everywhere, so a
+            # step goes downhill only if negative curvature is turned over.
+            values, vectors = np.linalg.eigh(
+                np.eye(len(root)) + (gram + third @ third.T / 2) * total / self.n
+            )
+            back = information.matrix @ information.root @ vectors
+            hessian = back * np.maximum(np.abs(values), 1e-3) @ back.T
+        curvature = Full(hessian, exact=third is not None)
+        return Point(parameters, value, point.gradient + basis.pull(gradient) / self.n, curvature)
 
 
-def _adjustment(basis: Basis, coef: Array, root: Array, block: Block) -> tuple[Array, Array]:
+def _adjustment(
+    basis: Basis, coef: Array, root: Array, exact: bool, block: Block
+) -> tuple[Array, Array, Any]:
+    """The penalty's gradient, and the parts of its Hessian."""
     block, loss = basis.prepare(block), Logistic()
     mean = loss.mean(block.scores(coef))
-    curvature = loss.curvature(mean)
-    projected = block.x.times(root)
-    leverage = block.weigh(curvature) * np.einsum("ij,ij->j", projected, projected)
-    return block.x.transpose_times(leverage * (mean - 0.5)), block.x.gram((leverage * curvature)[0])
+    curvature = loss.curvature(mean)[0]
+    weights, projected = block.weigh(curvature), block.x.times(root)
+    leverage = weights * np.einsum("ij,ij->j", projected, projected)
+    gradient = block.x.transpose_times(leverage * (mean - 0.5))
+    if not exact:
+        return gradient, block.x.gram(leverage * curvature), None
+    skewed = projected * (weights * (1 - 2 * mean[0]))
+    third = np.hstack([(skewed * row) @ projected.T for row in projected])
+    return gradient, (projected * (leverage * (3 * curvature - 0.5))) @ projected.T, third

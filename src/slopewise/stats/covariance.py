@@ -41,7 +41,11 @@ def covariance_root(
         leverage_root = root if robust == "hc3" else None
         sums = partial(_meat, objective.loss, basis, coef, free, leverage_root, counts)
         values, vectors = np.linalg.eigh(root.T @ objective.engine.sum(sums) @ root)
-        root = root @ (vectors * np.sqrt(np.maximum(values, 0.0)))
+        # A row that is fitted exactly, such as the only one of its level, has no residual to go by. Its
+        # variance is taken to be the average, not zero.
+        unknown = values <= 1e-13 * values[-1]
+        values[unknown] = values[~unknown].mean() if not unknown.all() else 0.0
+        root = root @ (vectors * np.sqrt(values))
         if robust == "hc1":
             root *= np.sqrt(n / (n - len(root)))
     in_user_units = np.zeros((n_scores, coef.shape[1], len(root)))
@@ -84,5 +88,7 @@ def _one_less_leverage(loss: Loss, mean: Array, free: Array, rows: Array, each: 
     for first, second, pair in loss.couplings(mean):
         curvature[:, first, second] = curvature[:, second, first] = -pair
     leverage = curvature[:, free][:, :, free] @ (projected @ projected.transpose(0, 2, 1))
-    # A row that fits itself exactly has a leverage of 1 and no residual.
-    return np.asarray(np.eye(len(free)) * (1 + 1e-12) - each[:, None, None] * leverage)
+    spare: Array = np.eye(len(free)) - each[:, None, None] * leverage
+    # At a leverage of 1 the residual is only rounding error, which must not be magnified.
+    spare[np.abs(np.linalg.det(spare)) < 1e-9] = np.eye(len(free))
+    return spare

@@ -31,7 +31,8 @@ class _Restricted:
         point = self.objective.evaluate(self.whole(parameters))
         curvature = None
         if isinstance(point.curvature, Full):
-            curvature = Full(self.directions @ point.curvature.matrix @ self.directions.T, exact=False)
+            matrix = self.directions @ point.curvature.matrix @ self.directions.T
+            curvature = Full(matrix, exact=point.curvature.exact)
         return Point(parameters, point.value, point.gradient @ self.directions.T, curvature)
 
 
@@ -43,10 +44,14 @@ class Profile:
         basis = objective.likelihood.basis
         # Row j gives coefficient j, in the user's units, from the parameters.
         self.readers = basis.to_user(np.eye(basis.size)).T
+        # With many rows in play the objective is near enough to convex for one start.
+        self.is_rugged = objective.work < 5e6 and objective.n * self.best.value < 20
+        # Multiply-adds spent so far.
+        self.work = 0.0
 
     def ratio_statistic(self, columns: Array) -> float:
         """Twice the penalized log-likelihood lost by holding these coefficients at zero."""
-        return self._hold(columns, np.zeros(len(columns)), self.best.parameters)[0]
+        return self._hold(columns, np.zeros(len(columns)), self.best.parameters, 0.0)[0]
 
     def interval(self, column: int, se: float) -> tuple[float, float]:
         return self._bound(column, -_QUANTILE * se), self._bound(column, _QUANTILE * se)
@@ -55,37 +60,66 @@ class Profile:
         """Secant steps on the root of the statistic, which is nearly linear, kept inside a bracket."""
         estimate, start = float(self.readers[column] @ self.best.parameters[0]), self.best.parameters
         inside, outside, multiple, last = 0.0, np.inf, 1.0, (0.0, 0.0)
-        for _ in range(60):
+        for _ in range(30):
             held = np.array([estimate + multiple * distance])
-            statistic, fitted = self._hold(np.array([column]), held, start)
+            statistic, fitted = self._hold(np.array([column]), held, start, (_QUANTILE - 1e-5) ** 2)
             height = np.sqrt(statistic)
-            if abs(height - _QUANTILE) < 1e-6:
+            if abs(height - _QUANTILE) < 1e-5:
                 return float(held[0])
-            inside, outside = (multiple, outside) if height < _QUANTILE else (inside, multiple)
+            if height < _QUANTILE:
+                inside, start = multiple, fitted
+                # An end that was found from a poorer start may be no end at all.
+                outside = (
+                    np.inf if outside - inside < 0.02 * inside and height < _QUANTILE - 0.05 else outside
+                )
+            else:
+                outside = multiple
             guess = np.inf
             if np.isfinite(height) and height != last[1]:
                 guess = multiple + (_QUANTILE - height) * (multiple - last[0]) / (height - last[1])
-                start, last = fitted, (multiple, height)
+                last = multiple, height
             limit = min(outside, 3 * multiple)
             multiple = guess if inside < guess < limit else (inside + limit) / 2
-        return np.nan
+        return float(estimate + outside * distance) if np.isfinite(outside) else np.nan
 
-    def _hold(self, columns: Array, values: Array, start: Array) -> tuple[float, Array]:
+    def _hold(self, columns: Array, values: Array, start: Array, enough: float) -> tuple[float, Array]:
+        """The least statistic with these coefficients held, or the first below `enough`, and its parameters."""
         # In coordinates where the curvature is the identity, the shortest move is the best first guess.
         readers = self.readers[columns] @ self.root
         lengths = np.linalg.norm(readers, axis=1)
         left, singular, right = np.linalg.svd(readers / lengths[:, None])
-        missing = (values - self.readers[columns] @ start[0]) / lengths
-        origin = start + self.root @ (right[: len(columns)].T @ (missing @ left / singular))
-        restricted = _Restricted(self.objective, origin, right[len(columns) :] @ self.root.T)
-        guess = np.zeros((1, len(restricted.directions)))
-        # Far from the estimate that guess can saturate every row; the smallest parameters cannot.
-        smallest = np.linalg.lstsq(restricted.directions.T, -origin[0])[0][None, :]
-        if len(restricted.directions) and restricted.evaluate(guess).value > self.best.value + 0.1:
-            guess = min(guess, smallest, key=lambda parameters: restricted.evaluate(parameters).value)
-        total = self.objective.likelihood.total_weight
-        plan = Plan(None, gap_tolerance=max(1e-8 / (total * abs(self.best.value) + 1e-300), 1e-15))
-        solution = minimize(restricted, guess, plan)
-        return max(2 * total * (solution.point.value - self.best.value), 0.0), restricted.whole(
-            solution.parameters
-        )
+        directions = right[len(columns) :] @ self.root.T
+
+        def from_near(point: Array) -> _Restricted:
+            missing = (values - self.readers[columns] @ point[0]) / lengths
+            origin = point + self.root @ (right[: len(columns)].T @ (missing @ left / singular))
+            return _Restricted(self.objective, origin, directions)
+
+        # Where classes are separated the likelihood is a long valley that points away from zero, and far
+        # from the estimate a guess can saturate every row, as the smallest parameters cannot.
+        nearest = from_near(start)
+        smallest = nearest.whole(np.linalg.lstsq(directions.T, -nearest.origin[0])[0][None, :])
+        starts = [nearest, from_near(smallest)]
+        for point in start, self.best.parameters:
+            now = float(self.readers[columns[0]] @ point[0])
+            if len(columns) == 1 and now * values[0] > 0:
+                starts.insert(-1, from_near(point * values[0] / now))
+        zero, found = np.zeros((1, len(directions))), (np.inf, start)
+        for restricted in starts:
+            solution = minimize(
+                restricted, zero, firth_plan(self.objective, 1e-4 / np.sqrt(self.objective.n))
+            )
+            self.work += solution.steps * self.objective.work
+            statistic = max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0)
+            if statistic < found[0]:
+                found = statistic, restricted.whole(solution.parameters)
+            if found[0] <= enough or (solution.status == "converged" and not self.is_rugged):
+                break
+        return found
+
+
+def firth_plan(objective: Firth, tolerance: float) -> Plan:
+    """`tolerance` is on the parameters."""
+    if objective.is_small:
+        return Plan(0, tolerance, most_steps=100, longest_step=5.0)
+    return Plan(None, gap_tolerance=max(tolerance**2, 1e-19), most_steps=300)

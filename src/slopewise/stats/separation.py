@@ -14,7 +14,7 @@ from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array
-from slopewise.objectives.likelihood import Likelihood
+from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
 
 # A margin this far below zero, in scaled units, is an overlap. It is ten times the least that HiGHS takes.
 _OVERLAP = 1e-9
@@ -49,13 +49,11 @@ def find_separation(
     coef = basis.to_user(parameters)
     least, violators = objective.engine.sum(partial(_violators, coef, np.inf, 20), _merge_violators)
     # The fit proves a complete separation, but only the program finds the few terms that cause it.
-    if parameters.size <= (100 if least > 0 else _MOST_PARAMETERS):
-        direction = _separating_direction(objective, violators)
+    if least <= 0 or parameters.size <= 100:
+        direction = _separating_direction(objective, _drifting(objective, parameters), violators)
         if direction is None and least <= 0:
             return None
         coef = coef if direction is None else direction
-    elif least <= 0:
-        return None
     scaling = basis.scaling
     strength = np.abs(coef - np.median(coef, axis=0) * (len(coef) > 2)).max(axis=0)[scaling.kept]
     strength *= scaling.scale * (scaling.kept > 0)
@@ -91,7 +89,20 @@ def separation_by_one_column(
     return Separation(terms, leaks) if terms else None
 
 
-def _separating_direction(objective: Likelihood, rows: list[Block]) -> Array | None:
+def _drifting(objective: Likelihood, parameters: Array) -> Scaling:
+    """All columns or, if they are too many for the program, those that the fit is still moving most."""
+    basis, scaling = objective.basis, objective.basis.scaling
+    if parameters.size <= _MOST_PARAMETERS:
+        return scaling
+    if parameters.size <= MOST_MATRIX_TERMS:
+        point = objective.evaluate(parameters, "exact")
+        parameters = parameters if point.curvature is None else point.curvature.solve(point.gradient)
+    movement = np.abs(basis.to_user(parameters)[:, scaling.kept]).max(axis=0) * scaling.scale
+    movement[scaling.kept == 0] = np.inf
+    return scaling.keeping(np.sort(np.argsort(-movement)[: max(_MOST_PARAMETERS // 4 // len(parameters), 3)]))
+
+
+def _separating_direction(objective: Likelihood, scaling: Scaling, rows: list[Block]) -> Array | None:
     """The sparsest direction, by its 1-norm, that puts no row on the wrong side and some on the right one.
 
     Only a working set of rows enters the program. Each pass adds the rows that its answer gets most
@@ -100,7 +111,7 @@ def _separating_direction(objective: Likelihood, rows: list[Block]) -> Array | N
     from scipy import sparse
     from scipy.optimize import linprog
 
-    scaling, n_scores = objective.basis.scaling, objective.loss.n_scores
+    n_scores = objective.loss.n_scores
     to_user = scaling.to_user(np.eye(scaling.size))
     total = scaling.pull(objective.engine.sum(partial(_margin_totals, scaling, n_scores))).ravel()
     # With balanced margins the only direction that no row opposes is one that moves no row at all.
