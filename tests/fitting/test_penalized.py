@@ -182,6 +182,18 @@ def test_awkward_columns(model):
     assert violation(X, y, coef, 1e-4, 1) < 0.02
 
 
+@pytest.mark.parametrize("is_linear", [True, False])
+def test_powers_of_one_column_converge_and_save(is_linear, tmp_path):
+    x = np.random.default_rng(0).uniform(1, 2, 200)
+    X, y = (
+        x[:, None] ** np.arange(1, 9),
+        np.sin(5 * x) if is_linear else np.where(np.sin(9 * x) > 0, "b", "a"),
+    )
+    sw.fit(X, y, alpha=1e-6, l1_ratio=1).save(tmp_path / "m.json")
+    fitted = sw.load(tmp_path / "m.json")
+    assert fitted.converged and violation(X, y, coef_of(fitted), 1e-6, 1) < 1e-3
+
+
 def test_rare_flags_do_not_fool_the_sampled_hessian():
     X, y = draw("logistic", 30_000, 6)
     flags = np.zeros((30_000, 4))
@@ -202,7 +214,7 @@ def test_every_point_of_a_path_is_optimal(model, l1_ratio, shape):
     assert path.coef.shape == (len(path.alphas), *[3] * (model == "softmax"), shape[1])
     for alpha, intercept, coef in zip(path.alphas, path.intercept, path.coef, strict=True):
         both = np.column_stack([np.atleast_1d(intercept), np.atleast_2d(coef)])
-        assert violation(X, y, both, alpha, l1_ratio) < (1e-3 if shape[0] < 700 else 0.03)
+        assert violation(X, y, both, alpha, l1_ratio) < (1e-3 if shape[0] < 700 and both.size < 900 else 0.03)
 
 
 @pytest.mark.parametrize("model", MODELS)

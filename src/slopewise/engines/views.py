@@ -12,7 +12,6 @@ class View(Engine):
     def __init__(self, source: Engine, cut: Callable[[Block], Block], n_rows: int, width: int) -> None:
         self.source, self.cut = source, cut
         self.n_rows, self.width, self.threads = n_rows, width, source.threads
-        self.room = source.room
         self.n_stored = source.n_stored * n_rows * width // (source.n_rows * source.width)
 
     def sum(

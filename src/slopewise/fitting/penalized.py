@@ -69,7 +69,8 @@ class Course:
     @property
     def tolerance(self) -> float:
         """Small paths are solved to the last digits, since that costs nothing."""
-        return ROUGH if self.problem.engine.n_stored * self.problem.loss.n_scores > _CHEAP_PASS else TIGHT
+        engine, n_scores = self.problem.engine, self.problem.loss.n_scores
+        return ROUGH if max(engine.n_stored, engine.width**2 * n_scores) * n_scores > _CHEAP_PASS else TIGHT
 
     def grid(self, count: int = N_ALPHAS) -> Array:
         """From an alpha that leaves next to nothing to one that takes next to nothing, evenly in its log."""
@@ -83,7 +84,9 @@ class Course:
             # A linear model's L1 part is in the target's units, and its ridge part is not.
             has_ridge = self.l1_ratio < 1 and self.problem.loss.name == "linear"
             least = min(entry, variances.min() / (1 - self.l1_ratio)) if has_ridge else entry
-            return np.geomspace(entry / self.l1_ratio, least * (1e-4 if n_rows > len(unit) else 1e-2), count)
+            # With few rows a term, a weak penalty only memorises them, and slowly.
+            is_tall = n_rows > len(unit) * (1 if self.problem.loss.name == "linear" else 5)
+            return np.geomspace(entry / self.l1_ratio, least * (1e-4 if is_tall else 1e-2), count)
         # A ridge shrinks each direction by alpha against its variance, which is at most the columns' total.
         top = min(100 * variances.sum(), 1000 * variances.max() * max(len(unit) / n_rows, 1))
         least = 1e-5 if self.problem.loss.name == "linear" else 1e-3

@@ -11,6 +11,7 @@ from slopewise.solvers import coordinate
 
 # The most non-zero parameters for which the equations are ever solved outright.
 _MOST_SOLVED = 2500
+_MOST_RETRIES = 30
 
 
 @dataclass(frozen=True)
@@ -85,20 +86,16 @@ class LocalModel:
         matrix = (self.factors[free] * self.signs) @ self.factors[free].T
         matrix += self.blocks[block[:, None], place[:, None], place] * (block[:, None] == block)
         matrix.flat[:: len(free) + 1] += penalty.l2[free]
-        old, l1 = x[free], penalty.l1[free]
-        slope = gradient[free] + l1 * np.sign(old) + penalty.l2[free] * old
-        try:
-            step = -np.linalg.solve(matrix, slope)
-        except np.linalg.LinAlgError:
-            step = -np.linalg.lstsq(matrix, slope)[0]
-        with np.errstate(all="ignore"):
-            room = np.where((l1 > 0) & (old * step < 0), -old / step, np.inf)
-        # Up to the first zero the step is sure to gain; past it, stopping each at its zero often does.
-        safe, best = float(room.min(initial=1.0)), 0.0
-        for length in np.geomspace(max(safe, 1e-300), 1, 5) if safe < 1 else [1.0]:
-            new = np.where(room <= length, 0.0, old + length * step)
-            if (change := (new - old) @ (slope + 0.5 * matrix @ (new - old))) < best:
-                x[free], best = new, change
+        signed = penalty.l1[free] * np.sign(x[free])
+        slope = gradient[free] + signed + penalty.l2[free] * x[free]
+        for _ in range(_MOST_RETRIES if len(free) < 200 else 3):
+            new = _step_within_signs(matrix, slope, x[free], signed != 0)
+            slope = slope + matrix @ (new - x[free])
+            x[free], kept = new, (new != 0) | (signed == 0)
+            if kept.all():
+                break
+            # Those that reached zero stay there while the others settle.
+            free, signed, slope, matrix = free[kept], signed[kept], slope[kept], matrix[kept][:, kept]
         return x
 
     def _blocks_times(self, step: Array) -> Array:
@@ -108,3 +105,18 @@ class LocalModel:
             return np.asarray(self.blocks.ravel() * step)
         columns = step.astype(self.blocks.dtype).reshape(len(self.blocks), -1, 1)
         return np.asarray((self.blocks @ columns).ravel(), dtype=np.float64)
+
+
+def _step_within_signs(matrix: Array, slope: Array, old: Array, signed: Array) -> Array:
+    try:
+        step = -np.linalg.solve(matrix, slope)
+    except np.linalg.LinAlgError:
+        step = -np.linalg.lstsq(matrix, slope)[0]
+    with np.errstate(all="ignore"):
+        room = np.where(signed & (old * step < 0), -old / step, np.inf)
+    if (safe := float(room.min(initial=1.0))) >= 1:
+        return np.asarray(old + step)
+    # Up to the first zero the step is sure to gain; past it, stopping each at its zero often gains more.
+    lengths = safe ** np.linspace(1, 0, 5)[:, None]
+    moves = np.where(room <= lengths, -old, lengths * step)
+    return np.asarray(old + moves[np.argmin(((slope + 0.5 * moves @ matrix) * moves).sum(axis=1))])

@@ -55,7 +55,7 @@ class Tracker:
     def solve(self, alpha: float, tolerance: float) -> Stop:
         """Stop when the objective is within `tolerance` of its minimum, relatively."""
         penalty = ElasticNet(alpha * self.l1, alpha * self.l2)
-        guess, converged = self._extrapolate(alpha), False
+        guess, last_gain = self._extrapolate(alpha), np.inf
         for steps in range(1, _MOST_STEPS + 1):
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
             value = abs(self.point.value) + penalty.value(centre)
@@ -64,7 +64,11 @@ class Tracker:
             target = self._recentred(target, penalty)
             step = target - centre
             slope = float(gradient @ step) + penalty.change(centre, target)
-            if converged := abs(slope + 0.5 * float(step @ self.model.times(step))) <= enough:
+            gain = abs(slope + 0.5 * float(step @ self.model.times(step)))
+            # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
+            is_noise = len(self.model.blocks) == 1 and last_gain / 2 < gain < 1e-11 * max(value, self.noise)
+            converged, last_gain = bool(gain <= enough or is_noise), gain
+            if converged:
                 break
             moved = self._search_line(target, slope, value, penalty)
             if moved is not None:
