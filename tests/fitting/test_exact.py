@@ -55,6 +55,17 @@ def test_the_whole_table_matches_statsmodels(model, n):
     )
 
 
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_compiled_passes_give_the_same_fit(model, dtype, same_fit, monkeypatch):
+    x, y = sample(model, 40_001, 11)
+    x, options = x.astype(dtype), {"model": model, "weights": 1 + np.arange(len(y)) % 3}
+    options["offset"] = None if model == "softmax" else x[:, 0] ** 2 / 5
+    plain = sw.fit(x, y, **options)
+    monkeypatch.setattr("slopewise.design.matrix._LEAST_COMPILED_VALUES", 0)
+    same_fit(sw.fit(x, y, **options), plain)
+
+
 def test_rows_that_fool_a_sample_do_not_change_the_answer():
     rng = np.random.default_rng(1)
     x = np.column_stack([rng.standard_t(3, (120_000, 3)), np.zeros(120_000)])

@@ -24,7 +24,7 @@ def table(model, n=203):
 def test_exp_and_log_are_as_good_as_numpy():
     import numba
 
-    from slopewise.solvers import vector_math
+    from slopewise.kernels import vector_math
 
     both = numba.njit(lambda low, high: (vector_math.exp(low), vector_math.log(high)))
     low, high = -np.geomspace(1e-18, 699, 9999), 1 + np.geomspace(1e-16, 1e6, 9999)

@@ -104,6 +104,11 @@ class Matrix:
 
     def sums_and_squares(self, weights: Array) -> tuple[Array, Array]:
         """Each column's weighted sum and sum of squares, for each row of weights."""
+        if self.compiled and len(weights) == 1:
+            from slopewise.kernels import rows
+
+            totals = rows.sums_and_squares(self.dense, weights[0])
+            return totals[:1], totals[1:]
         if not self.is_large_sparse:
             return self.transpose_times(weights), self.squared().transpose_times(weights)
         from slopewise.design.sparse_kernels import sums_and_squares
@@ -151,7 +156,7 @@ class Matrix:
     def _dense_gram(self, weights: Array | None, dtype: type) -> tuple[Array, Array]:
         n_columns = self.dense.shape[1]
         if self.compiled:
-            from slopewise.design.gram_kernel import compiled_gram
+            from slopewise.kernels.gram import compiled_gram
 
             return compiled_gram(self.dense, np.ones(self.n_rows) if weights is None else np.sqrt(weights))
         roots = np.ones(self.n_rows, dtype) if weights is None else np.sqrt(weights, dtype=dtype)

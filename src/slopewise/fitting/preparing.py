@@ -162,7 +162,7 @@ def label_rows(inputs: Inputs, options: Options) -> Labelled:
         if lost := [
             label_text(labels[at]) for at in np.flatnonzero(match_labels(labels, target.classes) < 0).tolist()
         ]:
-            message = f"No row that was used has {target.name} = {listing(lost)}, so the model can never predict it."
+            message = f"No row that was used has {target.name} = {listing(lost)}, so it is never predicted."
             more.append(Finding("rare_class", lost, message))
     return Labelled(inputs, model, target, rows, y, tally.weights, findings + more)
 

@@ -3,69 +3,25 @@
 A batch has one row for each column, the ones first, so that every inner loop runs along the batch.
 """
 
-import sys
-import zlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 
-from slopewise import losses
+from slopewise.kernels import vector_math as xp
+from slopewise.kernels.compiling import compiled, sources_digest
+from slopewise.kernels.rows import SOURCES, add_product, dot, to_residuals
+from slopewise.kernels.vector_math import STRICT, inlined
 from slopewise.linalg import Array
-from slopewise.losses import logistic_terms, softmax_terms, squared_terms
-from slopewise.predictors import network
+from slopewise.losses import softmax_and_log_normalizer, softmax_terms
 from slopewise.predictors.network import silu, silu_slope
-from slopewise.solvers import updates
-from slopewise.solvers import vector_math as xp
 from slopewise.solvers.updates import Rule, adam_corrections, adam_step, momentum_step
-from slopewise.solvers.vector_math import STRICT, inlined
 
 for _shared in (
-    *(squared_terms, logistic_terms, softmax_terms),
-    *(losses.sigmoid_and_normalizer, losses.softmax_and_log_normalizer),
-    *(silu, silu_slope, momentum_step, adam_corrections, adam_step),
+    *(softmax_terms, softmax_and_log_normalizer, silu, silu_slope),
+    *(momentum_step, adam_corrections, adam_step),
 ):
     inlined(_shared)
-
-
-def dot(first: Array, second: Array) -> float:
-    total = 0.0
-    for place in range(len(first)):
-        total += first[place] * second[place]
-    return total
-
-
-# A sum vectorises only if it may be reordered.
-register_jitable(fastmath={"contract", "reassoc"})(dot)
-
-
-@inlined
-def add_product(weights: Array, inputs: Array, scores: Array) -> None:
-    """scores += weights @ inputs, four rows at a time. A call to BLAS would cost more than the arithmetic."""
-    odd = len(weights) % 4
-    for row in range(odd):
-        weight, values = weights[row], inputs[row]
-        for place in range(len(scores)):
-            scores[place] += weight * values[place]
-    for row in range(odd, len(weights), 4):
-        a, b, c, d = weights[row], weights[row + 1], weights[row + 2], weights[row + 3]
-        p, q, r, s = inputs[row], inputs[row + 1], inputs[row + 2], inputs[row + 3]
-        for place in range(len(scores)):
-            scores[place] += a * p[place] + b * q[place] + c * r[place] + d * s[place]
-
-
-@inlined
-def to_residuals(is_linear: bool, scores: Array, y: Array, weights: Array, values: Array) -> None:
-    """Put each row's loss in `values`, and its weighted gradient in place of its one score."""
-    for place in range(len(scores)):
-        if is_linear:
-            values[place], mean = squared_terms(xp, scores[place], y[place])
-        else:
-            values[place], mean = logistic_terms(xp, scores[place], y[place])
-        scores[place] = (mean - y[place]) * weights[place]
 
 
 @inlined
@@ -98,7 +54,7 @@ def stepper(model: str, has_hidden: bool) -> Callable[..., None]:
     """The loop for one kind of model. Numba drops the branches for the others, and compiles sooner."""
     is_softmax, is_linear = model == "softmax", model == "linear"
     uses_blas = has_hidden or is_softmax
-    sources = sources_digest()
+    sources = sources_digest(*SOURCES, "predictors.network", "solvers.updates")
 
     def take_steps(
         x: Array,
@@ -183,21 +139,4 @@ def stepper(model: str, has_hidden: bool) -> Callable[..., None]:
                 gradient[at] *= free[at]
             _update(rule, count + step + 1, gradient, state)
 
-    return compiled(take_steps, f"steps_of_{model}_{'network' if has_hidden else 'regression'}")
-
-
-def compiled(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Cached code is linked by name, so each variant of a function needs its own."""
-    function.__qualname__ = name
-    result: Callable[..., Any]
-    try:
-        result = numba.njit(function, cache=True, nogil=True, **STRICT)
-    except RuntimeError:  # No folder can hold the cache.
-        result = numba.njit(function, nogil=True, **STRICT)
-    return result
-
-
-def sources_digest() -> int:
-    """Numba's cache sees a function's own file and what it closes over, so each closes over this."""
-    modules: list[Any] = [losses, network, updates, xp, sys.modules[__name__]]
-    return zlib.crc32(b"".join(module.__loader__.get_data(module.__file__) for module in modules))
+    return compiled(take_steps, f"steps_of_{model}_{'network' if has_hidden else 'regression'}", **STRICT)

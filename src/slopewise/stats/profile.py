@@ -83,7 +83,7 @@ class Profile:
         return float(estimate + outside * distance) if np.isfinite(outside) else np.nan
 
     def _hold(self, columns: Array, values: Array, start: Array, enough: float) -> tuple[float, Array]:
-        """The least statistic with these coefficients held, or the first below `enough`, and its parameters."""
+        """The least statistic with these coefficients held, or the first below `enough`, and where."""
         # In coordinates where the curvature is the identity, the shortest move is the best first guess.
         readers = self.readers[columns] @ self.root
         lengths = np.linalg.norm(readers, axis=1)

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from slopewise.kernels.compiling import compiled, read_only
 from slopewise.linalg import Array
 
 _SIDE = 8
@@ -55,7 +56,7 @@ def _add_tile(_: Any, rows: Any, gram: Any, n_rows: Any, top: Any, left: Any) ->
     return numba.void(rows, gram, numba.intp, numba.intp, numba.intp), generate
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _accumulate(dense: Array, roots: Array, rows: Array, gram: Array) -> None:
     n_rows, n_columns = dense.shape
     filled = 0
@@ -82,9 +83,6 @@ def compiled_gram(dense: Array, roots: Array) -> tuple[Array, Array]:
     space = np.zeros(height * width + _SIDE)
     start = -space.ctypes.data // 8 % _SIDE
     rows, gram = space[start : start + height * width].reshape(height, width), np.zeros((width, width))
-    # Read-only and writable arrays would each be compiled for.
-    dense = dense.view()
-    dense.flags.writeable = False
-    _accumulate(dense, roots, rows, gram)
+    _accumulate(read_only(dense), roots, rows, gram)
     lower = np.tril(gram[:n_columns, :n_columns])
     return lower + np.tril(lower, -1).T, gram[n_columns, :n_columns]

@@ -1,0 +1,135 @@
+"""Passes over the rows of a dense block that read each row from memory once, on the losses' own source."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+from slopewise.kernels import vector_math as xp
+from slopewise.kernels.compiling import compiled, read_only, sources_digest
+from slopewise.kernels.vector_math import STRICT, inlined
+from slopewise.linalg import Array
+from slopewise.losses import logistic_terms, sigmoid_and_normalizer, squared_terms
+
+for _shared in squared_terms, logistic_terms, sigmoid_and_normalizer:
+    inlined(_shared)
+
+SOURCES = "losses", "kernels.vector_math", "kernels.rows"
+# Rows taken together: enough to vectorise the loss, few enough to be read again from the nearest cache.
+_PIECE = 64
+_BYTES_AHEAD, _CACHE_LINE = 16_384, 64
+
+
+def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    whole, pointer = ir.IntType(32), builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])
+    # To be read, kept in every level of cache, and data rather than code.
+    flags = whole(0), whole(3), whole(1)
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind), [pointer, *flags])
+
+
+# Keeps memory busy while the loss is worked out. It is only a hint, so an address past the end is harmless.
+_prefetch = intrinsic(lambda _, address: (types.void(types.intp), _emit_prefetch))
+
+
+@inlined
+def _fetch_ahead(x: Array, row: int) -> None:
+    start = np.intp(x.ctypes.data) + _BYTES_AHEAD + row * x.strides[0]
+    for byte in range(0, x.strides[0], _CACHE_LINE):
+        _prefetch(start + byte)
+
+
+def dot(first: Array, second: Array) -> float:
+    total = 0.0
+    for place in range(len(first)):
+        total += first[place] * second[place]
+    return total
+
+
+# A sum vectorises only if it may be reordered.
+register_jitable(fastmath={"contract", "reassoc"})(dot)
+
+
+@inlined
+def add_product(weights: Array, inputs: Array, scores: Array) -> None:
+    """scores += weights @ inputs, four rows at a time. A call to BLAS would cost more than the arithmetic."""
+    odd = len(weights) % 4
+    for row in range(odd):
+        weight, values = weights[row], inputs[row]
+        for place in range(len(scores)):
+            scores[place] += weight * values[place]
+    for row in range(odd, len(weights), 4):
+        a, b, c, d = weights[row], weights[row + 1], weights[row + 2], weights[row + 3]
+        p, q, r, s = inputs[row], inputs[row + 1], inputs[row + 2], inputs[row + 3]
+        for place in range(len(scores)):
+            scores[place] += a * p[place] + b * q[place] + c * r[place] + d * s[place]
+
+
+@inlined
+def to_residuals(is_linear: bool, scores: Array, y: Array, weights: Array, values: Array) -> None:
+    """Put each row's loss in `values`, and its weighted gradient in place of its one score."""
+    for place in range(len(scores)):
+        if is_linear:
+            values[place], mean = squared_terms(xp, scores[place], y[place])
+        else:
+            values[place], mean = logistic_terms(xp, scores[place], y[place])
+        scores[place] = (mean - y[place]) * weights[place]
+
+
+def sweep(
+    model: str, dense: Array, y: Array, weights: Array | None, offset: Array | None, coef: Array
+) -> tuple[float, Array, Array]:
+    """A linear or logistic model's total loss, its gradient, and each row's weighted residual."""
+    gradient = np.zeros_like(coef)
+    residuals = np.full(len(y), coef[0, 0]) if offset is None else offset[0] + coef[0, 0]
+    weights = np.ones(len(y)) if weights is None else weights
+    given = (read_only(np.ascontiguousarray(part, np.float64)) for part in (y, weights, coef[0, 1:]))
+    value = _sweeper(model)(read_only(dense), *given, residuals, gradient[0, 1:])
+    gradient[0, 0] = residuals.sum()
+    return value, gradient, residuals
+
+
+@cache
+def _sweeper(model: str) -> Callable[..., float]:
+    is_linear, sources = model == "linear", sources_digest(*SOURCES)
+
+    def sweep_rows(x: Array, y: Array, weights: Array, coef: Array, scores: Array, gradient: Array) -> float:
+        """Return the total loss. `scores` come in as the intercept, and leave as the residuals."""
+        _ = sources
+        values = np.empty(len(y))
+        for start in range(0, len(y), _PIECE):
+            rows = slice(start, start + _PIECE)
+            piece, score = x[rows], scores[rows]
+            for row in range(len(piece)):
+                _fetch_ahead(x, start + row)
+                score[row] += dot(piece[row], coef)
+            to_residuals(is_linear, score, y[rows], weights[rows], values[rows])
+            add_product(score, piece, gradient)
+        return dot(values, weights)
+
+    return compiled(sweep_rows, f"sweep_of_{model}", **STRICT)
+
+
+def sums_and_squares(dense: Array, weights: Array) -> Array:
+    """Each column's weighted sum and sum of squares, the ones first."""
+    totals = np.zeros((2, 1 + dense.shape[1]))
+    totals[:, 0] = weights.sum()
+    _add_powers(read_only(dense), read_only(np.ascontiguousarray(weights)), totals[0, 1:], totals[1, 1:])
+    return totals
+
+
+def _powers(x: Array, weights: Array, sums: Array, squares: Array) -> None:
+    for row in range(len(x)):
+        _fetch_ahead(x, row)
+        weight, values = weights[row], x[row]
+        for column in range(len(sums)):
+            weighted = weight * values[column]
+            sums[column] += weighted
+            squares[column] += weighted * values[column]
+
+
+_add_powers = compiled(_powers, **STRICT)
