@@ -6,6 +6,7 @@ import atexit
 import gc
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -15,12 +16,31 @@ from slopewise.table.names import printable
 
 app = typer.Typer(
     help="Fit linear, logistic and softmax regression to a table.",
+    epilog="Start with: slopewise fit FILE --target COLUMN",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 for command in fit.fit, score.predict, score.evaluate, score.compare, export.export, lesson.lesson:
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"slopewise {version('slopewise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool,
+        typer.Option("--version", metavar=" ", callback=_show_version, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

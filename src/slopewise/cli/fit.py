@@ -31,7 +31,10 @@ def fit(
 ) -> None:
     """Fit a model to a table and print its summary.
 
-    Example: slopewise fit penguins.csv --target body_mass_g --out model.json
+    Examples:
+      slopewise fit penguins.csv --target body_mass_g --out model.json
+      slopewise fit penguins.csv --formula 'sex ~ species*body_mass_g' --report report.html
+      slopewise fit penguins.csv --target species --alpha cv --test-size 0.2
     """
     options = Options.checked(given)
     for path in filter(None, (out, report)):

@@ -11,12 +11,21 @@ from slopewise.options import DECLARED
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+_METAVARS = {bool: " ", int: "N", float: "NUMBER", str: "TEXT"}
+
 TableFile = Annotated[
-    str, typer.Argument(metavar="FILE", help="CSV, Excel, Parquet, Arrow or JSON Lines; - is standard input.")
+    str,
+    typer.Argument(
+        metavar="FILE", help="CSV, Excel, Parquet and the like; a folder or glob; or - for stdin."
+    ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A model saved by fit --out.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON, and nothing else.")]
-Effects = Annotated[bool, typer.Option("--effects", help="Add each column's average marginal effect.")]
+Json = Annotated[
+    bool, typer.Option("--json", metavar=" ", help="Print the figures as JSON, and nothing else.")
+]
+Effects = Annotated[
+    bool, typer.Option("--effects", metavar=" ", help="Add each column's average marginal effect.")
+]
 Threshold = Annotated[
     float | None, typer.Option(help="The probability above which a logistic model says yes; 0.5 by default.")
 ]
@@ -45,7 +54,7 @@ def _parameter(name: str) -> inspect.Parameter:
     option = typer.Option(
         spelling,
         help=declared.metadata["help"],
-        metavar=kind.metavar,
+        metavar=kind.metavar or _METAVARS[kind.flag_type],
         rich_help_panel=declared.metadata["group"],
     )
     annotation: Any = Annotated[kind.flag_type | None, option]
