@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from slopewise.linalg import Array
+from slopewise.namespaces import namespace_of
 
 
 def squared_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
@@ -51,7 +52,7 @@ def softmax_and_log_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
 
 def softmax_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
     mean, log_normalizer = softmax_and_log_normalizer(xp, scores)
-    return log_normalizer - xp.take_along_axis(scores, y[None, :], axis=0)[0], mean
+    return log_normalizer - xp.take_along_axis(scores, y[None, :], axis=0)[0, :], mean
 
 
 class Loss(ABC):
@@ -59,8 +60,6 @@ class Loss(ABC):
 
     name: ClassVar[str]
     n_scores = 1
-    # The namespace of the arrays that this loss is given.
-    xp: Any = np
     # The most that the second derivative can be, in any direction.
     steepest: ClassVar[float]
 
@@ -97,7 +96,7 @@ class Squared(Loss):
         return scores
 
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        return squared_terms(self.xp, scores[0], y)[0], scores
+        return squared_terms(namespace_of(scores), scores[0, :], y)[0], scores
 
     def curvature(self, mean: Array) -> None:
         return None
@@ -113,11 +112,11 @@ class Logistic(Loss):
     steepest = 0.25
 
     def mean(self, scores: Array) -> Array:
-        mean: Array = sigmoid_and_normalizer(self.xp, scores)[0]
+        mean: Array = sigmoid_and_normalizer(namespace_of(scores), scores)[0]
         return mean
 
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        value, mean = logistic_terms(self.xp, scores[0], y)
+        value, mean = logistic_terms(namespace_of(scores), scores[0, :], y)
         return value, mean[None, :]
 
     def curvature(self, mean: Array) -> Array:
@@ -137,11 +136,11 @@ class Softmax(Loss):
         self.n_scores = n_classes
 
     def mean(self, scores: Array) -> Array:
-        mean: Array = softmax_and_log_normalizer(self.xp, scores)[0]
+        mean: Array = softmax_and_log_normalizer(namespace_of(scores), scores)[0]
         return mean
 
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        return softmax_terms(self.xp, scores, y)
+        return softmax_terms(namespace_of(scores), scores, y)
 
     def curvature(self, mean: Array) -> Array:
         return mean * (1.0 - mean)
@@ -151,13 +150,15 @@ class Softmax(Loss):
         return np.asarray(logs - logs.mean())
 
     def observed(self, y: Array) -> Array:
-        members: Array = y == self.xp.arange(self.n_scores, device=y.device)[:, None]
-        return members
+        xp = namespace_of(y)
+        members: Array = y == xp.arange(self.n_scores, device=y.device)[:, None]
+        # Only NumPy is sure to subtract truth values from numbers.
+        return members if xp is np else xp.astype(members, xp.float64)
 
     def couplings(self, mean: Array) -> Iterator[tuple[int, int, Array]]:
         for first in range(self.n_scores):
             for second in range(first):
-                yield first, second, mean[first] * mean[second]
+                yield first, second, mean[first, :] * mean[second, :]
 
 
 def loss_for(model: str, n_classes: int) -> Loss:

@@ -17,6 +17,7 @@ from slopewise.linalg import Array
 from slopewise.objectives.cost import Cost
 from slopewise.solvers.updates import Rule
 from slopewise.stats.sampling import squared_lengths
+from slopewise.table.arrays import to_array
 
 _MOST_GRAM_TERMS = 300
 _NETWORK_ADAM_STEP = 0.03
@@ -54,7 +55,7 @@ def _given_start(init: tuple[Any, Any], shape: tuple[int, ...], has_intercept: b
         wanted = f"a row of {counted(n_terms, 'coefficient')} and an intercept for each of {n_scores} classes"
     refusal = InputError(f"init must be a pair (coef, intercept) of finite numbers, with {wanted}.")
     try:
-        coef, intercept = (np.asarray(part, dtype=np.float64) for part in init)
+        coef, intercept = (to_array(part, "init").astype(np.float64) for part in init)
     except (ValueError, TypeError, RuntimeError):
         raise refusal from None
     if n_scores == 1 and coef.shape == (n_terms, 1):
@@ -102,14 +103,14 @@ def _greatest_spread(cost: Cost) -> float:
     shift = None if scaling is None else scaling.shift
     used = np.arange(engine.width) >= (not cost.intercept and not cost.hidden)
     if engine.width <= _MOST_GRAM_TERMS:
-        gram = engine.sum(lambda block: block.x.shifted(shift).gram(block.weights))
+        gram = engine.sum_on_device(lambda block: block.x.shifted(shift).gram(block.weights))
         gram = gram if scaling is None else pull_gram(scaling, gram)
         return float(np.linalg.eigvalsh(gram * np.outer(used, used) / cost.total_weight)[-1])
     vector = np.random.default_rng(0).standard_normal((1, engine.width)) * used
     for _ in range(20):
         vector /= np.linalg.norm(vector) or 1.0
         coef = vector if scaling is None else scaling.expand(vector)
-        vector = engine.sum(partial(_gram_times, shift, coef)) / cost.total_weight
+        vector = engine.sum_on_device(partial(_gram_times, shift, coef)) / cost.total_weight
         vector = (vector if scaling is None else scaling.pull(vector)) * used
     return float(np.linalg.norm(vector))
 

@@ -13,6 +13,7 @@ import numpy as np
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine, add
+from slopewise.engines.device import BLOCK_VALUES
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.predictors.network import Trace, layer_gradients, layer_scores
@@ -68,13 +69,13 @@ class Cost:
         return layers
 
     def value(self, parameters: Array) -> float:
-        return self._evaluate(parameters, self.engine.sum, self.total_weight, False)[0]
+        return self._evaluate(parameters, self.engine.sum_on_device, self.total_weight, False)[0]
 
     def evaluate(self, parameters: Array, batch: Block | None = None) -> tuple[float, Array]:
         """The value and gradient on all rows, or a batch's unbiased estimate of them."""
         if batch is None:
-            return self._evaluate(parameters, self.engine.sum, self.total_weight, True)
-        weight = self.total_weight * len(batch.y) / self.engine.n_rows
+            return self._evaluate(parameters, self.engine.sum_on_device, self.total_weight, True)
+        weight = self.total_weight * batch.x.n_rows / self.engine.n_rows
         return self._evaluate(parameters, lambda function: function(batch), weight, True)
 
     def in_units(self, block: Block) -> Block:
@@ -105,7 +106,8 @@ class Cost:
         return self.factor * value, gradient
 
     def _sums(self, layers: list[Array], with_gradient: bool, block: Block) -> tuple[Any, ...]:
-        if self.hidden and len(block.y) > (most := max(_MOST_SCORES // max(self.hidden), 256)):
+        room = _MOST_SCORES if type(block) is Block else BLOCK_VALUES // 4
+        if self.hidden and block.x.n_rows > (most := max(room // max(self.hidden), 256)):
             pieces = (self._sums(layers, with_gradient, piece) for piece in block.split(most))
             return reduce(add, pieces)
         block = self.in_units(block)

@@ -11,6 +11,7 @@ import numpy as np
 from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array
 from slopewise.losses import sigmoid_and_normalizer
+from slopewise.namespaces import beside, namespace_of
 
 # What a hidden layer leaves for the way back: its output, and SiLU's slope there.
 Trace = list[tuple[Matrix, Array]]
@@ -30,8 +31,8 @@ def layer_scores(layers: Sequence[Array], x: Matrix, trace: Trace | None = None)
     """The last layer's scores. `trace`, if given, is filled for `layer_gradients`."""
     scores = x.times(layers[0])
     for layer in layers[1:]:
-        output, gate = silu(np, scores)
-        x = Matrix(output.T)
+        output, gate = silu(namespace_of(scores), scores)
+        x = type(x)(output.T)
         if trace is not None:
             trace.append((x, silu_slope(output, gate)))
         scores = x.times(layer)
@@ -43,6 +44,8 @@ def layer_gradients(layers: Sequence[Array], x: Matrix, trace: Trace, residuals:
     gradients = []
     for layer, (inputs, slope) in zip(layers[:0:-1], reversed(trace), strict=True):
         gradients.append(inputs.transpose_times(residuals))
-        residuals = np.dot(layer[:, 1:].T, residuals)
+        back = layer[:, 1:].T
+        # With one score, NumPy's `dot` is faster than its `@`.
+        residuals = np.dot(back, residuals) if type(x) is Matrix else beside(slope, back) @ residuals
         residuals *= slope
     return x.transpose_times(residuals), *reversed(gradients)

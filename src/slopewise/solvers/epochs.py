@@ -15,6 +15,7 @@ from slopewise import progress
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine
+from slopewise.engines.device import DeviceEngine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import in_order
 from slopewise.errors import InputError
@@ -45,6 +46,8 @@ Batches = tuple[Array, ...]
 
 def _is_long(engine: Engine, epochs: int) -> bool:
     """Whether the rows are too many for the cache, and are read often enough to repay a compiler."""
+    if isinstance(engine, DeviceEngine):
+        return False
     return engine.n_stored > 10 * _LARGE_STEP and engine.n_stored * epochs > 500_000_000
 
 
@@ -77,7 +80,8 @@ class Epochs:
         dense_enough = engine.width <= 200 + 10 * engine.n_stored / engine.n_rows
         # How many steps NumPy takes before the compiled loop takes over.
         self._numpy_steps = sys.maxsize
-        if isinstance(engine, MemoryEngine) and dense_enough and self._products <= _LARGE_STEP * depth**2:
+        on_cpu = isinstance(engine, MemoryEngine) and not isinstance(engine, DeviceEngine)
+        if on_cpu and dense_enough and self._products <= _LARGE_STEP * depth**2:
             is_large = self.n_batches >= _MANY_BATCHES and engine.n_stored >= _MANY_VALUES
             if is_large or (epochs or 0) * self.n_batches * self._work > _SHORT_RUN:
                 self._numpy_steps = 0
@@ -122,16 +126,23 @@ class Epochs:
     def _shuffled_epoch(self) -> None:
         engine, size = self.cost.engine, self.batch_size
         parts = self._parts(self._random.permutation(engine.n_rows), size)
+        if isinstance(engine, DeviceEngine):
+            with engine.watching_memory():
+                self._step_through(engine.device_rows, parts)
+            return
         if not self.is_compiled:
-            for part in parts:
-                for batch in self._rows.take(part).split(size):
-                    self._step(self.cost.evaluate(self.state[0], batch)[1])
+            self._step_through(self._rows, parts)
             return
         gather = partial(self._gathered, self._copy, size)
         # Gathering rows costs more than stepping, and unlike stepping it can be shared among threads.
         for first in range(0, len(parts), _PARTS_AHEAD):
             for batches in in_order(gather, parts[first : first + _PARTS_AHEAD], engine.threads):
                 self._compiled_steps(batches, len(batches[0]), len(batches[0]))
+
+    def _step_through(self, rows: Block, parts: list[Array]) -> None:
+        for part in parts:
+            for batch in rows.take(part).split(self.batch_size):
+                self._step(self.cost.evaluate(self.state[0], batch)[1])
 
     def _value(self) -> float:
         if not self.is_compiled or self._copy is None:

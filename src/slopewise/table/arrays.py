@@ -51,6 +51,9 @@ def is_sparse(data: Any) -> bool:
 def to_array(data: Any, role: str) -> Any:
     """Numbers stay as they are; anything else keeps its Python values."""
     if hasattr(data, "detach"):
+        if "sparse" in str(getattr(data, "layout", "")):
+            raise InputError(f"{role} is a sparse tensor; pass its to_dense(), or a SciPy sparse matrix.")
+        # Rows are checked and encoded on the host, wherever they are then fitted.
         data = data.detach().cpu()
         # NumPy has no bfloat16.
         data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
