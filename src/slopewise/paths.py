@@ -80,7 +80,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
             course = Course.of(problem, checked)
             grid = course.grid(count) if given is None else given[order]
         coef, converged = np.empty((count, problem.loss.n_scores, problem.engine.width)), True
-        for place, stop in zip(order, course.follow(grid, course.tolerance), strict=True):
+        for place, stop in zip(order, course.sped_up(count).follow(grid, course.tolerance), strict=True):
             coef[place], converged = course.coef(stop), converged and stop.converged
     findings += [] if converged else [fell_short("Part of the path")]
     for finding in findings:

@@ -226,6 +226,23 @@ def test_the_grid_starts_where_the_first_term_enters(model):
     assert sw.path(X, y, [0.999 * path.alphas[0]], offset=offset).coef.any()
 
 
+@pytest.mark.parametrize("difference", [1, 0.2, 1e-3])
+def test_a_large_path_is_within_a_millionth_of_each_optimum(difference):
+    """The target follows the difference of two columns, so a small one needs large coefficients."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 30))
+    y = X[:, 0] + X[:, 2] > rng.logistic(size=len(X))
+    X[:, 0] = X[:, 1] + difference * X[:, 0]
+    path = sw.path(X, y, np.geomspace(0.1, 1e-7, 25), standardize=False)
+    for place in 5, 15, 24:
+        alpha, values = path.alphas[place], []
+        exact = coef_of(sw.fit(X, y, alpha=alpha, l1_ratio=1, standardize=False))[0]
+        for intercept, coef in (path.intercept[place], path.coef[place]), (exact[0], exact[1:]):
+            z = X @ coef + intercept
+            values.append(np.mean(np.logaddexp(0, z) - y * z) + alpha * np.abs(coef).sum())
+        assert -1e-12 < values[0] / values[1] - 1 < 1e-6
+
+
 def test_a_given_grid_keeps_its_order():
     X, y = draw("linear", 80, 6)
     alphas = [0.01, 0.5, 0.1, 0.1]

@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 SERIAL = (Threads(1, 1),)
 STARTUP_SECONDS = 5.0
 # LIBLINEAR penalizes its intercept, which this scale makes negligible.
-INTERCEPT_SCALE = 100.0
+INTERCEPT_SCALE = 1000.0
 
 
 class Timed(NamedTuple):
@@ -149,7 +149,12 @@ def glum(task: Task) -> Entrant:
     X = np.asfortranarray(task.X)
 
     def fit(tol: float) -> Any:
-        options = {"alpha": task.alphas, "alpha_search": True, "gradient_tol": tol, "max_iter": MAX_ITER}
+        options = {
+            "alpha": list(task.alphas),
+            "alpha_search": True,
+            "gradient_tol": tol,
+            "max_iter": MAX_ITER,
+        }
         return GeneralizedLinearRegressor(family="binomial", l1_ratio=1, **options).fit(X, task.y)
 
     threads = (Threads(1, CORES),)

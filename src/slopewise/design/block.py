@@ -73,7 +73,7 @@ def _rows_per_block(x: Matrix) -> int:
     # A wide block needs more rows than that, or merging its X'WX would cost more than computing it.
     most = max(800_000 // per_row, min(4096, 4_000_000 // per_row), 16)
     # And a sparse one needs many values for each column, or merging its X'r would.
-    most = min(max(most, 16 * x.width // per_row), 32_768)
+    most = max(min(most, 32_768), min(32 * x.width // per_row, 65_536))
     n_blocks = -(-x.n_rows // most)
     if n_blocks > 1:
         n_blocks += n_blocks % 2

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from slopewise.linalg import Array
+
+if TYPE_CHECKING:
+    from slopewise.design.basis import Scaling
 
 Rows = slice | Array
 
@@ -97,8 +100,8 @@ class Matrix:
         from slopewise.design.sparse_kernels import there_and_back
 
         rows, pairs = np.empty((2, self.n_rows)), np.zeros(2 * self.sparse.shape[1])
-        rows[0] = self._with(self.dense, None).times(coef) + (0 if offset is None else offset)
         pairs[0::2] = coef[0, self.sparse_at]
+        rows[0] = self._with(self.dense, None).times(coef) + (0 if offset is None else offset)
         there_and_back(*self._entries, y, weights, logistic, rows, pairs)
         return rows[:1], self._joined(rows[1:], pairs[1::2])
 
@@ -204,6 +207,10 @@ class Matrix:
         if dense.dtype == np.float64 and (8 in dense.strides or not dense.size):
             return self
         return self._with(dense.astype(np.float64), self.sparse)
+
+    def rotated(self, scaling: Scaling, rotation: Array) -> Matrix:
+        """The scaled columns times `rotation`."""
+        return Matrix(scaling.rows(self) @ rotation)
 
     def take(self, rows: Rows) -> Matrix:
         """Some of the rows. A slice copies nothing."""

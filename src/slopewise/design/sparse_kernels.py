@@ -9,7 +9,7 @@ import numpy as np
 
 from slopewise.linalg import Array
 
-_compiled = numba.njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+_compiled = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
 @_compiled  # type: ignore[untyped-decorator]
@@ -25,15 +25,19 @@ def there_and_back(
 ) -> None:
     """scores += X @ pairs[0::2], then pairs[1::2] += X.T @ residuals, the two kept in `rows`."""
     one, two = np.uint64(1), np.uint64(2)
-    for row in range(len(y)):
-        start, stop, score = np.uint64(pointers[row]), np.uint64(pointers[row + 1]), rows[0, row]
-        for at in range(start, stop):
-            score += data[at] * pairs[two * np.uint64(indices[at])]
-        residual = weights[row] * ((1 / (1 + np.exp(-score)) if logistic else score) - y[row])
-        rows[0, row], rows[1, row] = score, residual
-        if residual != 0:
-            for at in range(start, stop):
-                pairs[two * np.uint64(indices[at]) + one] += residual * data[at]
+    # A few rows at a time, so that the way back need not wait for each row's exponential.
+    for first in range(0, len(y), 8):
+        last = min(first + 8, len(y))
+        for row in range(first, last):
+            score = rows[0, row]
+            for at in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
+                score += data[at] * pairs[two * np.uint64(indices[at])]
+            rows[0, row] = score
+            rows[1, row] = weights[row] * ((1 / (1 + np.exp(-score)) if logistic else score) - y[row])
+        for row in range(first, last):
+            residual = rows[1, row]
+            for cell in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
+                pairs[two * np.uint64(indices[cell]) + one] += residual * data[cell]
 
 
 @_compiled  # type: ignore[untyped-decorator]

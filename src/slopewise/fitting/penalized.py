@@ -18,6 +18,7 @@ from slopewise.model.record import Penalty
 from slopewise.objectives.hessians import MOST_BLOCK_TERMS
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
+from slopewise.objectives.single import in_single_precision
 from slopewise.options import Options
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.solvers.proximal import Stop
@@ -91,6 +92,17 @@ class Course:
         top = min(100 * variances.sum(), 1000 * variances.max() * max(len(unit) / n_rows, 1))
         least = 1e-5 if self.problem.loss.name == "linear" else 1e-3
         return np.geomspace(top, least * len(unit) * variances.min() / max(n_rows, 10), count)
+
+    def sped_up(self, n_alphas: int) -> Course:
+        """The same course, with a copy of the rows if a path this long gains from one."""
+        if n_alphas < 20 or self.tolerance != ROUGH or self.scaling.width > FEW_COLUMNS or not self.l1_ratio:
+            return self
+        objective = self.objective
+        return (
+            replace(self, objective=in_single_precision(objective))
+            if isinstance(objective, Likelihood)
+            else self
+        )
 
     def follow(self, alphas: Sequence[float] | Array, tolerance: float) -> Iterator[Stop]:
         """The answer at each alpha, from the largest down, each starting from the last."""

@@ -64,7 +64,8 @@ def solve(
             # With no rare rows to miss, thinning all rows by curvature estimates the Hessian better.
             objective = replace(objective, sample=None)
     if finishes_exactly:
-        plan = Plan(int(min(8 + 3 * worth, 60)), 1e-5, np.minimum(reach**2, 5 * reach))
+        # The standard errors come from the Hessian before the last step, so that step must be tiny.
+        plan = Plan(int(min(8 + 3 * worth, 60)), 2e-6, reach)
     else:
         plan = _gap_plan(objective)
     return minimize(objective, start, replace(plan, curvature=curvature), stop_if_drifting)
@@ -79,7 +80,13 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
 
     steps = 0
     if objective.loss.name != "linear":
-        first = Plan(None, gap_tolerance=max(plan.gap_tolerance, 1e-7), most_steps=30, memory=8)
+        first = Plan(
+            None,
+            gap_tolerance=max(plan.gap_tolerance, 1e-7),
+            most_steps=30,
+            memory=8,
+            refresh_at=(2, 4, 7, 12),
+        )
         solution = minimize(DiagonalOnly(objective), start, first)
         if solution.status == "converged" and first.gap_tolerance == plan.gap_tolerance:
             return solution

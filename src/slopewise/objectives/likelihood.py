@@ -15,6 +15,7 @@ from slopewise.engines.base import Engine
 from slopewise.engines.threads import in_order
 from slopewise.linalg import Array, damped_inverse_root
 from slopewise.losses import Loss
+from slopewise.namespaces import namespace_of
 from slopewise.objectives.curvature import ByClass, Curvature, Diagonal, Full
 
 Detail = Literal["exact", "estimate"] | None
@@ -72,7 +73,7 @@ class Likelihood:
     def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
         """One pass: the point, and the sums that are `wanted` there."""
         sums = partial(_sums, self.loss, self.basis, self.basis.expand(parameters), wanted)
-        value, gradient, grams = self.engine.sum(sums)
+        value, gradient, grams = self.engine.sum_on_device(sums)
         point = Point(parameters, value / self.total_weight, self.basis.pull(gradient) / self.total_weight)
         if self.ridge is not None:
             point.value += 0.5 * float(np.vdot(self.ridge * parameters, parameters))
@@ -139,7 +140,7 @@ class Likelihood:
 def row_curvature(loss: Loss, block: Block, mean: Array) -> Array:
     """Each row's weight in each score's own X'WX."""
     curvature = loss.curvature(mean)
-    return block.weigh(np.ones_like(mean) if curvature is None else curvature)
+    return block.weigh(namespace_of(mean).ones_like(mean) if curvature is None else curvature)
 
 
 def _sums(
@@ -175,7 +176,7 @@ def all_grams(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
     if loss.n_scores > 1:
         return tuple(block.x.gram(block.weigh(pair)) for _, _, pair in loss.couplings(mean))
     curvature = loss.curvature(mean)
-    return (block.x.gram(block.weights if curvature is None else block.weigh(curvature[0])),)
+    return (block.x.gram(block.weights if curvature is None else block.weigh(curvature[0, :])),)
 
 
 def diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
@@ -185,8 +186,9 @@ def diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
 def thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
     """Each score's X'WX from about `share` of the rows, drawn in proportion to their curvature."""
     curvatures = row_curvature(loss, block, mean)
-    if share >= 1:
-        return tuple(block.x.gram(curvature) for curvature in curvatures)
+    # A device can afford all rows.
+    if share >= 1 or not isinstance(mean, np.ndarray):
+        return tuple(block.x.gram(curvatures[score, :]) for score in range(loss.n_scores))
     draws = np.random.default_rng([1, block.first_row]).random(block.x.n_rows)
     grams = []
     for curvature in curvatures:

@@ -11,6 +11,7 @@ import numpy as np
 from slopewise.design.block import Block
 from slopewise.linalg import Array
 from slopewise.losses import Loss
+from slopewise.namespaces import namespace_of
 from slopewise.objectives.curvature import Diagonal
 from slopewise.objectives.likelihood import Detail, Likelihood, Point, diagonals, row_curvature
 
@@ -45,7 +46,7 @@ class DiagonalOnly:
 
 
 def _what_products_need(loss: Loss, block: Block, mean: Array) -> tuple[Any, ...]:
-    kept = mean if loss.n_scores > 1 else row_curvature(loss, block, mean)[0]
+    kept = mean if loss.n_scores > 1 else row_curvature(loss, block, mean)[0, :]
     return *diagonals(loss, block, mean), [(block.first_row, kept)]
 
 
@@ -82,7 +83,7 @@ class _Products:
 
     def _times(self, direction: Array) -> Array:
         likelihood = self.objective.likelihood
-        sums = likelihood.engine.sum(partial(self._of_block, likelihood.basis.expand(direction)))
+        sums = likelihood.engine.sum_on_device(partial(self._of_block, likelihood.basis.expand(direction)))
         product = likelihood.basis.pull(sums) / likelihood.total_weight
         return product if likelihood.ridge is None else product + likelihood.ridge * direction
 
@@ -91,5 +92,5 @@ class _Products:
         if len(coef) == 1:
             return x.gram_times(kept, coef)
         change = x.times(coef)
-        change -= (kept * change).sum(axis=0)
+        change -= namespace_of(change).sum(kept * change, axis=0)
         return x.transpose_times(block.weigh(change * kept))

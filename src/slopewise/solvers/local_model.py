@@ -44,6 +44,20 @@ class LocalModel:
     def times(self, step: Array) -> Array:
         return np.asarray(self._blocks_times(step) + self.factors @ (self.signs * (step @ self.factors)))
 
+    def has_near_repeats(self, size: int, *, jointly: bool) -> bool:
+        """Whether one other of the first `size` columns, or if `jointly` all, nearly determine one."""
+        block = self.blocks[0, :size, :size]
+        inverse = block.diagonal() ** -0.5
+        correlations = block * inverse
+        correlations *= inverse[:, None]
+        if jointly:
+            try:
+                return bool(np.linalg.cholesky(correlations).diagonal().min() < 0.1)
+            except np.linalg.LinAlgError:
+                return True
+        np.fill_diagonal(correlations, 0)
+        return bool(max(correlations.max(), -correlations.min()) > 0.995)
+
     def learn(self, step: Array, change: Array) -> None:
         """Make the model agree with the change of gradient seen over a step."""
         expected = self.times(step)

@@ -19,8 +19,6 @@ from slopewise.objectives.likelihood import Detail, Objective, Point
 
 Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
 
-_REFRESH_AT = frozenset({2, 5, 10, 20, 40, 80, 160, 320, 640})
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -34,6 +32,8 @@ class Plan:
     most_steps: int = 200
     # The steps that L-BFGS remembers.
     memory: int = 30
+    # The steps after which the Hessian is estimated again.
+    refresh_at: tuple[int, ...] = (2, 5, 10, 20, 40, 80, 160, 320, 640)
     # No parameter moves by more than this plus its own size, over its reach. Without it, a rare flag can
     # be thrown far into the flat tail of the loss while the other parameters make the step look good.
     longest_step: float = np.inf
@@ -87,7 +87,7 @@ def minimize(
         if not exact and plan.estimated_steps is not None:
             next_size = size * min(size / last_size, 1.0) if steps > 1 else size
             exact = next_size <= 0.7 * plan.step_tolerance or steps >= plan.estimated_steps
-        refresh = steps in _REFRESH_AT if plan.curvature is None else steps in (1, 5, 10)
+        refresh = steps in plan.refresh_at if plan.curvature is None else steps in (1, 5, 10)
         detail: Detail = "exact" if exact else "estimate" if refresh else None
         if np.isfinite(plan.longest_step):
             limit = plan.longest_step / plan.reach + np.abs(point.parameters)

@@ -51,6 +51,12 @@ class Tracker:
         self.rows_per_term = _ROWS_PER_TERM if len(start) == 1 else _ROWS_PER_TERM // 3
         self.rough = rough
         self._measure()
+        # Along nearly equal columns each sweep gains too little to notice, however much is left.
+        n_rows = np.inf if isinstance(objective, Quadratic) else objective.engine.n_rows
+        self.strictness = 1.0
+        if rough and self.model.has_near_repeats(start.shape[1], jointly=n_rows > 4 * start.shape[1]):
+            self.rough, self.strictness = False, 1e-8
+            self._measure()
 
     def solve(self, alpha: float, tolerance: float) -> Stop:
         """Stop when the objective is within `tolerance` of its minimum, relatively."""
@@ -60,7 +66,8 @@ class Tracker:
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
             value = abs(self.point.value) + penalty.value(centre)
             enough = max(tolerance * self.trust * value, 1e-300)
-            target = self.model.minimize(centre, gradient, penalty, guess, 0.02 * enough, _SHARE)
+            inner = 0.02 * enough * self.strictness, _SHARE * self.strictness
+            target = self.model.minimize(centre, gradient, penalty, guess, *inner)
             target = self._recentred(target, penalty)
             step = target - centre
             slope = float(gradient @ step) + penalty.change(centre, target)
