@@ -73,3 +73,25 @@ def test_an_unreachable_scheduler(penguins, monkeypatch):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(sw.InputError, match="No Dask scheduler answers"):
             sw.fit(penguins, target="sex", scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_a_file_that_the_workers_do_not_see(client, shop, shards, monkeypatch):
+    from slopewise.engines import cluster
+
+    folder, original = shards(shop), cluster.as_tasks
+
+    def hide(pieces):
+        (folder / "part-1.csv").unlink()
+        return original(pieces)
+
+    monkeypatch.setattr(cluster, "as_tasks", hide)
+    with pytest.raises(sw.InputError, match=r"worker does not find .*part-1\.csv"):
+        sw.fit(folder, target="amount", scheduler=client.scheduler.address)
+
+
+def test_what_a_dask_frame_cannot_do(shop):
+    frame = dd.from_pandas(shop.to_pandas(), npartitions=2)
+    with pytest.raises(sw.InputError, match="X still holds the target 'amount'"):
+        sw.fit(frame, frame["amount"])
+    with pytest.raises(sw.InputError, match="needs all rows in memory"):
+        sw.path(frame, target="amount")

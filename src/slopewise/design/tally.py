@@ -29,10 +29,11 @@ class Tally:
         return *codes_and_labels(self.column), self.weights
 
     def condensed(self) -> Tally:
-        values, codes = np.unique(self.column.values, return_inverse=True)
+        values, codes = _distinct(self.column.values)
         weights, repeats = (
-            np.bincount(codes, part).astype(np.float64) for part in (self.weights, self.repeats)
+            np.bincount(codes, part, len(values)).astype(np.float64) for part in (self.weights, self.repeats)
         )
+        values, weights, repeats = (part[repeats > 0] for part in (values, weights, repeats))
         if self.most is not None and len(values) > self.most:
             kept = np.unique([*range(self.most), np.argmax(values != np.rint(values)), len(values) - 1])
             repeats[0] += repeats.sum() - repeats[kept].sum()
@@ -42,3 +43,13 @@ class Tally:
     def __add__(self, other: Tally) -> Tally:
         weights, repeats = np.hstack([np.array([part.weights, part.repeats]) for part in (self, other)])
         return Tally(join_columns([self.column, other.column]), weights, repeats, self.most).condensed()
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """Rising values, of which some may not occur, and each row's place among them."""
+    if len(values) and 0 <= values.min() <= values.max() < len(values):
+        # Classes and codes are small whole numbers, which need no sorting.
+        codes = values.astype(np.intp)
+        if np.array_equal(codes, values):
+            return np.arange(codes.max() + 1, dtype=values.dtype), codes
+    return np.unique(values, return_inverse=True)

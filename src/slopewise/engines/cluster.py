@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
+from slopewise import progress
 from slopewise.engines.base import Result, add
 from slopewise.engines.stores import Merge, Store, merging_some, unless_empty
 from slopewise.engines.threads import single_threaded_blas
@@ -45,6 +47,7 @@ class ClusterStore(Store):
         return len(self.parts)
 
     def map(self, function: Callable[..., Any], *extras: Sequence[Any]) -> Store:
+        progress.report(f"the workers are preparing {len(self):,} parts")
         with _explained():
             return replace(self, parts=_dask.persist(*self._tasks(function, extras), scheduler=self.client))
 
@@ -76,12 +79,20 @@ def _merged(merge: Merge, *results: Any) -> Any:
     return reduce(partial(merging_some, merge), results)
 
 
-def as_tasks(items: Sequence[Any]) -> list[Any]:
-    return [_delayed(partial(_same, item), name="piece")() for item in items]
+def as_tasks(pieces: Sequence[Any]) -> list[Any]:
+    return [_delayed(partial(_reachable, piece), name="piece")() for piece in pieces]
 
 
-def _same(item: Any) -> Any:
-    return item
+def _reachable(piece: Any) -> Any:
+    file = getattr(piece, "file", piece)
+    try:
+        file.check()
+    except InputError:
+        raise InputError(
+            f"A worker does not find {printable(str(file.path))} as it is here; every worker must see the "
+            "same unchanged files at the same path, as on a shared disk."
+        ) from None
+    return piece
 
 
 def partition_tasks(make: Callable[..., Any], data: Any, beside: Mapping[str, Any]) -> list[Any]:
@@ -142,7 +153,7 @@ def connected(address: str | None) -> Iterator[Any]:
         raise InputError(
             f"No Dask scheduler answers at {printable(address)}; check the address, or start one."
         ) from None
-    with client:
+    with _no_logged_tracebacks(), client:
         try:
             client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError:
@@ -150,6 +161,21 @@ def connected(address: str | None) -> Iterator[Any]:
                 f"The scheduler at {printable(address)} has no workers; start some with `dask worker`."
             ) from None
         yield client
+
+
+@contextmanager
+def _no_logged_tracebacks() -> Iterator[None]:
+    """Our own client logs one for a lost scheduler, which `_explained` tells in a sentence."""
+
+    def is_plain(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(is_plain)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_plain)
 
 
 @contextmanager

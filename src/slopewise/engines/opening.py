@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from slopewise.engines.threads import available_threads
 from slopewise.errors import InputError
 from slopewise.options import Options
-from slopewise.table.pieces import File, Partition, list_files
+from slopewise.table.folders import list_files, root_of
+from slopewise.table.pieces import File, Partition
 from slopewise.table.sources import is_names
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ def open_pieces(data: Any, y: Any, options: Options, expected: Sequence[str] = (
         yield None
         return
     reading = options.reading()
-    files = [File.of(path, reading, expected) for path in paths or ()]
+    root = root_of(data) if paths else Path()
+    files = [File.of(path, root, reading, expected) for path in paths or ()]
     is_file = bool(paths) and os.path.isfile(os.path.expanduser(data))  # noqa: PTH111, PTH113
     alone = is_file and options.scheduler is None
     if alone and options.memory is None and files[0].stamp[0] < _SURELY_SMALL:
@@ -61,17 +63,14 @@ def open_pieces(data: Any, y: Any, options: Options, expected: Sequence[str] = (
         return
     piece_bytes = min(_PIECE_BYTES, max(memory // (2 * _PIECES_IN_MEMORY), 1))
     pieces = [piece for file in files for piece in file.split(piece_bytes)]
-    for piece in pieces:
-        if (
-            isinstance(piece, File)
-            and options.scheduler is None
-            and piece.table_bytes() > max(memory, piece_bytes)
-        ):
-            raise InputError(
-                f"{piece.name} needs about {piece.table_bytes() / 1e6:,.0f} MB, more than the "
-                f"{memory / 1e6:,.0f} MB allowed, and only plain CSV and Parquet can be read in parts; "
-                "save it as one of those, or raise --memory."
-            )
+    uncut = {piece.table_bytes(): piece.name for piece in pieces if isinstance(piece, File)}
+    largest = max([piece_bytes, *uncut])
+    if options.scheduler is None and largest > memory:
+        raise InputError(
+            f"{uncut[largest]} needs about {largest / 1e6:,.0f} MB, more than the {memory / 1e6:,.0f} MB "
+            "allowed, and only plain CSV and Parquet can be read in parts; "
+            "save it as one of those, or raise --memory."
+        )
     beside = {"y": y, "weights": options.weights, "offset": options.offset}
     beside = {name: values for name, values in beside.items() if values is not None and not is_names(values)}
     if files and beside:
@@ -84,7 +83,7 @@ def open_pieces(data: Any, y: Any, options: Options, expected: Sequence[str] = (
             from slopewise.engines.spill import Spill
             from slopewise.engines.stores import LocalStore
 
-            threads = min(threads, max(memory // (_PIECES_IN_MEMORY * piece_bytes), 1))
+            threads = min(threads, max(memory // (_PIECES_IN_MEMORY * largest), 1))
             spill = None if fits else stack.enter_context(closing(Spill()))
             yield LocalStore(pieces, files, threads, memory // 4, spill)
         else:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 from slopewise import progress
 from slopewise.design.block import Block
+from slopewise.design.matrix import _LEAST_COMPILED_VALUES, _MOST_COMPILED_COLUMNS
 from slopewise.engines.base import Engine, Result, add
 from slopewise.engines.spill import Spill
 from slopewise.engines.threads import in_order
@@ -93,10 +94,16 @@ class LocalStore(Store):
                 part = self.spill.load(part)
             return unless_empty(function, part, *(extra[index] for extra in extras))
 
-        for done, value in enumerate(in_order(result, range(len(self)), self.threads), 1):
-            if not self.spilled:
-                progress.report(f"reading part {done:,} of {len(self):,}")
-            yield value
+        values = in_order(result, range(len(self)), self.threads)
+        try:
+            for done, value in enumerate(values, 1):
+                if not self.spilled:
+                    progress.report(f"reading part {done:,} of {len(self):,}")
+                yield value
+        finally:
+            # After an error or Ctrl-C, the parts that are queued must not be worked through.
+            if isinstance(values, Generator):
+                values.close()
         for file in self.files:
             file.check()
 
@@ -109,13 +116,15 @@ class StoreEngine(Engine):
         sizes = store.sum(lambda block: [(block.x.n_rows, block.x.n_stored, block.x.width)]) or []
         self.n_rows, self.n_stored = (sum(size[place] for size in sizes) for place in (0, 1))
         self.width = sizes[0][2] if sizes else 0
+        # As for one array, the whole table's size decides whether the compiler is worth loading.
+        self._tall = self.n_stored >= _LEAST_COMPILED_VALUES and self.width <= _MOST_COMPILED_COLUMNS
 
     def sum(
         self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add
     ) -> Result:
         self.passes += 1
         progress.report(f"pass {self.passes} over {self.n_rows:,} rows")
-        result: Result = self.store.sum(partial(_over_blocks, function, merge), merge=merge)
+        result: Result = self.store.sum(partial(_over_blocks, function, merge, self._tall), merge=merge)
         return result
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,5 +132,7 @@ class StoreEngine(Engine):
         return {**vars(self), "store": None}
 
 
-def _over_blocks(function: Callable[[Block], Result], merge: Merge, part: Block) -> Result:
+def _over_blocks(function: Callable[[Block], Result], merge: Merge, tall: bool, part: Block) -> Result:
+    if tall and part.x.sparse is None and part.x.dense.flags.c_contiguous:
+        part = part.with_x(replace(part.x, compiled=True))
     return reduce(merge, map(function, part.split()))

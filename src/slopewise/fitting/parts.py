@@ -12,6 +12,7 @@ from slopewise.fitting.inputs import Beside
 from slopewise.fitting.roles import Roles, assign_roles
 from slopewise.options import Options
 from slopewise.table.base import CellType, Table
+from slopewise.table.names import quoted
 from slopewise.table.pieces import Partition, Piece, on_table
 from slopewise.table.shards import Outline, Shard, whole_outline
 
@@ -24,28 +25,33 @@ class Part:
 
 def read_parts(pieces: Store, options: Options) -> tuple[Store, Shard, Roles, str | None]:
     """The parts, the whole table's outline as a table with no rows, the roles, and the name of a given y."""
-    parts = pieces.map(partial(_read, options, None))
+    parts = pieces.map(partial(_read, options, None, None))
     outlines, y_names = parts.sum(_outline) or ([], [])
     outline = whole_outline(outlines)
     roles = assign_roles(Shard(outline, {}, []), y_names[0], options)
     wanted = roles.columns()
     outline = whole_outline(outlines, [name for name, as_category in wanted.items() if as_category])
-    if parts.sum(partial(_disagrees, wanted, outline.types)):
+    if not all(piece.agrees(wanted, outline.types) for piece in outlines):
         parts = parts.map(partial(_settled, options, wanted, outline.types))
     return parts, Shard(outline, {}, []), roles, y_names[0]
 
 
-def _read(options: Options, agreed: Mapping[str, CellType] | None, piece: Piece) -> Part | None:
+def _read(
+    options: Options, wanted: Mapping[str, bool] | None, agreed: Mapping[str, CellType] | None, piece: Piece
+) -> Part | None:
     def part_of(table: Table) -> Part:
         if table.labels is not None:
             raise InputError("A LIBSVM file is read whole, so give it alone and with enough --memory.")
         beside = Beside.of(piece.data, table, **piece.beside) if isinstance(piece, Partition) else Beside()
         try:
-            wanted = assign_roles(table, beside.target_name, options).columns()
+            columns = wanted or assign_roles(table, beside.target_name, options).columns()
         except InputError:
             # It is raised again for the whole table, unless this piece is found to differ from the others.
-            wanted = {}
-        return Part(Shard.read(piece, table, wanted, agreed), beside)
+            columns = {}
+        y = piece.beside.get("y") if isinstance(piece, Partition) else None
+        if (name := getattr(y, "name", None)) in columns and not (options.features or options.formula):
+            raise InputError(f"X still holds the target {quoted(str(name))}; drop it, or pass target= alone.")
+        return Part(Shard.read(piece, table, columns, agreed), beside)
 
     return on_table(piece, part_of)
 
@@ -54,12 +60,10 @@ def _outline(part: Part) -> tuple[list[Outline], list[str | None]]:
     return [part.shard.outline], [part.beside.target_name]
 
 
-def _disagrees(wanted: Mapping[str, bool], agreed: Mapping[str, CellType], part: Part) -> int:
-    return int(not part.shard.agrees(wanted, agreed))
-
-
 def _settled(
     options: Options, wanted: Mapping[str, bool], agreed: Mapping[str, CellType], part: Part
 ) -> Part | None:
     """Read a piece again, as the others have shown that it must be read."""
-    return part if part.shard.agrees(wanted, agreed) else _read(options, agreed, part.shard.places[0][0])
+    if part.shard.outline.agrees(wanted, agreed):
+        return part
+    return _read(options, wanted, agreed, part.shard.places[0][0])

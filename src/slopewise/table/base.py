@@ -41,6 +41,8 @@ class Column:
     type: CellType
     values: NDArray[Any]
     levels: tuple[Label, ...] = ()
+    # Of an ordered categorical: all of its levels, even those that only other parts of the table use.
+    order: tuple[Label, ...] = ()
 
     @cached_property
     def is_complete(self) -> bool:
@@ -70,6 +72,10 @@ class Table(ABC):
 
         With `as_category`, a mix of numbers and words is text instead of an error.
         """
+
+    def clues(self, name: str) -> frozenset[str]:
+        """Of a column once typed: its unit, or the few words that say what NA means in it."""
+        return frozenset()
 
     def echo(self) -> Table:
         """The columns to repeat beside predictions."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -38,13 +38,15 @@ class Cells:
     place: Callable[[int], str]
     # What the summary should say about how the cells were read.
     remarks: list[str] = field(default_factory=list)
+    # What must be compared across the parts of a table; see `Table.clues`.
+    clues: set[str] = field(default_factory=set)
 
     def only(self, kept: Mask) -> Cells:
         """The same column with all other cells missing."""
         if kept.all():
             return self
         renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
-        return Cells(self.name, self.text.filter(kept), renumbered[self.codes], self.place, self.remarks)
+        return replace(self, text=self.text.filter(kept), codes=renumbered[self.codes])
 
     def spread(self, values: Floats) -> Floats:
         """A value for each row, from a value for each distinct cell."""

@@ -12,7 +12,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.table.base import CellType
-from slopewise.table.footer import are_subtotals, end_of_rows, labelled_totals, rows_within_totals
+from slopewise.table.footer import (
+    are_subtotals,
+    end_of_rows,
+    labelled_totals,
+    rows_within_totals,
+    seems_totals,
+)
 from slopewise.table.layout import Layout
 from slopewise.table.names import numbered_names
 from slopewise.table.parsing import Rows
@@ -26,6 +32,11 @@ _FEW_CELLS = 5_000_000
 
 def _is_empty(column: pl.Series) -> bool:
     return column.dtype == pl.String and not column.str.strip_chars(PADDING).str.len_bytes().sum()
+
+
+def column_names(layout: Layout) -> list[str]:
+    labels = layout.header or numbered_names(layout.width)
+    return [unicodedata.normalize("NFC", " ".join(label.split())) for label in labels]
 
 
 class TextTable(SeriesTable):
@@ -45,15 +56,17 @@ class TextTable(SeriesTable):
         totals = sorted([*totals, *self._kept[: inner.start], *self._kept[inner.stop :]])
         self._kept = self._kept[inner.start : inner.stop]
 
-        labels = layout.header or numbered_names(layout.width)
-        self._fields = [i for i, label in enumerate(labels) if label or not _is_empty(rows.columns[i])]
+        def is_empty(field: int) -> bool:
+            return field not in layout.filled and _is_empty(rows.columns[field])
+
+        labels = column_names(layout)
+        self._fields = [i for i, label in enumerate(labels) if label or not is_empty(i)]
         if layout.header is None:
-            while len(self._fields) > 1 and labels[last := self._fields[-1]] not in expected:
-                if not _is_empty(rows.columns[last]):
-                    break
+            while (
+                len(self._fields) > 1 and labels[last := self._fields[-1]] not in expected and is_empty(last)
+            ):
                 self._fields.pop()
-        names = [unicodedata.normalize("NFC", " ".join(labels[i].split())) for i in self._fields]
-        super().__init__(names, len(self._kept), layout.rules)
+        super().__init__([labels[i] for i in self._fields], len(self._kept), layout.rules)
         self.named = layout.header is not None
         self.remark(*layout.remarks, *rows.remarks, *footnotes)
         if len(self._fields) < layout.width:
@@ -66,6 +79,10 @@ class TextTable(SeriesTable):
 
     def place(self, row: int) -> str:
         return f"{self._unit} {self._rows.lines[self._kept[row]]}"
+
+    def seeming_totals(self, row: int) -> bool:
+        """Whether a row could sum up more rows than this table holds."""
+        return seems_totals([self._without_totals(column) for column in self._rows.columns], row)
 
     def _without_totals(self, column: pl.Series) -> pl.Series:
         kept = self._kept

@@ -84,7 +84,9 @@ def _load(source: str | os.PathLike[str]) -> tuple[Data, Path | None]:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), path.resolve()
     except (OSError, ValueError) as error:
         reason = str(getattr(error, "strerror", None) or error).lower()
-        if "://" in name:
+        if isinstance(error, IsADirectoryError) or ("*" in name and "://" not in name):
+            reason = "only fit, predict and evaluate take a folder or glob, so give one file for this"
+        elif "://" in name:
             reason = "only local files are read, so download it first"
         raise InputError(printable(f"Cannot read {name}: {reason}.")) from error
 

@@ -81,6 +81,18 @@ def rows_within_totals(columns: Sequence[pl.Series]) -> range:
     return range(start, stop)
 
 
+def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
+    """Whether a row alone has a label of totals, or has a gap beside numbers far beyond all others."""
+    cells = _cells(columns, row)
+    if (label := _label(cells)) is not None:
+        return bool((columns[label].str.strip_chars(PADDING) == cells[label]).sum() == 1)
+    if None not in cells or any(map(_is_word, cells)) or len(columns[0]) < 30:
+        return False
+    sizes = (np.sort(np.abs(_readings(column)[0].fill_null(0).to_numpy())) for column in columns)
+    own = (abs(_readings(column[row : row + 1])[0][0] or 0) for column in columns)
+    return sum(value > 10 * size[-2] > 0 for value, size in zip(own, sizes, strict=True)) >= 2
+
+
 def labelled_totals(columns: Sequence[pl.Series]) -> NDArray[np.intp]:
     """The rows that call themselves totals or subtotals."""
     # Labels stand on the left and show early, which spares other tables the search.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +14,9 @@ from slopewise.table.base import CellType, Column, Label
 from slopewise.table.cells import Cells, Floats, Mask, factorize, matching
 from slopewise.table.dates import Dates
 from slopewise.table.numerals import Numerals
-from slopewise.table.spelling import MISSING, MISSING_AMONG_VALUES, PADDING, Rules
+from slopewise.table.spelling import MISSING, MISSING_AMONG_VALUES, PADDING, Rules, na_is_place, place_clues
 
 _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
-_SALES_REGIONS = ("EMEA", "APAC", "LATAM")
 
 
 def category_column(
@@ -31,7 +29,8 @@ def category_column(
         kept.sort(key=lambda code: (isinstance(levels[code], str), levels[code]))
     renumbered = np.full(len(levels) + 1, -1, dtype=np.int32)
     renumbered[kept] = np.arange(len(kept))
-    return Column(name, CellType("text"), renumbered[codes], tuple(levels[code] for code in kept))
+    order = tuple(levels) if ordered else ()
+    return Column(name, CellType("text"), renumbered[codes], tuple(levels[code] for code in kept), order)
 
 
 def beyond_floats(values: NDArray[Any]) -> bool:
@@ -53,6 +52,8 @@ def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category:
     filled = cells.only(~gaps.to_numpy())
     if stored:
         return _as_stored(filled, rules, stored)
+    if filled.text.is_empty() and "NA" not in rules.na:
+        cells.clues.update({"NA"}.intersection(cells.text))
     try:
         column = _by_own_cells(filled, rules)
     except InputError:
@@ -60,6 +61,7 @@ def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category:
             raise
         column = None
     if column is None or (as_category and beyond_floats(column.values)):
+        cells.clues.clear()
         return _text(cells, rules, None)
     return column
 
@@ -126,17 +128,10 @@ def _as_stored(cells: Cells, rules: Rules, stored: CellType) -> Column:
     return Column(cells.name, stored, cells.spread(values))
 
 
-def _na_is_place(text: pl.Series) -> bool:
-    """Whether NA stands among two-letter codes or sales regions."""
-    if len(text) > 1000 or "NA" not in (cells := set(text)):
-        return False
-    others = cells - MISSING
-    two_letters = len(others) >= 2 and all(re.fullmatch("[A-Z]{2}", cell) for cell in others)
-    return two_letters or not others.isdisjoint(_SALES_REGIONS)
-
-
 def _text(cells: Cells, rules: Rules, stored: CellType | None) -> Column:
-    na_is_level = "NA" not in rules.na and (stored.na_is_level if stored else _na_is_place(cells.text))
+    if not stored and "NA" not in rules.na:
+        cells.clues.update(place_clues(cells.text) if len(cells.text) <= 1000 else ["many words"])
+    na_is_level = "NA" not in rules.na and (stored.na_is_level if stored else na_is_place(cells.clues))
     if na_is_level and not stored:
         cells.remarks.append("NA among place codes as a level (--na NA makes it missing)")
     gaps = [*(MISSING - {"NA"} if na_is_level else MISSING), *rules.na]

@@ -38,6 +38,8 @@ class Layout:
     remarks: tuple[str, ...]
     # The text was made from a spreadsheet, whose rows are its lines.
     sheet: bool = False
+    # By position, the columns that have something in the first rows.
+    filled: frozenset[int] = frozenset()
 
 
 def find_layout(
@@ -83,7 +85,10 @@ def find_layout(
         # Empty rows right under the header belong to the body.
         following = records(data, separator, names.offset, line=names.line, sheet=sheet, strict=False)
         begin = next(row for row in following if row.line > names.line)
-    return Layout(separator, labels, width, begin.offset, begin.line, numeric, whole, rules, remarks, sheet)
+    filled = frozenset(i for i, column in enumerate(zip(*sample, strict=True)) if any(column))
+    return Layout(
+        separator, labels, width, begin.offset, begin.line, numeric, whole, rules, remarks, sheet, filled
+    )
 
 
 def _checked_separator(given: str) -> str:

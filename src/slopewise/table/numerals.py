@@ -75,6 +75,7 @@ class Numerals:
             shifted = (bare + "e-2").cast(pl.Float64, strict=False).to_numpy()
             values = np.where(np.isnan(shifted), values / 100, shifted)
             cells.remarks.append("percentages as fractions")
+            cells.clues.add("%")
         if mark == "." and matching(text, ",").any():
             cells.remarks.append("commas as thousands separators")
             return values, mark
@@ -87,6 +88,7 @@ class Numerals:
             raise self._cells.fault(
                 other, f"but also amounts in {quoted(used[0])}; convert them to one currency"
             )
+        self._cells.clues.update(used)
 
     def _decimal(self, rules: Rules, stored: CellType | None) -> str:
         cells, point, comma = self._cells, self._fits["."], self._fits[","]

@@ -1,18 +1,20 @@
-"""Files, folders and globs cut into pieces that can be read one at a time, on any machine."""
+"""Files cut into pieces that can be read one at a time, on any machine."""
 
 from __future__ import annotations
 
-import glob
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import numpy as np
 
 from slopewise.errors import InputError, NoRowsError
 from slopewise.table.base import Table
+from slopewise.table.folders import hive_keys
+from slopewise.table.folders import list_files as list_files
 from slopewise.table.names import printable
 from slopewise.table.sources import open_table
 
@@ -24,6 +26,8 @@ Result = TypeVar("Result")
 
 _HEAD_BYTES = 2**22
 _WINDOW_BYTES = 2**18
+# Smaller files are parsed in less time than the compiler takes to load.
+_LEAST_COMPILED_BYTES = 2**28
 
 
 class Piece(Protocol):
@@ -47,40 +51,24 @@ def on_table(piece: Piece, work: Callable[[Table], Result]) -> Result | None:
         raise InputError(f"{piece.name}: {error}") from None
 
 
-def list_files(source: str | os.PathLike[str]) -> list[Path] | None:
-    """The files that a path names, or None for standard input and for what `read_table` will refuse."""
-    name = os.path.expanduser(source)  # noqa: PTH111 (Path's version fails on Excel's ~$book.xlsx)
-    path = Path(name)
-    if name == "-" or path.is_file():
-        return None if name == "-" else [path.absolute()]
-    if path.is_dir():
-        # Spark and its kin leave markers such as _SUCCESS and .crc files beside their output.
-        found = [p for p in path.rglob("*") if not any(n[0] in "._" for n in p.relative_to(path).parts)]
-    elif glob.has_magic(name) and not path.exists():
-        found = [Path(match) for match in glob.glob(name, recursive=True)]  # noqa: PTH207
-    else:
-        return None
-    if files := sorted(file.absolute() for file in found if file.is_file()):
-        return files
-    raise InputError(printable(f"There are no files in {name}."))
-
-
 @dataclass(frozen=True)
 class File:
     """A whole file as one piece. It must stay as it was when it was first seen."""
 
     path: Path
+    # The folder that was given, below which folders' names may hold columns.
+    root: Path
     stamp: tuple[int, int]
     reading: Mapping[str, Any]
     expected: Sequence[str]
 
     @classmethod
-    def of(cls, path: Path, reading: Mapping[str, Any], expected: Sequence[str]) -> File:
-        return cls(path, _stamp(path), reading, expected)
+    def of(cls, path: Path, root: Path, reading: Mapping[str, Any], expected: Sequence[str]) -> File:
+        return cls(path, root, _stamp(path), reading, expected)
 
     @property
     def name(self) -> str:
-        return printable(self.path.name)
+        return printable(str(self.path.relative_to(self.root)))
 
     def check(self) -> None:
         if _stamp(self.path) != self.stamp:
@@ -91,14 +79,24 @@ class File:
 
         table = read_table(self.path, **self.reading, expected=self.expected)
         self.check()
-        return table
+        return self.keyed(table)
+
+    def keyed(self, table: Table) -> Table:
+        from slopewise.table.series import KeyedTable, SeriesTable
+
+        keys = hive_keys(self.path.relative_to(self.root))
+        return KeyedTable(table, keys) if keys and isinstance(table, SeriesTable) else table
 
     def table_bytes(self) -> int:
         """About how large the table is in memory."""
         head = self.read(0, _WINDOW_BYTES)
         if (shape := self._parquet_shape(head)) is not None:
             return 8 * shape[0] * shape[1]
-        if head.startswith((b"\x1f\x8b", b"PK")):
+        if head.startswith(b"\x1f\x8b"):
+            # The file ends with its unpacked length, which wraps around at 4 GB.
+            length = int.from_bytes(self.read(max(self.stamp[0] - 4, 0), self.stamp[0]), "little")
+            return max(2 * self.stamp[0], min(length, 1000 * self.stamp[0]))
+        if head.startswith(b"PK\x03\x04"):
             return 4 * self.stamp[0]
         cells = sum(map(head.count, b",;\t|\n"))
         return int(self.stamp[0] * max(8 * cells / max(len(head), 1), 1))
@@ -112,15 +110,17 @@ class File:
         if (shape := self._parquet_shape(head)) is not None:
             step = -(-shape[0] // count)
             return [ParquetRows(self, start, step) for start in range(0, shape[0], step)]
+        from slopewise.table.cuts import row_start
+
         layout = self._layout(head[: head.rfind(b"\n") + 1])
         if layout is None:
             return [self]
         start, size = len(head) - len(head.split(b"\n", layout.line - 1)[-1]), self.stamp[0]
-        with self.path.open("rb") as file:
-            cuts = {_row_start(file, start + (size - start) * i // count, layout) for i in range(1, count)}
+        with _readable(self.path), self.path.open("rb") as file:
+            cuts = {row_start(file, start + (size - start) * i // count, layout) for i in range(1, count)}
         # Notes and totals at the end stay with some rows, by which they can be told for what they are.
         bounds = [start, *sorted(cut for cut in cuts if start < cut < size - 2**12), size]
-        return [TextRows(self, layout, a, b) for a, b in pairwise(bounds)]
+        return [TextRows(self, replace(layout, start=start), a, b) for a, b in pairwise(bounds)]
 
     def read(self, start: int, stop: int) -> bytes:
         with _readable(self.path), self.path.open("rb") as file:
@@ -179,7 +179,8 @@ class ParquetRows:
 
         try:
             scan = pl.scan_parquet(self.file.path, glob=False, hive_partitioning=False)
-            return from_polars(scan.slice(self.start, self.count).collect(), self.file.rules())
+            frame = scan.slice(self.start, self.count).collect()
+            return self.file.keyed(from_polars(frame, self.file.rules()))
         except (pl.exceptions.PolarsError, OSError):
             raise InputError("The Parquet file is damaged or cut short.") from None
         finally:
@@ -198,6 +199,18 @@ class TextRows:
         return self.file.name
 
     def open(self, *, located: bool = False) -> Table:
+        file = self.file
+        if file.stamp[0] >= _LEAST_COMPILED_BYTES and not (located or file.expected):
+            from slopewise.table.plain import PlainTable, read_plain
+
+            with _readable(file.path), file.path.open("rb", buffering=0) as stream:
+                columns = read_plain(stream, self.start, self.stop, self.layout)
+            file.check()
+            if columns is not None:
+                return file.keyed(PlainTable(columns, self.layout, lambda: self._as_text(False)))
+        return file.keyed(self._as_text(located))
+
+    def _as_text(self, located: bool) -> Table:
         from slopewise.table.delimited import TextTable
         from slopewise.table.text import to_utf8
 
@@ -211,12 +224,18 @@ class TextRows:
         layout = replace(self.layout, start=above, line=above + 1, remarks=(*remarks, *self.layout.remarks))
         table = TextTable(text, layout, None, file.expected)
         note = table.note or ""
+        for row, is_end in (0, self.start == self.layout.start), (table.n_rows - 1, is_last):
+            if is_end and table.seeming_totals(row):
+                raise InputError(
+                    f"The row on {table.place(row)} looks like totals, which cannot be checked in parts; "
+                    "remove it, or raise --memory."
+                )
         if "kept totals" in note or (not is_last and ("totals" in note or "notes below" in note)):
             raise InputError(
                 f"There are totals or notes among the rows from line {above + 1} on, which cannot be checked "
                 "in parts; remove them, or raise --memory."
             )
-        return self.open(located=True) if not located and "totals" in note else table
+        return self._as_text(True) if not located and "totals" in note else table
 
 
 @dataclass(frozen=True)
@@ -230,7 +249,10 @@ class Partition:
 
     @classmethod
     def of(cls, reading: Mapping[str, Any], number: int, data: Any, **beside: Any) -> Partition:
-        return cls(number, data, reading, beside)
+        # BLAS is several times slower on an array that arrived at an odd address.
+        return cls(
+            number, np.require(data, requirements="A") if type(data) is np.ndarray else data, reading, beside
+        )
 
     @property
     def name(self) -> str:
@@ -240,34 +262,6 @@ class Partition:
         if not len(self.data):
             raise NoRowsError("The partition has no rows.")
         return open_table(self.data, self.reading)
-
-
-def _row_start(file: BinaryIO, near: int, layout: Layout) -> int:
-    """The next line that reads as the start of whole rows.
-
-    A line inside a quoted cell could pass for one, but the piece before it would then end in an open
-    quote, which is an error and not a misread.
-    """
-    from slopewise.table.records import records
-
-    file.seek(near)
-    file.readline()
-    # Empty rows at the end of a piece would be taken for the end of the table.
-    while (line := file.readline()) and not line.strip(b'\r\n\t ,;|"'):
-        pass
-    start = file.tell()
-    window = file.read(_WINDOW_BYTES) + file.readline()
-    text, at = window.decode("latin-1").encode("ascii", "replace"), 0
-    while b'"' in text and at < len(text):
-        try:
-            if all(
-                len(row.cells) in (0, layout.width) for row in islice(records(text, layout.separator, at), 8)
-            ):
-                return start + at
-        except InputError:
-            pass
-        at = text.find(b"\n", at) + 1 or len(text)
-    return start
 
 
 def _stamp(path: Path) -> tuple[int, int]:

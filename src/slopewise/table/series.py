@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -59,6 +59,7 @@ class SeriesTable(Table):
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._held = list(held)
         self._remarks: list[str] = []
+        self._clues: dict[str, frozenset[str]] = {}
         if renamed := [
             name for name, label in zip(self.names, labels, strict=True) if label and name != label
         ]:
@@ -68,6 +69,9 @@ class SeriesTable(Table):
         """Add to the line that says how the table was read."""
         self._remarks += [remark for remark in dict.fromkeys(remarks) if remark not in self._remarks]
         self.note = "; ".join(self._remarks) or None
+
+    def clues(self, name: str) -> frozenset[str]:
+        return self._clues.get(name, frozenset())
 
     def series(self, name: str) -> pl.Series:
         """A column in the source's own type."""
@@ -125,6 +129,7 @@ class SeriesTable(Table):
         rules = replace(self.rules, decimal=".") if written.dtype.is_numeric() else self.rules
         column = type_cells(cells, rules, stored, as_category)
         self.remark(*cells.remarks)
+        self._clues[name] = frozenset(cells.clues)
         return self._finished(column, stored)
 
     def _finished(self, column: Column, stored: CellType | None) -> Column:
@@ -148,3 +153,30 @@ class SeriesTable(Table):
                 return Column(column.name, CellType("date"), days)
             self.remark(f"{quoted(column.name)} as numbers (--dates ymd reads it as dates)")
         return column
+
+
+class KeyedTable(SeriesTable):
+    """A table after some columns that are the same in every row. Its last column stays the usual target."""
+
+    def __init__(self, table: SeriesTable, keys: Mapping[str, str | None]) -> None:
+        keys = {name: value for name, value in keys.items() if name not in table.names}
+        held = [pl.repeat(value, table.n_rows, dtype=pl.String, eager=True) for value in keys.values()]
+        super().__init__([*keys, *table.names], table.n_rows, table.rules, held)
+        self._table, self._keys = table, keys
+        self.named, self.index_names = table.named, table.index_names
+        self.remark(*table._remarks)
+
+    def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
+        if name in self._keys:
+            return super().column(name, stored, as_category=as_category)
+        column = self._table.column(name, stored, as_category=as_category)
+        self.remark(*self._table._remarks)
+        self._clues[name] = self._table.clues(name)
+        return column
+
+    def written(self, names: Sequence[str]) -> list[pl.Series]:
+        own = iter(self._table.written([name for name in names if name not in self._keys]))
+        return [self.series(name) if name in self._keys else next(own) for name in names]
+
+    def place(self, row: int) -> str:
+        return self._table.place(row)

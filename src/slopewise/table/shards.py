@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 
 import numpy as np
 
 from slopewise.errors import InputError
+from slopewise.linalg import Array
 from slopewise.table.arrays import NUMBER, ArrayTable
-from slopewise.table.base import CellType, Column, Label, Table
-from slopewise.table.names import listed
+from slopewise.table.base import CellType, Column, Table
+from slopewise.table.names import listed, quoted
 from slopewise.table.pieces import Piece
+from slopewise.table.spelling import na_is_place
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,26 @@ class Outline:
     named: bool
     index_names: tuple[str, ...]
     note: str | None
-    # Of the columns that have a value and could be read.
+    # Of the columns that could be read.
     types: dict[str, CellType]
+    # Those with no value, and so no say.
+    empty: frozenset[str]
     # Those whose text is only codes, such as 007, that another piece might take for numbers.
     codes: frozenset[str]
+    # Left out for a column of zeros, which fits any unit.
+    clues: dict[str, frozenset[str]]
+
+    def agrees(self, wanted: Iterable[str], agreed: Mapping[str, CellType]) -> bool:
+        """Whether reading the piece with these types would give the same values."""
+
+        def spelling(cells: CellType) -> CellType:
+            return replace(cells, decimal=cells.decimal or ".", percent=False)
+
+        return all(
+            name in self.types
+            and (self.types[name] == cells or spelling(self.types[name]) == spelling(cells))
+            for name, cells in ((name, agreed.get(name, NUMBER)) for name in wanted)
+        )
 
 
 class Shard(Table):
@@ -61,14 +76,16 @@ class Shard(Table):
             except InputError:
                 if agreed is not None:
                     raise
-        if isinstance(table, ArrayTable) and np.isfinite(table.values).all():
+        if isinstance(table, ArrayTable) and _is_finite(table.values):
             # One sweep by rows spares a strided one for each column.
             for column in columns.values():
                 vars(column)["is_complete"] = True
-        types = {name: column.type for name, column in columns.items() if _has_values(column)}
-        codes = frozenset(name for name in types if all(str(x).isdigit() for x in columns[name].levels[:99]))
         outline = Outline(
-            piece.name, table.names, table.n_rows, table.named, table.index_names, table.note, types, codes
+            *(piece.name, table.names, table.n_rows, table.named, table.index_names, table.note),
+            types={name: column.type for name, column in columns.items()},
+            empty=frozenset(name for name, column in columns.items() if not _has_values(column)),
+            codes=frozenset(name for name, column in columns.items() if _is_digits(column)),
+            clues={name: table.clues(name) for name, column in columns.items() if not _is_zeros(column)},
         )
         return cls(outline, columns, [(piece, table.n_rows)])
 
@@ -82,14 +99,21 @@ class Shard(Table):
             row -= n_rows
         raise IndexError(row)
 
-    def agrees(self, wanted: Mapping[str, bool], agreed: Mapping[str, CellType]) -> bool:
-        def spelling(cells: CellType) -> CellType:
-            return replace(cells, decimal=cells.decimal or ".")
 
-        return all(
-            name in self.columns and spelling(self.columns[name].type) == spelling(agreed.get(name, NUMBER))
-            for name in wanted
-        )
+@np.errstate(all="ignore")
+def _is_finite(values: Array) -> bool:
+    """True only if every value is finite. A product finds out with no copy."""
+    return values.dtype.kind != "f" or bool(
+        np.isfinite(values @ np.ones(values.shape[1], values.dtype)).all()
+    )
+
+
+def _is_digits(column: Column) -> bool:
+    return bool(column.levels) and all(str(level).isdigit() for level in column.levels)
+
+
+def _is_zeros(column: Column) -> bool:
+    return column.type.kind == "number" and not column.values[:100].any() and not column.values.any()
 
 
 def _has_values(column: Column) -> bool:
@@ -104,25 +128,48 @@ def whole_outline(outlines: Sequence[Outline], categories: Sequence[str] = ()) -
         raise InputError("The data has no rows, so there is nothing to fit.")
     first = outlines[0]
     for other in outlines:
+        if other.named != first.named:
+            raise InputError(
+                f"Only one of {first.name} and {other.name} has column names; give all a header, or none."
+            )
         check_same_columns(first.name, first.names, other.name, other.names)
     types = {}
     for name in dict.fromkeys(name for outline in outlines for name in outline.types):
-        found = [(outline.types[name], outline) for outline in outlines if name in outline.types]
-        rows: Counter[str] = Counter()
-        for cells, outline in found:
-            rows[cells.kind] += outline.n_rows
-        texts = [outline for cells, outline in found if cells.kind == "text"]
-        is_text = texts and (name in categories or all(name in outline.codes for outline in texts))
-        kind = "text" if is_text else rows.most_common(1)[0][0]
-        # The piece with the most to say about spelling speaks for all.
-        alike = [cells for cells, _ in found if cells.kind == kind]
-        types[name] = max(alike, key=lambda cells: sum(map(bool, vars(cells).values())))
+        if (cells := _whole_type(name, outlines, name in categories)) is not None:
+            types[name] = cells
     remarks = list(dict.fromkeys(remark for o in outlines for remark in (o.note or "").split("; ") if remark))
     if len(encodings := [remark for remark in remarks if remark.endswith(" text")]) > 1:
-        if len({outline.name for outline in outlines}) == 1:
-            raise InputError(f"Parts of {first.name} read as {listed(encodings)}; pass --encoding.")
+        raise InputError(f"Parts of the table read as {listed(encodings)}; pass --encoding.")
     n_rows = sum(outline.n_rows for outline in outlines)
     return replace(first, n_rows=n_rows, note="; ".join(remarks) or None, types=types)
+
+
+def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> CellType | None:
+    by_kind: dict[str, list[Outline]] = {}
+    for outline in outlines:
+        if name in outline.types and name not in outline.empty:
+            by_kind.setdefault(outline.types[name].kind, []).append(outline)
+    if not by_kind:
+        return None
+    kind = max(by_kind, key=lambda kind: sum(outline.n_rows for outline in by_kind[kind]))
+    if "text" in by_kind and (
+        is_category or kind == "boolean" or all(name in o.codes for o in by_kind["text"])
+    ):
+        kind = "text"
+    if kind == "text":
+        words = {word for outline in outlines for word in outline.clues.get(name, ())}
+        return CellType("text", na_is_level=na_is_place(words))
+    alike = [outline.types[name] for outline in by_kind[kind]]
+    if kind != "number":
+        return max(alike, key=lambda cells: bool(cells.date_order))
+    units = {o.clues[name]: o.name for o in reversed(by_kind[kind]) if name in o.clues}
+    if len(units) > 1 and (len(units) > 2 or frozenset() not in units or frozenset("%") in units):
+        ways = [f"{quoted(''.join(unit)) if unit else 'no sign'} in {piece}" for unit, piece in units.items()]
+        raise InputError(f"Numbers of {quoted(name)} have {' and '.join(ways)}; write them all one way.")
+    # A decimal comma takes proof, while 1,234 is thousands only by custom.
+    marks = {cells.decimal for cells in alike}
+    percent = bool(units) and all(o.types[name].percent for o in by_kind[kind] if name in o.clues)
+    return CellType("number", "," if "," in marks else "." if "." in marks else None, percent=percent)
 
 
 def check_same_columns(name: str, names: Sequence[str], other: str, others: Sequence[str]) -> None:
@@ -148,26 +195,12 @@ def join_columns(columns: Sequence[Column]) -> Column:
     first = columns[0]
     if first.type.kind != "text":
         return Column(first.name, first.type, np.concatenate([column.values for column in columns]))
-    levels = _all_levels([column.levels for column in columns])
+    orders = sorted((column.order for column in columns), key=len, reverse=True)
+    ranks = {level: rank for rank, level in enumerate(dict.fromkeys(x for order in orders for x in order))}
+    levels = sorted(
+        {level for column in columns for level in column.levels},
+        key=lambda level: (ranks.get(level, len(ranks)), isinstance(level, str), level),
+    )
     places = {level: place for place, level in enumerate(levels)}
     codes = [np.array([*map(places.get, column.levels), -1], np.int32)[column.values] for column in columns]
-    return Column(first.name, first.type, np.concatenate(codes), tuple(levels))
-
-
-def _all_levels(orders: Sequence[Sequence[Label]]) -> list[Label]:
-    """Sorted, unless the pieces are parts of an ordered categorical: then in an order that all agree with."""
-
-    def key(level: Label) -> tuple[bool, Label]:
-        return isinstance(level, str), level
-
-    if any(list(order) != sorted(order, key=key) for order in orders):
-        sorter: TopologicalSorter[Label] = TopologicalSorter(
-            {level: () for order in orders for level in order}
-        )
-        for earlier, later in (pair for order in orders for pair in pairwise(order)):
-            sorter.add(later, earlier)
-        try:
-            return list(sorter.static_order())
-        except CycleError:
-            pass
-    return sorted({level for order in orders for level in order}, key=key)
+    return Column(first.name, first.type, np.concatenate(codes), tuple(levels), tuple(ranks))

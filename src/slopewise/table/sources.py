@@ -23,6 +23,10 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         table = read_table(data, **reading, expected=expected)
         table.source = None if os.fspath(data) == "-" else os.path.realpath(os.path.expanduser(data))  # noqa: PTH111
         return table
+    if hasattr(type(data), "npartitions") and not hasattr(type(data), "chunks"):
+        raise InputError(
+            "This needs all rows in memory; call .compute() on the Dask frame, or on a sample of it."
+        )
     cells = {name: reading[name] for name in ("na", "decimal", "dates") if name in reading}
     if _is_series(data):
         if len(expected) > 1 and _pandas_index(data) is not None and set(expected) <= set(data.index):

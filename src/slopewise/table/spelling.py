@@ -15,6 +15,7 @@ _SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NUL
 MISSING = frozenset(
     ("", "NA", "N/A", "n/a", "?", "null", "NULL", "NaN", "nan", "<NA>", r"\N", *_SHEET_ERRORS)
 )
+_SALES_REGIONS = ("EMEA", "APAC", "LATAM")
 # In any case. Among words, these may be real levels.
 MISSING_AMONG_VALUES = frozenset(("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "."))
 
@@ -118,6 +119,25 @@ def decimal_shown(cells: Iterable[str]) -> str | None:
             elif len(marks := [mark for mark, pattern in NUMBER.items() if re.match(pattern, cell)]) == 1:
                 shown.add(marks[0])
     return shown.pop() if len(shown) == 1 else None
+
+
+def na_is_place(words: Iterable[str]) -> bool:
+    """Whether NA stands among two-letter codes or sales regions."""
+    cells = set(words)
+    others = cells - MISSING
+    two_letters = len(others) >= 2 and all(map(_is_place_code, others))
+    return "NA" in cells and (two_letters or not others.isdisjoint(_SALES_REGIONS))
+
+
+def place_clues(words: Iterable[str]) -> set[str]:
+    """A few of the words, which tell `na_is_place` as much as all of them would."""
+    cells = set(words)
+    others = sorted(cells - MISSING, key=_is_place_code)
+    return {*others[:2], *cells.intersection(("NA", *_SALES_REGIONS))}
+
+
+def _is_place_code(word: str) -> bool:
+    return len(word) == 2 and word.isascii() and word.isalpha() and word.isupper()
 
 
 @dataclass(frozen=True)

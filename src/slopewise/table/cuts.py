@@ -1,0 +1,37 @@
+"""Where a text file can be cut between two rows, found without reading all that comes before."""
+
+from itertools import islice
+from typing import BinaryIO
+
+from slopewise.errors import InputError
+from slopewise.table.layout import Layout
+from slopewise.table.records import is_comment, records
+
+_WINDOW_BYTES = 2**18
+
+
+def row_start(file: BinaryIO, near: int, layout: Layout) -> int:
+    """The next line that reads as the start of whole rows, or 0 if none is near, as inside a long cell.
+
+    A line inside a quoted cell could pass for one, but the piece before it would then end in an open
+    quote, which is an error and not a misread.
+    """
+    file.seek(near)
+    file.readline()
+    # Empty rows at the end of a piece would be taken for the end of the table.
+    while (line := file.readline()) and not line.strip(b'\r\n\t ,;|"'):
+        pass
+    start = file.tell()
+    window = file.read(_WINDOW_BYTES) + file.readline()
+    text, at = window.decode("latin-1").encode("ascii", "replace"), 0
+    named = max((i + 1 for i, name in enumerate(layout.header or ()) if name), default=layout.width)
+    while at < len(text):
+        try:
+            rows = [row.cells for row in islice(records(text, layout.separator, at), 8)]
+            full = [cells for cells in rows if any(cells) and not is_comment(cells, layout.width)]
+            if full and all(len(cells) in (named, layout.width) for cells in full):
+                return start + at
+        except InputError:
+            pass
+        at = text.find(b"\n", at) + 1 or len(text)
+    return 0
