@@ -225,3 +225,50 @@ def test_sql_reads_numbers_imported_as_text(database, rows):
 def test_sql_fails_on_a_table_that_lacks_a_column(database, rows):
     with pytest.raises(Exception, match="city"):
         database(sw.fit(rows, formula="amount ~ city", missing="fill"), rows.drop("city"))
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+def test_typography_matches_or_gives_no_prediction(agree, engine, missing):
+    model = fit_levels(["x", "x", "New York", "O’Hare", "it's", "ＡＢＣ", "a  b", "서울 시"], missing=missing)
+    known = ["O’Hare", "o'hare", "It’s", "ＡＢＣ", "abc", "a  b", "A B", "  New York\t\t"]
+    new = ["  Los Angeles\u3000", "Zürich", None]
+    assert agree(model, pl.DataFrame({"g": known + new})) == len(new) * (missing == "drop")
+    doubtful = ["New  York", "New \xa0York", "New\tYork", "\u2003x", "Ｎew York", "it‘s", "서울\u3000시"]
+    assert not np.isnan(model.predict(frame := pl.DataFrame({"g": doubtful}), missing="drop")).any()
+    assert engine(model, frame)["prediction"] == [None] * len(doubtful)
+
+
+def test_boolean_levels_match_ones_and_zeros(agree):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"g": pandas.Categorical([True, False] * 3), "y": np.arange(6.0) ** 2})
+    assert agree(sw.fit(frame), pl.DataFrame({"g": [1, 0]})) == 0
+    assert agree(fit_levels([0, 1, 2], categorical=["g"]), pl.DataFrame({"g": [True, False]})) == 0
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+@pytest.mark.parametrize("categorical", [None, ["g"]])
+def test_dates_written_as_digits(engine, missing, categorical):
+    model = fit_levels([20240305, 20240401, 20240607], dates="ymd", missing=missing, categorical=categorical)
+    expected = model.predict(pl.DataFrame({"g": [20240305, 20240607]}))
+    for kind in pl.Int64, pl.Float64, pl.String:
+        found = engine(model, pl.DataFrame({"g": [20240305, 20240607]}).cast(kind))["prediction"]
+        assert found == ([None, None] if engine.__name__ == "run_onnx" else pytest.approx(expected))
+
+
+@pytest.mark.parametrize("categorical", [None, ["g"]])
+@pytest.mark.parametrize(
+    ("cells", "unread"),
+    [(["1,5", "2,5", "7,25"], ["2,5", "$12"]), (["13/01/2024", "14/02/2024"], ["13/01/2024", "13/01/24"])],
+)
+def test_sql_fills_gaps_but_not_cells_that_it_cannot_read(database, cells, unread, categorical):
+    model = fit_levels(cells, missing="fill", categorical=categorical)
+    gaps = pl.DataFrame({"g": [None, "", " NA", "null", "NaN", "\\N"]})
+    assert database(model, gaps)["prediction"] == pytest.approx(model.predict(gaps))
+    assert database(model, pl.DataFrame({"g": unread}))["prediction"] == [None, None]
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+def test_a_bare_45_is_not_taken_for_a_percentage(engine, missing):
+    model = fit_levels(["10%", "45%", "80%"], missing=missing)
+    found = engine(model, pl.DataFrame({"g": [0.45, 45]}))["prediction"]
+    assert found == [pytest.approx(model.predict([[0.45]])[0]), None]

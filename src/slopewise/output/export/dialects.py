@@ -13,10 +13,11 @@ from sqlglot import exp
 
 from slopewise.errors import InputError
 from slopewise.findings import listing
+from slopewise.output.export.levels import INNER_SPACES, TYPOGRAPHY
 from slopewise.output.export.walk import refuse_unwritable
 from slopewise.table.base import Label
 from slopewise.table.names import quoted
-from slopewise.table.spelling import PADDING
+from slopewise.table.spelling import MISSING, MISSING_AMONG_VALUES, PADDING
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Habits:
     number: str | None = None
     # Without padding, and compared letter by letter.
     text: str | None = None
+    # Whether a date is ISO. Left alone, databases take 13/01/24 for the year 13, or 20240305 for seconds.
+    is_iso: str | None = None
+    # Whether it is a date such as 20240305.
+    is_digits: str | None = None
+    # Whether text holds one of `_ODD`, a tab or a line break.
+    is_odd: str | None = None
     greatest: str = "GREATEST"
     # Stops the planner pasting a step's expressions into every use of them, which multiplies the work.
     fence: str = ""
@@ -37,6 +44,7 @@ class Habits:
 
 _SPACES = "".join(space for space in PADDING if space >= " ")
 _ENDS = f"^[[:space:]{_SPACES}]+|[[:space:]{_SPACES}]+$"
+_ODD = TYPOGRAPHY + INNER_SPACES
 _POSTGRES = Habits("EXTRACT(EPOCH FROM CAST(_a AS TIMESTAMP)) * 1000000", fence="OFFSET 0", max_columns=1664)
 _SPARK = Habits("UNIX_MICROS(CAST(_a AS TIMESTAMP))")
 _TRINO = Habits(
@@ -45,7 +53,9 @@ _TRINO = Habits(
 )
 _HABITS = {
     "sqlite": Habits(
-        "CASE WHEN _a LIKE '____-__-__%' THEN ROUND((JULIANDAY(_a) - 2440587.5) * 864e5) * 1e3 END",
+        "ROUND((JULIANDAY(_a) - 2440587.5) * 864e5) * 1e3",
+        is_digits="CAST(_a AS NUMERIC) = _a AND CAST(_a AS NUMERIC) BETWEEN 19e6 AND 21e6",
+        is_odd=f"_a GLOB '*[{_ODD}' || CHAR(9) || '-' || CHAR(13) || ']*'",
         # A bare CAST would read NA, or an empty cell, as 0.
         number="CASE WHEN CAST(_a AS NUMERIC) = _a THEN CAST(_a AS REAL) END",
         greatest="MAX",
@@ -53,7 +63,9 @@ _HABITS = {
         max_columns=2000,
     ),
     "duckdb": Habits(
-        "EPOCH_US(TRY_CAST(_a AS TIMESTAMP))", number="NULLIF(TRY_CAST(_a AS DOUBLE), CAST('NaN' AS DOUBLE))"
+        "EPOCH_US(TRY_CAST(_a AS TIMESTAMP))",
+        number="NULLIF(TRY_CAST(_a AS DOUBLE), CAST('NaN' AS DOUBLE))",
+        is_digits="TRY_CAST(CAST(_a AS TEXT) AS DOUBLE) BETWEEN 19e6 AND 21e6",
     ),
     "postgres": _POSTGRES,
     "mysql": Habits(
@@ -70,6 +82,8 @@ _HABITS = {
         number="CAST(_a AS FLOAT)",
         text="TRIM(NCHAR(9) + NCHAR(10) + NCHAR(13) + NCHAR(32) + NCHAR(160) FROM CAST(_a AS NVARCHAR(4000)))"
         " COLLATE Latin1_General_100_BIN2",
+        is_iso="CONVERT(VARCHAR(40), _a, 126) LIKE '____-__-__%'",
+        is_odd=f"_a LIKE N'%[{_ODD}' + NCHAR(9) + '-' + NCHAR(13) + ']%'",
         max_columns=4096,
     ),
     "bigquery": Habits(
@@ -100,6 +114,8 @@ _BOOLEAN = (
     "WHEN LOWER(TRIM(CAST(_a AS TEXT))) IN ('false', '0', '0.0') THEN 0 END AS DOUBLE)"
 )
 _TEXT = f"REPLACE(TRIM(CAST(_a AS TEXT), '{_SPACES}' || CHR(9) || CHR(10) || CHR(13)), '\xa0', ' ')"
+_IS_ISO = "CAST(_a AS TEXT) LIKE '____-__-__%'"
+_DASHED = " || '-' || ".join(f"SUBSTR(CAST(_a AS TEXT), {part})" for part in ("1, 4", "5, 2", "7, 2"))
 
 
 class Dialect:
@@ -120,11 +136,26 @@ class Dialect:
         if kind == "text":
             return self.habits.text or self.template(_TEXT)
         if kind == "date":
-            days = self.template("CAST(_a AS DOUBLE) / 864e8")
-            return filled_in(days, a=self.habits.microseconds)
+            days = filled_in(self.template("CAST(_a AS DOUBLE) / 864e8"), a=self.habits.microseconds)
+            cases = f"WHEN {self.habits.is_iso or self.template(_IS_ISO)} THEN {days}"
+            if self.habits.is_digits:
+                cases += f" WHEN {self.habits.is_digits} THEN {filled_in(days, a=self.template(_DASHED))}"
+            return f"CASE {cases} END"
         if kind == "boolean":
             return self.template(_BOOLEAN)
         return self.habits.number or self.template(_NUMBER)
+
+    def is_gap(self) -> str:
+        """The template that tells a missing number, boolean or date from one that could not be read."""
+        marks = sorted({mark.lower() for mark in MISSING} | MISSING_AMONG_VALUES)
+        cell = self.template("LOWER(TRIM(COALESCE(CAST(_a AS TEXT), '')))")
+        return f"{cell} IN ({', '.join(map(self.label, marks))})"
+
+    def has_typography(self) -> str:
+        """The template that tells text which `predict` might match more loosely than the query can."""
+        # Some databases match a pattern against the whole text.
+        is_odd = self.habits.is_odd or self.template(rf"_a ~ '.*[{_ODD}\t-\r].*'")
+        return f"{is_odd} OR _a LIKE '%  %'"
 
     def identifier(self, name: str) -> str:
         return self._generator.generate(exp.to_identifier(refuse_unwritable(name, "SQL"), quoted=True))

@@ -17,7 +17,7 @@ from slopewise.design.recipe import Source
 from slopewise.errors import InputError
 from slopewise.linalg import Array
 from slopewise.model.record import Record
-from slopewise.output.export.levels import Spellings
+from slopewise.output.export.levels import INNER_SPACES, TYPOGRAPHY, Spellings
 from slopewise.output.export.walk import Term, Walk, input_name, output_names, refuse_unwritable
 from slopewise.output.summary import headline
 from slopewise.table.names import printable
@@ -42,6 +42,9 @@ _SAME_AS_NUMPY = {
 _COMPARISONS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
 # A much longer pattern would outgrow the memory that RE2 allows it.
 _PATTERN_BYTES = 6000
+# Past the year 9999, a number is not a count of days, but 20240305 or seconds.
+_MOST_DAYS = 3e6
+_PADDING = "".join(f"\\x{{{ord(space):x}}}" for space in PADDING)
 
 
 def to_onnx(record: Record, threshold: float) -> bytes:
@@ -103,8 +106,12 @@ class _GraphWalk(Walk[str]):
         labels = np.array([label_text(label) for label in classes], object)
         return [self._rows(labels, place), *shares], TensorProto.STRING
 
-    def read(self, source: Source) -> str:
-        return self.inputs[source.name]
+    def read(self, source: Source, filling: float | None) -> str:
+        value = self.inputs[source.name]
+        value = value if filling is None else self.filled(value, filling)
+        if source.type.kind == "date":
+            return self.only_if(value, self.apply("<", self.apply("abs", value), self.constant(_MOST_DAYS)))
+        return value
 
     def constant(self, number: float) -> str:
         return self._tensor(np.array(number, np.float64))
@@ -133,13 +140,17 @@ class _GraphWalk(Walk[str]):
     def filled(self, value: str, filling: float) -> str:
         return self._node("Where", self._node("IsNaN", value), self.constant(filling), value)
 
-    def text_code(self, source: Source, spellings: Spellings) -> str:
+    def only_if(self, value: str, truth: str) -> str:
+        holds = self._node("Equal", truth, self.constant(1))
+        return self._node("Where", holds, value, self.constant(math.nan))
+
+    def text_code(self, source: Source, spellings: Spellings, filling: int | None) -> str:
         """ONNX cannot trim text, but its patterns can pass over padding and case.
 
         Each pattern gives one binary digit of the level's number, so 255 levels take 8 of them.
         """
         cells, _, rows = unique = [self._fresh() + part for part in ("", "_first", "_rows")]
-        self.nodes.append(helper.make_node("Unique", [self.read(source)], unique))
+        self.nodes.append(helper.make_node("Unique", [self.inputs[source.name]], unique))
         code = self.constant(math.nan)
         for part in _level_patterns(spellings):
             digits = []
@@ -153,6 +164,10 @@ class _GraphWalk(Walk[str]):
         if spellings.missing:
             marked = self._matches(cells, list(map(_pattern, spellings.missing)))
             code = self._node("Where", marked, self.constant(math.nan), code)
+        if filling is not None:
+            letter, gap = f"[^{_PADDING}]", f"(?:[ \xa0]{{2}}|[{INNER_SPACES}\\t-\\r])"
+            doubtful = self._matches(cells, [f"(?s:.*(?:[{TYPOGRAPHY}]|{letter}.*{gap}.*{letter}).*)"])
+            code = self._node("Where", doubtful, code, self.filled(code, filling))
         return self._node("Gather", code, rows)
 
     def number_code(self, value: str, keys: dict[float, int]) -> str:
@@ -187,7 +202,7 @@ class _GraphWalk(Walk[str]):
         return self._absent_with(self._node("Div", above, self._node("Add", one, small)), value)
 
     def _matches(self, cells: str, patterns: Sequence[str]) -> str:
-        padding = f"[{_pattern(PADDING.replace(' ', ''))} ]*"
+        padding = f"[{_PADDING}]*"
         return self._node("RegexFullMatch", cells, pattern=f"{padding}(?:{'|'.join(patterns)}){padding}")
 
     def _rows(self, table: Array, code: str) -> str:

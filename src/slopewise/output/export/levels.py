@@ -9,10 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slopewise.design.labels import label_text, match_labels
+from slopewise.design.labels import _folded, label_text, match_labels
 from slopewise.table.base import Label
 from slopewise.table.kinds import tidied
 from slopewise.table.spelling import MISSING
+
+# Classes of the characters that `predict` sees through and an export does not: full-width ASCII, curly quotes
+# and odd spaces. A cell that has one may be a known level, so it is never filled in as a new one.
+TYPOGRAPHY = "\uff01-\uff5e‘’“”\u1680\u2000-\u2008\u200a\u2028\u2029\u205f"
+INNER_SPACES = "\u2009\u202f\u3000"
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,10 @@ def text_spellings(levels: Sequence[Label]) -> Spellings:
             found = any_case
             # Not every engine changes the case of letters beyond ASCII, and none takes ß for SS.
             forms += [] if text.isascii() else [text.lower(), text.upper(), text.title(), text.capitalize()]
-        if type(levels[place]) is int:
+            forms += [plain := _folded(text), plain.replace("'", "’")]
+        if isinstance(level := levels[place], bool):
+            forms.append(str(int(level)))
+        if type(level) is int:
             forms.append(f"{text}.0")
         for form in forms:
             found |= {unicodedata.normalize(unicode, form): place for unicode in ("NFC", "NFD")}

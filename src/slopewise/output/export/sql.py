@@ -79,8 +79,11 @@ class _SqlWalk(Walk[Sql]):
         # Unqualified, a quoted name that SQLite cannot find would be taken for a string.
         return Sql(f"{TABLE_ALIAS}.{self.dialect.identifier(name)}")
 
-    def read(self, source: Source) -> Sql:
-        text = filled_in(self.dialect.reader(source.type.kind), a=self.column(source.name).text)
+    def read(self, source: Source, filling: float | None) -> Sql:
+        reader = self.dialect.reader(source.type.kind)
+        if filling is not None:
+            reader = f"COALESCE({reader}, CASE WHEN {self.dialect.is_gap()} THEN {literal(filling)} END)"
+        text = filled_in(reader, a=self.column(source.name).text)
         self._raw.add(value := self.query.name("input", Sql(text)))
         return value
 
@@ -92,16 +95,17 @@ class _SqlWalk(Walk[Sql]):
         return self._step("computed", arithmetic.OPERATIONS[operation], *arguments)
 
     def filled(self, value: Sql, filling: float) -> Sql:
-        text = str(filling) if isinstance(filling, int) else literal(filling)
-        self._raw.add(value := self._step("filled", "COALESCE(_a, _b)", value, Sql(text)))
-        return value
+        return self._step("filled", "COALESCE(_a, _b)", value, Sql(str(filling)))
 
-    def text_code(self, source: Source, spellings: Spellings) -> Sql:
+    def only_if(self, value: Sql, truth: Sql) -> Sql:
+        return self._step("checked", "CASE WHEN _b = 1 THEN _a END", value, truth)
+
+    def text_code(self, source: Source, spellings: Spellings, filling: int | None) -> Sql:
         def matched(cell: Sql, places: Mapping[str, object], otherwise: str = "") -> str:
             cases = [f"{self.dialect.label(text)} THEN {place}" for text, place in places.items()]
             return _case(cell.text, cases, otherwise) if cases else otherwise
 
-        cell = self.read(source)
+        cell = self.read(source, None)
         # Named, as some databases would lower it again for every level.
         lowered = self._step("lowered", "LOWER(_a)", cell)
         any_case = {
@@ -111,7 +115,11 @@ class _SqlWalk(Walk[Sql]):
         }
         exact = {**dict.fromkeys(spellings.missing, "NULL"), **spellings.exact}
         text = matched(cell, exact, matched(lowered, any_case))
-        return self.query.name("level", Sql(text, _uses([cell] * bool(exact) + [lowered] * bool(any_case))))
+        uses = [cell] * (bool(exact) or filling is not None) + [lowered] * bool(any_case)
+        if filling is not None:
+            doubtful = filled_in(self.dialect.has_typography(), a=cell.text)
+            text = f"COALESCE({text}, CASE WHEN {doubtful} THEN NULL ELSE {filling} END)"
+        return self.query.name("level", Sql(text, _uses(uses)))
 
     def number_code(self, value: Sql, keys: dict[float, int]) -> Sql:
         pairs = [(literal(key), str(keys[key])) for key in sorted(keys)]

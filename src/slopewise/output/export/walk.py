@@ -46,8 +46,8 @@ class Walk(ABC, Generic[Value]):
         self._known: dict[str, Value] = {}
 
     @abstractmethod
-    def read(self, source: Source) -> Value:
-        """A column of numbers, booleans or dates, as numbers."""
+    def read(self, source: Source, filling: float | None) -> Value:
+        """A column of numbers, booleans or dates, as numbers. A gap is filled; an unreadable cell is not."""
 
     @abstractmethod
     def constant(self, number: float) -> Value: ...
@@ -60,8 +60,12 @@ class Walk(ABC, Generic[Value]):
     def filled(self, value: Value, filling: float) -> Value: ...
 
     @abstractmethod
-    def text_code(self, source: Source, spellings: Spellings) -> Value:
-        """The place of each cell among the levels."""
+    def only_if(self, value: Value, truth: Value) -> Value:
+        """Absent unless `truth` is 1."""
+
+    @abstractmethod
+    def text_code(self, source: Source, spellings: Spellings, filling: int | None) -> Value:
+        """The place of each cell among the levels, or `filling` for a gap or a level that is surely new."""
 
     @abstractmethod
     def number_code(self, value: Value, keys: dict[float, int]) -> Value: ...
@@ -108,27 +112,39 @@ class Walk(ABC, Generic[Value]):
     def _computed(self, expression: Expression) -> Value:
         if isinstance(expression, str):
             source = self._sources[expression]
-            if self.record.recipe.fill and source.median is not None:
-                return self.filled(self.read(source), source.median)
-            return self.read(source)
+            return self._column(source, source.median if self.record.recipe.fill else None)
         if isinstance(expression, Call) and list(columns_in(expression)):
             return self.apply(expression.operation, *map(self._number, expression.arguments))
         no_columns: dict[str, Array] = {}
         return self.constant(float(evaluate(expression, no_columns.__getitem__)))
 
+    def _column(self, source: Source, filling: float | None) -> Value:
+        value = self.read(source, filling)
+        if source.type.percent:
+            # As in `predict`, a bare 45 could be 45% or 4500%.
+            return self.only_if(value, self.apply("<=", self.apply("abs", value), self.constant(1)))
+        return value
+
     def _code(self, factor: Factor) -> Value:
         source, levels = self._sources[str(factor.value)], factor.levels or []
         if (key := f"level of {source.name}") not in self._known:
+            filling = factor.commonest if self.record.recipe.fill else None
             if source.type.kind == "text":
-                code = self.text_code(source, text_spellings(levels))
+                self._known[key] = self.text_code(source, text_spellings(levels), filling)
             else:
-                value = self.read(source)
-                if source.type.kind == "date":
-                    seconds = self.apply("*", value, self.constant(86_400))
-                    value = self.apply("floor", self.apply("+", seconds, self.constant(0.5)))
-                code = self.number_code(value, number_keys(levels, source.type.kind))
-            self._known[key] = self.filled(code, factor.commonest) if self.record.recipe.fill else code
+                self._known[key] = self._level_code(source, number_keys(levels, source.type.kind), filling)
         return self._known[key]
+
+    def _level_code(self, source: Source, keys: dict[float, int], filling: int | None) -> Value:
+        value = self._column(source, None)
+        if source.type.kind == "date":
+            seconds = self.apply("*", value, self.constant(86_400))
+            value = self.apply("floor", self.apply("+", seconds, self.constant(0.5)))
+        code = self.number_code(value, keys)
+        if filling is None:
+            return code
+        readable = self._column(source, 0.0)
+        return self.only_if(self.filled(code, filling), self.apply("==", readable, readable))
 
 
 def output_names(record: Record) -> list[str]:
