@@ -128,6 +128,21 @@ def test_a_short_run_says_why():
     assert "x1 separates" in said(sw.fit(x, x[:, 0] > 0, epochs=100))["separation"]
 
 
+def test_a_run_that_overshoots_is_not_told_to_go_on_or_go_faster():
+    assert "zigzag; try --lr 0.09" in said(sw.fit(*LINE, lr=0.18, epochs=100))["not_converged"]
+    assert "more --epochs" in said(sw.fit(*LINE, lr=0.15, epochs=100))["not_converged"]
+    assert "lower --momentum" in said(sw.fit(*LINE, lr=0.01, momentum=0.99, epochs=100))["not_converged"]
+    stopped = sw.fit(*LINE, lr=1e-7, callback=lambda now: now.epoch == 3)
+    assert re.search("stopped early.* too small", said(stopped)["not_converged"])
+
+
+def test_a_column_far_from_zero_is_named_and_centring_it_helps():
+    x = np.random.default_rng(0).normal(17, 2, (100, 1))
+    message = said(sw.fit(x, 5 - x[:, 0] ** 2, solver="gd"))["not_converged"]
+    assert re.search("x1 is about 17.* varies by only 1.9.* centre", message)
+    assert sw.fit(x - 17, 5 - x[:, 0] ** 2, solver="gd").converged
+
+
 @pytest.mark.parametrize("lr", [0.2, 5, 1e300])
 @pytest.mark.parametrize("options", [{}, {"batch_size": 2}])
 def test_divergence_stops_with_a_step_that_works(lr, options):

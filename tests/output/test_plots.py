@@ -81,7 +81,17 @@ def test_the_decision_boundary_is_where_the_probability_is_a_half(birds):
 def test_xor_needs_a_hidden_layer():
     xor = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     assert any("undecided" in text for text in words(sw.fit(*xor).plot("fit")))
-    image = sw.fit(*xor, hidden=[4]).plot("fit").axes[0].images[0].get_array()
+    network = sw.fit(*xor, hidden=[4])
+    axes = network.plot("fit").axes[0]
+    labels = {
+        tuple(text.xy): float(text.get_text())
+        for text in axes.texts
+        if hasattr(text, "xy") and text.xycoords == "data"
+    }
+    assert [labels[tuple(point)] for point in xor[0]] == pytest.approx(
+        network.predict_proba(xor[0])[:, 1], abs=0.005
+    )
+    image = axes.images[0].get_array()
     near, far = len(image) // 6, -len(image) // 6
     reddish = [image[row, column, 0] > image[row, column, 2] for row in (near, far) for column in (near, far)]
     assert reddish == [False, True, True, False]

@@ -73,7 +73,7 @@ def test_no_term_is_read_alone_when_its_column_is_in_another(penguins, page_of):
 
 
 def test_a_fit_that_has_not_converged_is_not_interpreted(page_of):
-    page = page_of(sw.fit([1, 2, 3, 4], [2, 4.1, 6, 8.2], solver="gd", lr=5))
+    page = page_of(sw.fit([1, 2, 3, 4], [2, 4.1, 6, 8.2], solver="gd", lr=1e-4))
     assert "not final" in page.text and "changes the predicted" not in page.text
 
 
@@ -149,3 +149,16 @@ def test_a_failure_leaves_the_old_page(penguins, tmp_path):
     with pytest.raises(sw.InputError, match="true values"):
         sw.fit(penguins, formula="sex ~ body_mass_g").report(tmp_path / "r.html", {"body_mass_g": [4000]})
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_table_read_in_parts_says_why_plots_are_missing(page_of, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(10_000, 3))
+    pl.DataFrame(rows, ["a", "b", "y"]).write_csv(tmp_path / "big.csv")
+    page = page_of(sw.fit(tmp_path / "big.csv", target="y", memory="200kB"))
+    assert page.plots == ["coefficients"] and "read in parts" in page.text
+
+
+def test_a_diverged_run_is_not_read_as_a_model(page_of):
+    text = page_of(sw.fit([[1, 0], [2, 5], [3, 1]], [3, 5, 7], lr=1)).text
+    assert "Training diverged" in text and "worse than a constant" in text
+    assert "move most" not in text and "--test-size" not in text

@@ -61,7 +61,7 @@ class Diagnosis:
 
     def _divergence(self) -> Finding:
         first, last = self.run.history[[0, -1]] * self.cost.unit**2
-        what = f"The cost rose from {first:.4g} to {last:.4g} in {self._length}"
+        what = f"The cost rose from {_figure(first)} to {_figure(last)} in {self._length}"
         if self.run.status == "diverged":
             what = f"The cost blew up in epoch {self._epochs + 1:,}, so the run stopped just before it"
         safe = self._safe if self._safe < self.rule.lr else self.rule.lr / 10
@@ -89,17 +89,21 @@ class Diagnosis:
     def _shortfall(self, optimum: Optimum) -> Finding:
         history, lr, gap = self.run.history, self.rule.lr, self.cost.factor * optimum.gap
         terms, scales = self._bad_scales()
-        tail = history[-max(len(history) // 10, 3) :]
-        bounces = bool((np.diff(tail) > 1e-12 * self.plateau.baseline).any())
-        if self.run.status in ("stopped", "interrupted"):
-            terms, reason = [], "the run was stopped early"
-        elif bounces and self.batch_size is not None and not scales:
+        rises = np.diff(history) > 1e-12 * self.plateau.baseline
+        bounces, swings = (rises[-max(len(history) // part, 2) :].any() for part in (10, 2))
+        whole_gd = self.batch_size is None and not self.rule.adam
+        stopped = self.run.status in ("stopped", "interrupted")
+        if bounces and self.batch_size is not None and not scales:
             reason = "each batch pulls its own way, so lower --lr or raise --batch-size"
         elif bounces and self.batch_size is None and lr > 2 * self._safe:
             terms, reason = (
                 [],
                 f"the step is too large, so the cost bounces; --lr {self._safe:g} would be safe",
             )
+        elif whole_gd and self.rule.momentum and swings:
+            terms, reason = [], "momentum swings the weights past the bottom and back, so lower --momentum"
+        elif whole_gd and not self.rule.momentum and optimum.reached and self._overshoots(gap):
+            terms, reason = [], f"the step is so large that the weights zigzag; try --lr {self._safe:g}"
         elif 5 * lr <= self._safe:
             terms, reason = [], f"the step is too small, and --lr {self._safe:g} would be safe"
         elif scales:
@@ -109,12 +113,24 @@ class Diagnosis:
         else:
             hurried = self.rule.momentum or self.batch_size
             reason = "it needs more --epochs" + ("" if hurried else ", or --momentum 0.9")
-        size = f"{'about' if optimum.reached else 'at least'} {gap:.2g} above the optimum"
+        if stopped:
+            reason = "the run was stopped early" + f"; besides, {reason}" * (
+                not reason.startswith("it needs")
+            )
+        size = f"{'about' if optimum.reached else 'at least'} {_figure(gap, 3)} above the optimum"
         if optimum.separation is not None:
-            size = f"about {gap:.2g} above its floor"
+            size = f"about {_figure(gap, 3)} above its floor"
         elif optimum.reached and gap < 0.99 * history[-1]:
-            size += f" of {history[-1] - gap:.4g}"
+            size += f" of {_figure(history[-1] - gap)}"
         return Finding("not_converged", terms, f"After {self._length} the cost is {size}: {reason}.")
+
+    def _overshoots(self, gap: float) -> bool:
+        """Whether most of the gap lies across a valley that each step jumps, though the cost still falls."""
+        if self.rule.lr < 1.5 * self._safe:
+            return False
+        gradient = self.cost.evaluate(self.run.parameters)[1]
+        # The valley's curvature is about g'g / (2 gap), and a step of one over that reaches its floor.
+        return bool(self.rule.lr * (gradient @ gradient) > 3 * gap)
 
     def _bad_scales(self) -> tuple[list[str], str]:
         """The columns that keep any one step size from suiting all weights, and a clause on them."""
@@ -124,14 +140,21 @@ class Diagnosis:
             return [], ""
         spread = np.where(moments.spread > 0, moments.spread, moments.size)[used]
         widest, narrowest = used[moments.size[used].argmax()], used[spread.argmin()]
-        if moments.size[widest] < _BADLY_SCALED * spread.min():
+        size, own_spread = moments.size[widest], moments.spread[widest]
+        # A column far from zero moves with the intercept, which narrows the valley as a small column does.
+        off_centre = self.problem.intercept and 0 < own_spread <= min(size / 4, size**2 / _BADLY_SCALED)
+        if size < _BADLY_SCALED * spread.min() and not off_centre:
             return [], ""
-        names = self.problem.term_names()
-        facts = {narrowest: f"varies by {spread.min():.4g}", widest: f"is about {moments.size[widest]:.4g}"}
+        names, facts = self.problem.term_names(), {widest: f"is about {_figure(size)}"}
+        if size >= _BADLY_SCALED * spread.min() and narrowest not in (0, widest):
+            facts[narrowest] = f"varies by only {_figure(spread.min(), 2)}"
+        elif off_centre:
+            facts[widest] += f" but varies by only {_figure(own_spread, 2)}"
         facts.pop(0, None)
         said = listing([f"{names[column]} {fact}" for column, fact in facts.items()])
         return [names[column] for column in facts], (
-            f"the columns are badly scaled ({said}), so centre and scale them, or use the exact solver"
+            f"the columns are badly scaled ({said}) and no one step suits every weight, so centre and scale "
+            "them, or leave out --solver, --lr and the like to get the exact answer"
         )
 
     def _judge_network(self) -> tuple[bool, list[Finding]]:
@@ -161,6 +184,12 @@ class Diagnosis:
         total, fractions = problem.engine.sum(_given_weights)
         n = problem.engine.n_rows if fractions else total
         return no_signal(problem.loss.name, mean_loss * weight, problem.null_loss, df, n, weight)
+
+
+def _figure(value: float, digits: int = 4) -> str:
+    """Rounded, and without an exponent at everyday sizes."""
+    text = f"{value:.{digits}g}"
+    return f"{float(text):,.0f}" if 10**digits <= float(text) < 1e9 else text
 
 
 def _given_weights(block: Block) -> tuple[float, int]:

@@ -7,7 +7,8 @@
 #     cost         mean(-y * ln(h(x)) - (1 - y) * ln(1 - h(x)))
 #
 # This cost, the cross-entropy, is large when the model is sure and wrong. At the start every chance
-# is a half, and the cost is ln 2 = 0.693.
+# is a half, and the cost is ln 2 = 0.693. Accuracy is the share of students whose likelier result is the
+# true one.
 
 import slopewise as sw
 
@@ -16,7 +17,7 @@ passed = [0, 0, 0, 1, 1, 1, 1]
 model = sw.fit(hours, passed, solver="gd", lr=0.1, epochs=2000, log_every=200)
 
 # %%
-# The chance of passing after 5, 7 and 9 hours:
+# The chance of passing after 5, 7 and 9 hours (column 0 is the chance of failing, and column 1 of passing):
 
 print(model.predict_proba([[5], [7], [9]])[:, 1].round(3))
 
@@ -34,7 +35,8 @@ model = sw.fit(both, passed, solver="gd", lr=0.1, epochs=2000, log_every=200)
 print(model.predict_proba([[7, 6]])[0, 1].round(3))
 
 # %%
-# The cost is still falling, and always will be. The model says why:
+# The cost is still falling, and always will be. A line splits these passes from the fails without one
+# mistake, so larger weights are always surer, and always right. The model noticed:
 
 print(model.findings[0])
 

@@ -10,6 +10,11 @@ def descent_phrase(record: Record) -> str:
     return "by gradient descent" + (" (Adam)" if record.descent.solver == "adam" else "")
 
 
+def cost_name(record: Record) -> str:
+    name = "mean squared error" if record.model == "linear" else "mean cross-entropy"
+    return name + " plus the penalty" * (record.penalty is not None)
+
+
 def descent_sections(record: Record) -> list[Section]:
     if (descent := record.descent) is None:
         return []
@@ -21,11 +26,10 @@ def descent_sections(record: Record) -> list[Section]:
         lines.append(f"{layers} of {widths} SiLU units on scaled inputs, {weights} in all.")
     rows = "on all rows" if descent.batch_size is None else f"in batches of {descent.batch_size:,}"
     momentum = f" and momentum {descent.momentum:g}" if descent.momentum else ""
-    lines.append(
-        f"{counted(len(descent.history) - 1, 'epoch')} {rows}, with a step of {descent.lr:g}{momentum}."
-    )
-    cost = "mean squared error" if record.model == "linear" else "mean cross-entropy"
-    cost += " plus the penalty" if record.penalty else ""
-    first, last = (number(value, 6) for value in descent.history[[0, -1]])
-    lines.append(f"The cost ({cost}) went from {first} to {last}.")
+    # A network that stops by itself cuts its step on the way.
+    step = f"a {'first ' * bool(record.hidden)}step of {descent.lr:g}"
+    lines.append(f"{counted(len(descent.history) - 1, 'epoch')} {rows}, with {step}{momentum}.")
+    first, last = (number(value, 6 if value < 1e4 else 4) for value in descent.history[[0, -1]])
+    change = f"stayed at {first}" if first == last else f"went from {first} to {last}"
+    lines.append(f"The cost ({cost_name(record)}) {change}.")
     return [Section("Training", lines)]

@@ -27,6 +27,7 @@ from slopewise.output.plots.inputs import Input, Inputs, input_names
 from slopewise.output.plots.subject import NoSuchPlot, Subject, binned_means, dots_note, source_of
 
 _MAP_POINTS = 240
+_MOST_LABELLED_DOTS = 8
 
 
 def fit(subject: Subject) -> Canvas:
@@ -215,6 +216,11 @@ def _regions(subject: Subject, inputs: Inputs) -> tuple[Canvas, str]:
             color=GREY,
             size=11,
         )
+    if record.model == "logistic" and len(part.places) <= _MOST_LABELLED_DOTS:
+        for chance, *point in zip(part.mean[0, dots], across, up, strict=True):
+            style = {"textcoords": "offset points", "ha": "center", "color": INK, "size": 9}
+            canvas.axes.annotate(f"{chance:.2f}", (point[0], point[1]), (0, 9), **style)
+        caption += f" Above each dot is its predicted {outcome(subject)}."
     return canvas, caption + _boundary_words(subject, inputs) + subject.followed_note
 
 

@@ -100,7 +100,10 @@ class Subject:
     def sets(self) -> list[Judged]:
         """The training rows and then any held-out ones, or else those given."""
         if not self.rows:
-            raise NoSuchPlot("This plot is drawn from rows, and the model holds none; pass the data too.")
+            raise NoSuchPlot(
+                "This plot is drawn from rows, and a model that was saved, or fitted in parts, holds none; "
+                "pass the data too, or a sample of it."
+            )
         return [self._judged(name, rows) for name, rows in self.rows.items()]
 
     @cached_property

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from slopewise.linalg import Array
 from slopewise.model.record import Record
 from slopewise.model.selection import Curve
+from slopewise.output.descent import cost_name
 from slopewise.output.layout import number
 from slopewise.output.plots.canvas import COLOURS, GREY, GUIDE, INK, Canvas, log_ticks
 from slopewise.output.plots.subject import NoSuchPlot, Subject, rows_phrase
@@ -25,10 +26,10 @@ def cost(subject: Subject) -> Canvas:
     canvas.axes.plot(history, color=COLOURS[0], linewidth=1.8, marker="o" if len(history) <= 30 else "", ms=4)
     canvas.axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     note = _spread_out(canvas, history)
-    canvas.name_axes("epoch", _loss_name(record) + " + penalty" * (record.penalty is not None))
+    canvas.name_axes("epoch", cost_name(record))
     return canvas.finish(
         "A curve that still falls at the end needs more epochs; one that rises or jumps needs a smaller "
-        "learning rate." + note
+        "step (--lr)." + " Batches make it a little rough." * (record.descent.batch_size is not None) + note
     )
 
 

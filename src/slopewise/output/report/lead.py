@@ -17,6 +17,8 @@ from slopewise.output.plots.terms import influence, is_flag
 from slopewise.output.summary import headline, reading_line, rows_line
 from slopewise.stats.metrics import Quality
 
+_TOO_FEW_TO_SPLIT = 20
+
 
 def what_was_fitted(record: Record) -> str:
     names = input_names(record.recipe.effects)
@@ -37,6 +39,8 @@ def how_good(subject: Subject) -> str:
             sentences.append(
                 f"In {record.selection.folds}-fold cross-validation, {label} is {number(figure, 3)}."
             )
+    elif len(qualities) == 1 and record.n_used < _TOO_FEW_TO_SPLIT:
+        sentences.append("So few rows say little about how it would do on new ones.")
     elif len(qualities) == 1:
         sentences.append(
             "No rows were held out, so it may do worse on new ones; --test-size 0.2 checks that."
@@ -46,7 +50,10 @@ def how_good(subject: Subject) -> str:
 
 def what_matters(subject: Subject) -> str | None:
     record = subject.record
-    if any(finding.kind == "no_signal" for finding in record.findings):
+    kinds = {finding.kind for finding in record.findings}
+    if "diverged" in kinds:
+        return "Training diverged, so this model says nothing about which inputs matter."
+    if "no_signal" in kinds:
         return "No input stands out from chance."
     try:
         sizes = influence(subject)
@@ -62,8 +69,9 @@ def what_matters(subject: Subject) -> str | None:
     elif len(sizes) > 1:
         then = f", then with {listing(names[1:])}" if names[1:] else ""
         sentences.append(f"The predictions move most with {names[0]}{then}.")
-    if not record.hidden and not record.converged:
-        sentences.append("The fit has not converged, so its coefficients are not final.")
+    if not record.converged:
+        weights = "weights" if record.hidden else "coefficients"
+        sentences.append(f"The fit has not converged, so its {weights} are not final.")
     elif not record.hidden and record.model != "softmax":
         sentences += _reading_of(subject, int(order[0]))
     return " ".join(sentences) or None
@@ -77,7 +85,7 @@ def _quality_words(record: Record, quality: Quality) -> str:
         if "r2" not in figures:
             return f"it {error}"
         if figures["r2"] <= 0:
-            return f"it {error}, which is no better than a constant"
+            return f"it {error}, which is {'worse' if figures['r2'] < -0.01 else 'no better'} than a constant"
         about = "" if record.intercept else " about zero"
         share = _percent(figures["r2"])
         return f"it explains {share} of the variation in {record.target.name}{about} and {error}"
