@@ -95,7 +95,7 @@ class Course:
 
     def sped_up(self, n_alphas: int) -> Course:
         """The same course, with a copy of the rows if a path this long gains from one."""
-        if n_alphas < 20 or self.tolerance != ROUGH or self.scaling.width > FEW_COLUMNS or not self.l1_ratio:
+        if n_alphas < 20 or self.tolerance < 1e-8 or self.scaling.width > FEW_COLUMNS or not self.l1_ratio:
             return self
         objective = self.objective
         return (

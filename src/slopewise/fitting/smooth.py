@@ -63,11 +63,8 @@ def solve(
         if n_scores == 1 and np.max(reach) < _EVEN_REACH:
             # With no rare rows to miss, thinning all rows by curvature estimates the Hessian better.
             objective = replace(objective, sample=None)
-    if finishes_exactly:
-        # The standard errors come from the Hessian before the last step, so that step must be tiny.
-        plan = Plan(int(min(8 + 3 * worth, 60)), 2e-6, reach)
-    else:
-        plan = _gap_plan(objective)
+    # The standard errors come from the Hessian before the last step, so that step must be tiny.
+    plan = Plan(int(min(8 + 3 * worth, 60)), 2e-6, reach) if finishes_exactly else _gap_plan(objective)
     return minimize(objective, start, replace(plan, curvature=curvature), stop_if_drifting)
 
 
