@@ -43,7 +43,9 @@ class Folds:
     def deal(cls, problem: Problem, options: Options, classes: Sequence[str], refill: Refill | None) -> Folds:
         """`classes` names the classes to keep in proportion, if any."""
         if not isinstance(problem.engine, MemoryEngine):
-            raise InputError("Cross-validation needs all rows in memory; use --test-size instead.")
+            raise InputError(
+                "Cross-validation needs all rows in memory; raise --memory, or use --test-size instead."
+            )
         rows, count = problem.engine.rows, options.folds or DEFAULT_FOLDS
         strata = rows.y.astype(np.intp) if classes else None
         return cls(

@@ -43,8 +43,9 @@ class _Guarded(Likelihood):
     rounded: Likelihood
 
     def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
-        is_safe = np.linalg.norm(parameters) < _LONGEST
-        return (self.rounded if is_safe else super()).measure(parameters, wanted)
+        if np.linalg.norm(parameters) < _LONGEST:
+            return self.rounded.measure(parameters, wanted)
+        return super().measure(parameters, wanted)
 
 
 class _Rounded(Matrix):
