@@ -140,3 +140,8 @@ def test_the_compiled_reader_beside_the_general_one(write, same_fit, monkeypatch
     )
     same_fit(sw.fit(path, memory=SMALL), sw.fit(path))
     assert {columns is None for columns in read} == {True, False}
+
+
+def test_a_marker_that_fills_most_parts_is_still_a_stray(write):
+    with pytest.raises(sw.InputError, match="'oops' on line 2002"):
+        sw.fit(write(x=runs([str(n / 7) for n in range(99)], ["oops"], ["oops"])), memory=SMALL)

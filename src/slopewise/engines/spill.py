@@ -19,6 +19,7 @@ from slopewise.linalg import Array
 from slopewise.table.names import printable
 
 _ALIGNMENT = 64
+_SMALL_INDEX_BYTES = 2**18
 
 
 class Spill:
@@ -60,6 +61,9 @@ class Spill:
 
     def _save_array(self, array: Any) -> tuple[Any, ...] | None:
         if type(array) is not np.ndarray or array.dtype.hasobject or not array.size:
+            return None
+        if array.dtype == np.intp and array.nbytes < _SMALL_INDEX_BYTES:
+            # Results share a matrix's places of columns, which must not keep its whole mapping in memory.
             return None
         for start, mapping in list(self._mappings.items()):
             if 0 <= array.ctypes.data - start < len(mapping):

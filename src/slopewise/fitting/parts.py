@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,9 @@ from slopewise.table.base import CellType, Table
 from slopewise.table.names import quoted
 from slopewise.table.pieces import Partition, Piece, on_table
 from slopewise.table.shards import Outline, Shard, whole_outline
+
+# A formula imports its parser, which fails if two threads are the first to do so together.
+_ASSIGNING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ def _read(
             raise InputError("A LIBSVM file is read whole, so give it alone and with enough --memory.")
         beside = Beside.of(piece.data, table, **piece.beside) if isinstance(piece, Partition) else Beside()
         try:
-            columns = wanted or assign_roles(table, beside.target_name, options).columns()
+            with _ASSIGNING:
+                columns = wanted or assign_roles(table, beside.target_name, options).columns()
         except InputError:
             # It is raised again for the whole table, unless this piece is found to differ from the others.
             columns = {}

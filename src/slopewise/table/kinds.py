@@ -14,7 +14,15 @@ from slopewise.table.base import CellType, Column, Label
 from slopewise.table.cells import Cells, Floats, Mask, factorize, matching
 from slopewise.table.dates import Dates
 from slopewise.table.numerals import Numerals
-from slopewise.table.spelling import MISSING, MISSING_AMONG_VALUES, PADDING, Rules, na_is_place, place_clues
+from slopewise.table.spelling import (
+    MANY_WORDS,
+    MISSING,
+    MISSING_AMONG_VALUES,
+    PADDING,
+    Rules,
+    na_is_place,
+    place_clues,
+)
 
 _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
 
@@ -130,7 +138,7 @@ def _as_stored(cells: Cells, rules: Rules, stored: CellType) -> Column:
 
 def _text(cells: Cells, rules: Rules, stored: CellType | None) -> Column:
     if not stored and "NA" not in rules.na:
-        cells.clues.update(place_clues(cells.text) if len(cells.text) <= 1000 else ["many words"])
+        cells.clues.update(place_clues(cells.text) if len(cells.text) <= 1000 else [MANY_WORDS])
     na_is_level = "NA" not in rules.na and (stored.na_is_level if stored else na_is_place(cells.clues))
     if na_is_level and not stored:
         cells.remarks.append("NA among place codes as a level (--na NA makes it missing)")

@@ -13,7 +13,7 @@ from slopewise.table.arrays import NUMBER, ArrayTable
 from slopewise.table.base import CellType, Column, Table
 from slopewise.table.names import listed, quoted
 from slopewise.table.pieces import Piece
-from slopewise.table.spelling import na_is_place
+from slopewise.table.spelling import MANY_WORDS, na_is_place
 
 
 @dataclass(frozen=True)
@@ -156,8 +156,10 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
         is_category or kind == "boolean" or all(name in o.codes for o in by_kind["text"])
     ):
         kind = "text"
+    words = {word for outline in outlines for word in outline.clues.get(name, ())}
+    if kind == "text" and "number" in by_kind and not is_category and _is_one_stray(words):
+        kind = "number"
     if kind == "text":
-        words = {word for outline in outlines for word in outline.clues.get(name, ())}
         return CellType("text", na_is_level=na_is_place(words))
     alike = [outline.types[name] for outline in by_kind[kind]]
     if kind != "number":
@@ -170,6 +172,11 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
     marks = {cells.decimal for cells in alike}
     percent = bool(units) and all(o.types[name].percent for o in by_kind[kind] if name in o.clues)
     return CellType("number", "," if "," in marks else "." if "." in marks else None, percent=percent)
+
+
+def _is_one_stray(words: set[str]) -> bool:
+    """A lone word among numbers is a marker to ask about, however many rows it fills."""
+    return len(words) == 1 and not next(iter(words)).isdigit() and words != {MANY_WORDS}
 
 
 def check_same_columns(name: str, names: Sequence[str], other: str, others: Sequence[str]) -> None:

@@ -15,6 +15,8 @@ _SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NUL
 MISSING = frozenset(
     ("", "NA", "N/A", "n/a", "?", "null", "NULL", "NaN", "nan", "<NA>", r"\N", *_SHEET_ERRORS)
 )
+# Stands among clues for a column with too many words to be place codes.
+MANY_WORDS = "many words"
 _SALES_REGIONS = ("EMEA", "APAC", "LATAM")
 # In any case. Among words, these may be real levels.
 MISSING_AMONG_VALUES = frozenset(("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "."))
