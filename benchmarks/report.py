@@ -20,6 +20,8 @@ LIBRARIES = (
     "glum",
     "skglm",
     "torch",
+    "dask",
+    "dask-ml",
     "statsmodels",
 )
 HEADER = ("Work", "slopewise", "Fastest peer", "Ratio", "Target", "Result", "Our objective gap")

@@ -132,6 +132,10 @@ class Model:
     def _rows(self, data: Any, y: Any, options: dict[str, Any]) -> dict[str, NewRows]:
         if data is not None:
             return {"given": NewRows.open(self._record, data, options, y)}
+        if y is not None or options:
+            raise InputError(
+                "y and options apply to data that you pass; pass the data too, or leave them out."
+            )
         return {} if self._fit is None else self._fit.rows()
 
     def to_dict(self) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def test_the_compiled_passes_give_the_same_fit(model, dtype, same_fit, monkeypat
     x, options = x.astype(dtype), {"model": model, "weights": 1 + np.arange(len(y)) % 3}
     options["offset"] = None if model == "softmax" else x[:, 0] ** 2 / 5
     plain = sw.fit(x, y, **options)
-    monkeypatch.setattr("slopewise.design.matrix._LEAST_COMPILED_VALUES", 0)
+    monkeypatch.setattr("slopewise.design.matrix.LEAST_COMPILED_VALUES", 0)
     same_fit(sw.fit(x, y, **options), plain)
 
 
@@ -118,6 +118,16 @@ def test_a_ridge_too_large_for_a_full_hessian_reaches_the_optimum():
 
     reached = objective(ours.predict_proba(x), column(ours, "coef").reshape(8, -1)[:, 1:])
     assert reached == pytest.approx(objective(peer.predict_proba(x), peer.coef_), rel=1e-6)
+
+
+def test_a_ridge_on_rare_columns_converges():
+    rng = np.random.default_rng(0)
+    x = np.eye(300)[np.minimum(rng.zipf(1.5, 15_000), 300) - 1]
+    y = rng.random(len(x)) < special.expit(x @ rng.normal(size=300))
+    ours, scaled = sw.fit(x, y, alpha=1e-4), x / np.maximum(x.std(axis=0), 1e-9)
+    peer = linear_model.LogisticRegression(C=1 / 1.5, solver="newton-cholesky", tol=1e-10).fit(scaled, y)
+    assert ours.converged
+    np.testing.assert_allclose(ours.predict_proba(x), peer.predict_proba(scaled), atol=1e-5)
 
 
 @pytest.mark.parametrize("model", MODELS)

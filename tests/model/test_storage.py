@@ -1,5 +1,6 @@
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,3 +58,17 @@ def test_other_files_are_refused(content, tmp_path):
     (tmp_path / "m.json").write_bytes(content)
     with pytest.raises(sw.InputError, match="damaged or is not a slopewise model"):
         sw.load(tmp_path / "m.json")
+
+
+@pytest.mark.parametrize("name", ["linear", "firth", "softmax", "lasso", "network"])
+def test_files_of_version_1_open_whole(name, penguins, tmp_path):
+    folder = Path(__file__).parent / "version_1"
+    model = sw.load(folder / f"{name}.json")
+    score = model.predict if model.classes is None else model.predict_proba
+    wanted = json.loads((folder / "predictions.json").read_text())[name]
+    np.testing.assert_allclose(score(penguins, missing="fill")[[0, 3, 200, 300]], wanted, rtol=1e-10)
+    model.save(tmp_path / "again.json")
+    old, new = (
+        json.loads(path.read_text())["record"] for path in (folder / f"{name}.json", tmp_path / "again.json")
+    )
+    assert {field: new[field] for field in old} == old

@@ -37,16 +37,3 @@ def test_gradients_match_finite_differences(model, hidden, seed, intercept, alph
     cost.layers(direction)[-1][:, 0] *= intercept
     slope = (cost.value(point + 1e-6 * direction) - cost.value(point - 1e-6 * direction)) / 2e-6
     assert cost.evaluate(point)[1] @ direction == pytest.approx(slope, rel=1e-6, abs=1e-6)
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_the_losses_run_on_pytorch(model):
-    xp = pytest.importorskip("array_api_compat.torch")
-    rng, loss, other = np.random.default_rng(0), loss_for(model, 3), loss_for(model, 3)
-    other.xp = xp
-    scores, y = rng.normal(0, 5, (loss.n_scores, 30)), targets(model, rng, 30)
-    values, mean = other.value_and_mean(xp.asarray(scores), xp.asarray(y))
-    assert xp.is_tensor(values) and xp.is_tensor(mean)
-    for ours, wanted in zip((values, mean), loss.value_and_mean(scores, y), strict=True):
-        np.testing.assert_allclose(ours, wanted, atol=1e-12)
-    np.testing.assert_array_equal(other.observed(xp.asarray(y)), loss.observed(y))

@@ -17,7 +17,7 @@ from slopewise.options import DECLARED, Options
 from slopewise.output.layout import as_text
 from slopewise.output.summary import effects_section, summary
 from slopewise.table.atomic import check_writable, refuse_overwrite
-from slopewise.table.pieces import list_files
+from slopewise.table.folders import list_files
 
 
 @with_options(DECLARED)

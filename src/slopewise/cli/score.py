@@ -27,7 +27,7 @@ from slopewise.output.summary import (
     reading_line,
 )
 from slopewise.table.atomic import refuse_overwrite
-from slopewise.table.pieces import list_files
+from slopewise.table.folders import list_files
 
 
 @with_options(name for name in SCORING_OPTIONS if name not in ("weights", "offset"))
@@ -128,6 +128,8 @@ def evaluate(
         return
     lines = [headline(record), f"{quality.n_rows:,} of {counted(n_rows, 'row')} scored"]
     lines += reading_line(note)
+    if threshold is not None:
+        lines.append(f"{record.target.class_names()[1]} is predicted above a probability of {threshold:g}")
     sections = [Section(None, lines), *quality_sections(record, {"these rows": quality})]
     sections += [effects_section(averages)] if averages else []
     sections += [Section("Findings", [f"- {finding}" for finding in findings])] if findings else []

@@ -110,7 +110,7 @@ class Whitening:
         return self.scaling.size
 
     def prepare(self, block: Block) -> Block:
-        return block.with_x(Matrix(self.scaling.rows(block.x) @ self.rotation))
+        return block.with_x(block.x.rotated(self.scaling, self.rotation))
 
     def expand(self, parameters: Array) -> Array:
         return np.pad(parameters, ((0, 0), (1, 0)))

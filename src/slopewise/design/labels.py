@@ -73,7 +73,7 @@ def used_labels(
     totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:].astype(np.float64)
     groups: dict[object, list[int]] = defaultdict(list)
     for index in np.flatnonzero(totals).tolist():
-        groups[_folded(labels[index])].append(index)
+        groups[folded_label(labels[index])].append(index)
     cased_letters = [key for key, group in groups.items() if len(group) > 1 and len(str(key)) == 1]
     # A lone A against a, or much of an alphabet in both cases, is a code too.
     letters_are_codes = len(groups) == 1 or len(cased_letters) >= 6
@@ -109,14 +109,14 @@ def match_labels(given: Sequence[Label], known: Sequence[Label]) -> Array:
     if -1 in places:
         loose: dict[str, int] = {}
         for place, label in enumerate(known):
-            key = _folded(label)
+            key = folded_label(label)
             loose[key] = -1 if key in loose or _GENOTYPE.fullmatch(key) else place
         # True is 1, but only where one side is a real boolean.
         loose |= {str(int(label)): place for place, label in enumerate(known) if isinstance(label, bool)}
         for at, label in enumerate(given):
             if places[at] < 0:
                 as_number = exact.get(str(int(label)), -1) if isinstance(label, bool) else -1
-                places[at] = loose.get(_folded(label), as_number)
+                places[at] = loose.get(folded_label(label), as_number)
     return np.array(places, dtype=np.intp)
 
 
@@ -128,7 +128,7 @@ def require_label(wanted: Label, known: Sequence[Label], name: str) -> int:
     return place
 
 
-def _folded(label: Label) -> str:
+def folded_label(label: Label) -> str:
     text = label_text(label)
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_TO_ASCII)

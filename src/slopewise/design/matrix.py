@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 Rows = slice | Array
 
 # Loading the compiler takes longer than any smaller fit, and BLAS is at full speed on more columns.
-_LEAST_COMPILED_VALUES = 20_000_000
-_MOST_COMPILED_COLUMNS = 128
+LEAST_COMPILED_VALUES = 20_000_000
+MOST_COMPILED_COLUMNS = 128
 # Only the blocks of a large and very wide sparse matrix hold this many.
 _LEAST_COMPILED_ENTRIES = 1_000_000
 
@@ -46,7 +46,7 @@ class Matrix:
     def of(cls, values: Any) -> Matrix:
         """Wrap a 2-D array or a SciPy sparse matrix."""
         if isinstance(values, np.ndarray):
-            tall = values.size >= _LEAST_COMPILED_VALUES and values.shape[1] <= _MOST_COMPILED_COLUMNS
+            tall = values.size >= LEAST_COMPILED_VALUES and values.shape[1] <= MOST_COMPILED_COLUMNS
             return cls(values, compiled=tall and values.flags.c_contiguous)
         rows = values.tocsr().astype(np.float64, copy=False)
         if not rows.has_canonical_format:
@@ -97,7 +97,7 @@ class Matrix:
         self, coef: Array, offset: Array | None, y: Array, weights: Array, *, logistic: bool
     ) -> tuple[Array, Array]:
         """One row of scores, and X' W (their mean - y), from one reading of a large sparse matrix."""
-        from slopewise.design.sparse_kernels import there_and_back
+        from slopewise.kernels.sparse import there_and_back
 
         rows, pairs = np.empty((2, self.n_rows)), np.zeros(2 * self.sparse.shape[1])
         pairs[0::2] = coef[0, self.sparse_at]
@@ -114,7 +114,7 @@ class Matrix:
             return totals[:1], totals[1:]
         if not self.is_large_sparse:
             return self.transpose_times(weights), self.squared().transpose_times(weights)
-        from slopewise.design.sparse_kernels import sums_and_squares
+        from slopewise.kernels.sparse import sums_and_squares
 
         pairs = np.zeros((len(weights), 2 * self.sparse.shape[1]))
         for row, its_pairs in zip(np.ascontiguousarray(weights), pairs, strict=True):

@@ -56,6 +56,11 @@ class Fit:
 
 
 def fit_table(data: Any, y: Any, options: Options) -> Fit:
+    if options.device not in ("cpu", "auto"):
+        from slopewise.fitting.on_device import device_for
+
+        # An absent GPU is reported before a large file is read.
+        device_for(options)
     with open_pieces(data, y, options) as pieces:
         if pieces is not None:
             from slopewise.fitting.parts import read_parts

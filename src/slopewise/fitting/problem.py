@@ -93,7 +93,9 @@ class Problem:
 
 def _count_rows(block: Block) -> tuple[float, int]:
     given = block.given_weights
-    return (block.x.n_rows, 0) if given is None else (given.sum(), np.count_nonzero(given != np.rint(given)))
+    if given is None:
+        return block.x.n_rows, 0
+    return float(given.sum()), int(np.count_nonzero(given != np.rint(given)))
 
 
 @dataclass

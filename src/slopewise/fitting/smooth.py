@@ -24,6 +24,8 @@ from slopewise.stats.sampling import draw_sample
 # Multiply-adds below which an exact Hessian, or a pass, costs too little to be worth saving.
 _CHEAP_HESSIAN = 3e8
 _CHEAP_PASS = 5e6
+# Steps after which a Hessian estimated from some rows gives way to one from all.
+_PATIENCE = 70
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
 # A column that reaches further than this has rare rows that a plain draw would miss.
@@ -63,9 +65,22 @@ def solve(
         if n_scores == 1 and np.max(reach) < _EVEN_REACH:
             # With no rare rows to miss, thinning all rows by curvature estimates the Hessian better.
             objective = replace(objective, sample=None)
-    # The standard errors come from the Hessian before the last step, so that step must be tiny.
-    plan = Plan(int(min(8 + 3 * worth, 60)), 2e-6, reach) if finishes_exactly else _gap_plan(objective)
-    return minimize(objective, start, replace(plan, curvature=curvature), stop_if_drifting)
+    if finishes_exactly:
+        # The standard errors come from the Hessian before the last step, so that step must be tiny.
+        plan = Plan(int(min(8 + 3 * worth, 60)), 2e-6, reach, curvature=curvature)
+        return minimize(objective, start, plan, stop_if_drifting)
+    # Steps on a sample's full Hessian gain digits so fast that all of them are worth having.
+    plan = _gap_plan(objective) if curvature is None else Plan(None, gap_tolerance=1e-16, most_steps=2000)
+    first = minimize(
+        objective, start, replace(plan, curvature=curvature, most_steps=_PATIENCE), stop_if_drifting
+    )
+    if first.status != "out_of_steps":
+        return first
+    # Some rows must have been left out of the estimate that mattered to it, as those of rare columns do.
+    solution = minimize(
+        replace(objective, sample=None, thins=False), first.parameters, plan, stop_if_drifting
+    )
+    return replace(solution, steps=first.steps + solution.steps)
 
 
 def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Solution:

@@ -37,7 +37,7 @@ class Account:
         advice = (
             f"--missing fill would keep {'them' if self.n_fillable == dropped else f'{self.n_fillable:,}'}"
         )
-        advice = advice if self.n_fillable else "a target or weight cannot be filled in"
+        advice = advice if self.n_fillable else "a row needs its target (and any --weights value) to be used"
         if dropped == self.n_rows:
             raise InputError(f"Every row has a missing value ({_by_column(self.causes)}); {advice}.")
         if not self.n_usable:

@@ -1,7 +1,7 @@
 """Passes over the rows of a dense block that read each row from memory once, on the losses' own source."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,8 @@ def sums_and_squares(dense: Array, weights: Array) -> Array:
     return totals
 
 
-def _powers(x: Array, weights: Array, sums: Array, squares: Array) -> None:
+@partial(compiled, **STRICT)
+def _add_powers(x: Array, weights: Array, sums: Array, squares: Array) -> None:
     for row in range(len(x)):
         _fetch_ahead(x, row)
         weight, values = weights[row], x[row]
@@ -130,6 +131,3 @@ def _powers(x: Array, weights: Array, sums: Array, squares: Array) -> None:
             weighted = weight * values[column]
             sums[column] += weighted
             squares[column] += weighted * values[column]
-
-
-_add_powers = compiled(_powers, **STRICT)

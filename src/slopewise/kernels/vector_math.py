@@ -15,7 +15,7 @@ from numba.extending import intrinsic, overload, register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums would undo the exact range reductions below, so only fused multiply-adds are allowed.
-STRICT = {"fastmath": {"contract"}, "error_model": "numpy"}
+STRICT: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this rounds a number to a whole one, which then sits in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52

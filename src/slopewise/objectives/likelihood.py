@@ -54,6 +54,8 @@ class Likelihood:
     ridge: Array | None = None
     # A weighted sample that stands in for all rows when curvature is only estimated.
     sample: Engine | None = None
+    # Whether an estimate of the curvature may leave rows out.
+    thins: bool = True
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         n_scores = self.loss.n_scores
@@ -104,7 +106,7 @@ class Likelihood:
         share = max(
             _ROWS_PER_TERM * max(size, 200) / (self.sample or self.engine).n_rows, 8 / size / n_scores
         )
-        return partial(thinned_grams, share, self.least_precision)
+        return partial(thinned_grams, share if self.thins else 1.0, self.least_precision)
 
     def diagonal(self, sums: Array, squares: Array) -> Diagonal:
         scaling = self.basis.scaling
@@ -186,8 +188,8 @@ def diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
 def thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
     """Each score's X'WX from about `share` of the rows, drawn in proportion to their curvature."""
     curvatures = row_curvature(loss, block, mean)
-    # A device can afford all rows.
-    if share >= 1 or not isinstance(mean, np.ndarray):
+    # A device can afford all rows, and so can a sparse part, whose rare columns would be missed.
+    if share >= 1 or block.x.sparse is not None or not isinstance(mean, np.ndarray):
         return tuple(block.x.gram(curvatures[score, :]) for score in range(loss.n_scores))
     draws = np.random.default_rng([1, block.first_row]).random(block.x.n_rows)
     grams = []

@@ -84,9 +84,6 @@ def run(blocks: Array, factors: Array, *rest: Any) -> int:
 
 @cache
 def _compiled() -> Any:
-    import numba
+    from slopewise.kernels.compiling import compiled
 
-    try:
-        return numba.njit(descend, nogil=True, cache=True, error_model="numpy")
-    except RuntimeError:  # No folder is writable.
-        return numba.njit(descend, nogil=True, error_model="numpy")
+    return compiled(descend)

@@ -32,7 +32,7 @@ class Dependence:
 
 
 def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Array:
-    return pull_gram(scaling, engine.sum(partial(_gram, scaling))) / total_weight
+    return pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight
 
 
 def is_well_conditioned(gram: Array, scaling: Scaling, moments: Moments, rounding: Array) -> bool:

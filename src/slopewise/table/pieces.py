@@ -14,7 +14,6 @@ import numpy as np
 from slopewise.errors import InputError, NoRowsError
 from slopewise.table.base import Table
 from slopewise.table.folders import hive_keys
-from slopewise.table.folders import list_files as list_files
 from slopewise.table.names import printable
 from slopewise.table.sources import open_table
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slopewise.design.labels import _folded, label_text, match_labels
+from slopewise.design.labels import folded_label, label_text, match_labels
 from slopewise.table.base import Label
 from slopewise.table.kinds import tidied
 from slopewise.table.spelling import MISSING
@@ -41,7 +41,7 @@ def text_spellings(levels: Sequence[Label]) -> Spellings:
             found = any_case
             # Not every engine changes the case of letters beyond ASCII, and none takes ß for SS.
             forms += [] if text.isascii() else [text.lower(), text.upper(), text.title(), text.capitalize()]
-            forms += [plain := _folded(text), plain.replace("'", "’")]
+            forms += [plain := folded_label(text), plain.replace("'", "’")]
         if isinstance(level := levels[place], bool):
             forms.append(str(int(level)))
         if type(level) is int:

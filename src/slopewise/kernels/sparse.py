@@ -4,15 +4,17 @@ A column's two numbers lie side by side, so that the second is in cache when the
 Unsigned indices spare Numba its test for negative ones.
 """
 
-import numba
+from functools import partial
+
 import numpy as np
 
+from slopewise.kernels.compiling import compiled
 from slopewise.linalg import Array
 
-_compiled = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_compiled = partial(compiled, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def there_and_back(
     pointers: Array,
     indices: Array,
@@ -40,7 +42,7 @@ def there_and_back(
                 pairs[two * np.uint64(indices[cell]) + one] += residual * data[cell]
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def sums_and_squares(pointers: Array, indices: Array, data: Array, weights: Array, pairs: Array) -> None:
     """pairs[0::2] += X.T @ weights, and pairs[1::2] += (X * X).T @ weights."""
     one, two = np.uint64(1), np.uint64(2)
