@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -84,7 +84,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         def term_names() -> list[str]:
             return [INTERCEPT, *getattr(self, "feature_names_in_", numbered_names(X.shape[1]))]
 
-        engine = MemoryEngine(Block(Matrix.of(X), y, weights, weights))
+        engine = MemoryEngine(Block(Matrix.of(X).with_far_columns_dense(), y, weights, weights))
         problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype))
         with single_threaded_blas():
             estimate, selection = estimate_and_validate(problem, options, classes)
@@ -170,7 +170,7 @@ class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
             weights = weigh_classes(class_weight, classes.tolist(), codes, weights)
         more: dict[str, Any] = {"seed": self._seed()} if self.alpha == "cv" else {}
         if self.C is not None:
-            if self.alpha or not self.C > 0:
+            if self.alpha or not isinstance(self.C, Real) or self.C <= 0:
                 raise InputError("C must be above 0, and given in place of alpha, not beside it.")
             more = {
                 "alpha": 1 / (self.C * (len(y) if weights is None else weights.sum())),

@@ -214,7 +214,7 @@ def test_without_pytorch(same_fit, monkeypatch):
     expected = sw.fit(x, y)
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "torch", None)
-        with pytest.raises(InputError, match=r"slopewise\[gpu\]"):
+        with pytest.raises(InputError, match=r"\.\[gpu\]"):
             sw.fit(x, y, device="cuda")
         model = sw.fit(x, y, device="auto")
     same_fit(model, expected)

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, special
-from sklearn import linear_model
+from sklearn import linear_model, metrics
 
 import slopewise as sw
 
@@ -118,6 +118,28 @@ def test_a_ridge_too_large_for_a_full_hessian_reaches_the_optimum():
 
     reached = objective(ours.predict_proba(x), column(ours, "coef").reshape(8, -1)[:, 1:])
     assert reached == pytest.approx(objective(peer.predict_proba(x), peer.coef_), rel=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 0.01}, {"alpha": 0.01, "l1_ratio": 1}], ids=str)
+def test_a_timestamp_in_a_sparse_matrix_is_not_constant(options):
+    x, y = sample("linear")
+    x[:, 1] = 1.7e9 + 100 * x[:, 1]
+    ours, wanted = (column(sw.fit(form, y, **options), "coef") for form in (sparse.csr_array(x), x))
+    assert ours == pytest.approx(wanted, rel=1e-6)
+    assert ours[2] != 0
+
+
+def test_a_wide_ridge_on_nearly_equal_columns_reaches_the_optimum():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 5)) @ rng.normal(size=(5, 9000)) + 0.003 * rng.normal(size=(600, 9000))
+    y = x[:, 0] + rng.logistic(size=600) > 0
+    ours = sw.fit(x, y, alpha=1e-5, standardize=False)
+    # The optimum lies among the rows, where the problem is small enough for exact Newton steps.
+    reduced = np.linalg.qr(x.T, mode="r").T
+    peer = linear_model.LogisticRegression(C=1e5 / 600, solver="newton-cholesky", tol=1e-12).fit(reduced, y)
+    least = metrics.log_loss(y, peer.predict_proba(reduced)) + 5e-6 * np.square(peer.coef_).sum()
+    reached = ours.to_dict()["log_loss"] + 5e-6 * np.square(column(ours, "coef")[1:]).sum()
+    assert reached == pytest.approx(least, rel=1e-6)
 
 
 def test_a_ridge_on_rare_columns_converges():

@@ -114,7 +114,8 @@ def _sparse_of(coded: list[tuple[Array | None, Array]], width: int) -> Any:
         ones = np.ones(len(codes))
         data = np.stack([ones if values is None else values for values, _ in coded], axis=1)[present]
     pointers = np.zeros(len(codes) + 1, dtype=np.int32 if len(indices) < 2**31 else np.int64)
-    np.cumsum(sum(codes >= 0 for _, codes in coded), out=pointers[1:])
+    pointers[1:] = sum((codes >= 0).astype(np.int32) for _, codes in coded)
+    np.cumsum(pointers, out=pointers)
     return csr_array((data, indices, pointers), shape=(len(codes), width))
 
 
@@ -183,7 +184,7 @@ class _Reader:
         terms = np.where(levels < 0, factor.commonest, levels)
         if factor.baseline is not None:
             terms = np.where(terms == factor.baseline, -1, terms - (terms > factor.baseline))
-        return np.asarray(terms[codes])
+        return np.asarray(terms.astype(np.int32).take(codes))
 
     def _add(self, name: str, kind: str, mask: Array, describe: Callable[[int], str], filled: bool) -> None:
         if mask.any():

@@ -70,7 +70,10 @@ def used_labels(
     name: str, codes: Array, labels: Sequence[Label], weights: Array | None
 ) -> tuple[list[Label], Array, list[Finding]]:
     """The labels that occur and the weight of each, with variants of one spelling merged."""
-    totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:].astype(np.float64)
+    if weights is None and len(labels) <= 4:
+        totals = np.array([np.count_nonzero(codes == code) for code in range(len(labels))], np.float64)
+    else:
+        totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:].astype(np.float64)
     groups: dict[object, list[int]] = defaultdict(list)
     for index in np.flatnonzero(totals).tolist():
         groups[folded_label(labels[index])].append(index)

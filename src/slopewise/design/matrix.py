@@ -236,6 +236,20 @@ class Matrix:
         dense, sparse = np.flatnonzero(dense_at), np.flatnonzero(sparse_at)
         return Matrix(self.dense[:, dense], self.sparse[:, sparse], dense_at[dense], sparse_at[sparse])
 
+    def with_far_columns_dense(self) -> Matrix:
+        """A column far from zero, such as a timestamp, must be shifted to be centred, as no sparse one can."""
+        if self.sparse is None or self.dense.shape[1]:
+            return self
+        some = self.sparse[np.linspace(0, self.n_rows - 1, 32).astype(np.intp)]
+        full = np.flatnonzero(np.bincount(some.indices) == 32)
+        values = some[:, full].toarray()
+        spread = np.ptp(values, axis=0)
+        far = full[(spread > 0) & (100 * spread < np.abs(values[0]))]
+        if not len(far):
+            return self
+        rest = np.setdiff1d(np.arange(self.sparse.shape[1]), far)
+        return Matrix(self.sparse[:, far].toarray(), self.sparse[:, rest], far + 1, rest + 1)
+
     def to_array(self) -> Array:
         """Every column written out, the ones included."""
         array = np.ones((self.n_rows, self.width))

@@ -163,7 +163,7 @@ def encode_target(target: Target, model: str, column: Column) -> Array:
     places = match_labels(labels, target.classes)
     if target.against_rest:
         places = (places == 1).astype(np.intp)
-    encoded = places.astype(np.intp if model == "softmax" else np.float64)[codes]
+    encoded = places.astype(np.intp if model == "softmax" else np.float64).take(codes)
     if places.min() < 0 and encoded.min() < 0:
         unknown = quoted(label_text(labels[codes[encoded.argmin()]]))
         raise InputError(

@@ -51,7 +51,7 @@ def find_device(asked: Any) -> Device:
         from array_api_compat import torch as xp
     except (ImportError, OSError):
         raise InputError(
-            "A GPU needs PyTorch and array-api-compat; install them with pip install 'slopewise[gpu]'."
+            "A GPU needs PyTorch and array-api-compat; run pip install '.[gpu]' in slopewise's folder."
         ) from None
     kind, _, number = ("cuda" if asked == "auto" else str(asked)).partition(":")
     if kind == "cpu":

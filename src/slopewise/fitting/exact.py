@@ -32,14 +32,12 @@ _FIRTH_UNFINISHED = "Firth's estimate did not settle, so it is approximate; use 
 
 
 def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
-    scaling = problem.moments.scaling(problem.intercept)
+    scaling = problem.scaling()
     constant = (
         np.setdiff1d(np.arange(1, scaling.width), scaling.kept).tolist()
         if (scaling.size + (not problem.intercept) < scaling.width)
         else []
     )
-    if not scaling.size:
-        raise InputError("With no intercept and no column that is ever non-zero, there is nothing to fit.")
     # With a handful of rows and one term too many, naming the redundant column says more.
     if scaling.size > problem.engine.n_rows + (problem.engine.n_rows < 5):
         if firth:

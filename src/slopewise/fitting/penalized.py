@@ -26,7 +26,7 @@ from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
 
 N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
-TIGHT, ROUGH = 1e-16, 8e-7
+TIGHT, ROUGH = 1e-16, 4e-7
 _CHEAP_PASS = 5e5
 
 
@@ -52,11 +52,7 @@ class Course:
     @classmethod
     def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
         """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
-        scaling = problem.moments.scaling(problem.intercept)
-        if not scaling.size:
-            raise InputError(
-                "With no intercept and no column that is ever non-zero, there is nothing to fit."
-            )
+        scaling = problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
         course = cls(problem, problem.likelihood(scaling), scaling, unit, options.l1_ratio)
         if sums is not None:

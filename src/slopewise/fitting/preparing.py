@@ -59,7 +59,9 @@ class Labelled:
         """The rows under a recipe, and which of them it cannot score."""
         inputs, rows = self.inputs, self.rows
         if inputs.whole is not None:
-            encoded = Encoded(inputs.whole if rows is None else inputs.whole.take(rows))
+            encoded = Encoded(
+                (inputs.whole if rows is None else inputs.whole.take(rows)).with_far_columns_dense()
+            )
         else:
             encoded = encode(recipe, self.columns(), len(self.y), recipe.fill)
         if inputs.offsets is not None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from slopewise.design.basis import Basis
+from slopewise.design.basis import Basis, Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.errors import InputError
@@ -47,6 +47,12 @@ class Problem:
                 f"{name} holds NaN, infinity or values too large to square; correct or rescale it."
             )
         return moments
+
+    def scaling(self) -> Scaling:
+        scaling = self.moments.scaling(self.intercept)
+        if not scaling.size:
+            raise InputError("With no intercept, the rows being fitted need a column that is not all zero.")
+        return scaling
 
     def likelihood(
         self, basis: Basis, ridge: Array | None = None, sample: Engine | None = None

@@ -95,6 +95,7 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
         first = Plan(
             None,
             gap_tolerance=max(plan.gap_tolerance, 1e-7),
+            ridge=objective.ridge,
             most_steps=30,
             memory=8,
             refresh_at=(2, 4, 7, 12),
@@ -109,7 +110,7 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
 
 def _gap_plan(objective: Likelihood) -> Plan:
     rough = objective.ridge is not None and objective.engine.n_stored * objective.loss.n_scores > _CHEAP_PASS
-    return Plan(None, gap_tolerance=2e-7 if rough else 1e-16, most_steps=2000)
+    return Plan(None, gap_tolerance=2e-7 if rough else 1e-16, ridge=objective.ridge, most_steps=2000)
 
 
 def _start_from_sample(
@@ -161,7 +162,7 @@ def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Arr
 
 
 def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
-    scaling = problem.moments.scaling(problem.intercept)
+    scaling = problem.scaling()
     ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
     objective = problem.likelihood(scaling, ridge)
     if objective.is_too_wide or scaling.width**2 > max(problem.engine.n_stored, _FEW_TERMS**2):

@@ -122,7 +122,7 @@ def sums_and_squares(dense: Array, weights: Array) -> Array:
     return totals
 
 
-@partial(compiled, **STRICT)
+@partial(compiled, fastmath=STRICT["fastmath"])
 def _add_powers(x: Array, weights: Array, sums: Array, squares: Array) -> None:
     for row in range(len(x)):
         _fetch_ahead(x, row)

@@ -191,6 +191,10 @@ def thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Arr
     # A device can afford all rows, and so can a sparse part, whose rare columns would be missed.
     if share >= 1 or block.x.sparse is not None or not isinstance(mean, np.ndarray):
         return tuple(block.x.gram(curvatures[score, :]) for score in range(loss.n_scores))
+    if block.x.compiled and len(curvatures) == 1 and curvatures.max() < 3 * curvatures.mean():
+        # Where all rows matter about equally, a run of them does as well as a draw, and is read faster.
+        run = slice(int(share * block.x.n_rows) + 1)
+        return (block.x.take(run).gram(curvatures[0, run] * (block.x.n_rows / run.stop), dtype),)
     draws = np.random.default_rng([1, block.first_row]).random(block.x.n_rows)
     grams = []
     for curvature in curvatures:

@@ -19,6 +19,9 @@ from slopewise.objectives.likelihood import Detail, Objective, Point
 
 Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
 
+_PROVEN_GAP = 1e-6
+_ROUNDING = 1e-14
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -29,6 +32,8 @@ class Plan:
     reach: Array | float = 1.0
     # Without it: done when the objective is this close to its minimum, relatively.
     gap_tolerance: float = 1e-14
+    # That is an estimate, which can be far too low. With a ridge the gradient also proves a bound.
+    ridge: Array | None = None
     most_steps: int = 200
     # The steps that L-BFGS remembers.
     memory: int = 30
@@ -72,7 +77,7 @@ def minimize(
             # Rounding keeps the steps of an ill-conditioned fit from shrinking any further.
             done = size <= plan.step_tolerance or (last_size / 2 < size < 1e-6 and exact_steps > 1)
         else:
-            done = plan.estimated_steps is None and decrease <= plan.gap_tolerance * abs(point.value)
+            done = plan.estimated_steps is None and _is_near(point, decrease, plan)
         if done and not singular:
             return Solution(point.parameters + step, "converged", steps, point)
 
@@ -87,7 +92,10 @@ def minimize(
         if not exact and plan.estimated_steps is not None:
             next_size = size * min(size / last_size, 1.0) if steps > 1 else size
             exact = next_size <= 0.7 * plan.step_tolerance or steps >= plan.estimated_steps
-        refresh = steps in plan.refresh_at if plan.curvature is None else steps in (1, 5, 10)
+        refresh = steps in plan.refresh_at
+        if plan.curvature is not None:
+            # Near the minimum the Hessian hardly changes, so a new estimate helps only if progress is slow.
+            refresh = steps == 1 or (steps in (5, 10) and size > last_size / 4)
         detail: Detail = "exact" if exact else "estimate" if refresh else None
         if np.isfinite(plan.longest_step):
             limit = plan.longest_step / plan.reach + np.abs(point.parameters)
@@ -104,6 +112,17 @@ def minimize(
             pairs.append((taken, change, bend))
         point, last_size = moved, max(size, 1e-300)
     return Solution(point.parameters, "out_of_steps", plan.most_steps, point)
+
+
+def _is_near(point: Point, decrease: float, plan: Plan) -> bool:
+    value = abs(point.value)
+    if decrease > plan.gap_tolerance * value:
+        return False
+    if plan.ridge is None or decrease <= _ROUNDING * value:
+        return True
+    # No direction curves less than the ridge alone does.
+    penalized = plan.ridge > 0
+    return float(np.sum(point.gradient[:, penalized] ** 2 / plan.ridge[penalized])) / 2 <= _PROVEN_GAP * value
 
 
 def _precondition(gradient: Array, curvature: Curvature, pairs: deque[tuple[Array, Array, float]]) -> Array:

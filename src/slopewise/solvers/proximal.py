@@ -66,6 +66,9 @@ class Tracker:
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
             value = abs(self.point.value) + penalty.value(centre)
             enough = max(tolerance * self.trust * value, 1e-300)
+            if self.strictness < 1 and len(self.model.blocks) > 1:
+                # Between nearly equal columns, most of what is left lies across the classes' blocks.
+                enough *= 1e-5
             inner = 0.02 * enough * self.strictness, _SHARE * self.strictness
             target = self.model.minimize(centre, gradient, penalty, guess, *inner)
             target = self._recentred(target, penalty)
@@ -158,6 +161,6 @@ class Tracker:
         n_blocks, block_size, _ = self.model.blocks.shape
         self.patience = 1 if is_cheap and n_blocks == 1 else _MOST_PAIRS
         # The less of the Hessian the model holds, the further it can understate what is left to gain.
-        self.trust, self.noise = 1.0 if n_blocks == 1 else 0.1 if block_size > 1 else 0.01, 0.0
+        self.trust, self.noise = 1.0 if n_blocks == 1 else 0.1 if block_size > 1 else 0.003, 0.0
         for pair in self.pairs:
             self.model.learn(*pair)

@@ -129,17 +129,19 @@ def _auc(ranked: list[Any]) -> float:
     if all(part[1] is None for part in ranked):
         # With the label in the lowest bit, a plain sort will do, at a fifth of the cost of an argsort.
         keys.sort()
-        yes = keys & 1
-        if not np.any((keys[1:] ^ keys[:-1]) == 1):
-            places = np.flatnonzero(yes.astype(bool))
-            n_yes = len(places)
-            return float((places.sum() - n_yes * (n_yes - 1) / 2) / (n_yes * (len(keys) - n_yes)))
-        no = 1 - yes
-    else:
-        order = np.argsort(keys)
-        yes = np.concatenate([key & 1 if part is None else part for key, part, _ in ranked])[order]
-        no = np.concatenate([1 - (key & 1) if part is None else part for key, _, part in ranked])[order]
-        keys = keys[order]
+        places = np.flatnonzero((keys.astype(np.uint8) & 1).view(bool))
+        n_yes = len(places)
+        wins = int(places.sum()) - n_yes * (n_yes - 1) / 2
+        # Equal scores sort their negative rows first, so each tie has been counted as a whole win.
+        meets = np.flatnonzero(keys[1:] - keys[:-1] == 1)
+        meets = meets[keys[meets] & 1 == 0]
+        tied_no = meets + 1 - np.searchsorted(keys, keys[meets])
+        tied_yes = np.searchsorted(keys, keys[meets + 1], "right") - meets - 1
+        return float((wins - tied_no @ tied_yes / 2) / (n_yes * (len(keys) - n_yes)))
+    order = np.argsort(keys)
+    yes = np.concatenate([key & 1 if part is None else part for key, part, _ in ranked])[order]
+    no = np.concatenate([1 - (key & 1) if part is None else part for key, _, part in ranked])[order]
+    keys = keys[order]
     starts = np.flatnonzero(np.diff(keys >> 1, prepend=-1))
     return _area(*(np.add.reduceat(part, starts, dtype=np.float64) for part in (yes, no)))
 

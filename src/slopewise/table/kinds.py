@@ -38,7 +38,7 @@ def category_column(
     renumbered = np.full(len(levels) + 1, -1, dtype=np.int32)
     renumbered[kept] = np.arange(len(kept))
     order = tuple(levels) if ordered else ()
-    return Column(name, CellType("text"), renumbered[codes], tuple(levels[code] for code in kept), order)
+    return Column(name, CellType("text"), renumbered.take(codes), tuple(levels[code] for code in kept), order)
 
 
 def beyond_floats(values: NDArray[Any]) -> bool:

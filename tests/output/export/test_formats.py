@@ -80,7 +80,7 @@ def test_what_cannot_be_exported_is_named(tmp_path):
 
 def test_onnx_without_its_package(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(InputError, match=r"slopewise\[onnx\]"):
+    with pytest.raises(InputError, match=r"\.\[onnx\]"):
         model.export("onnx")
 
 

@@ -67,7 +67,9 @@ def export(
         result = to_sql(record, dialect, table, keep, threshold)
     elif to == "onnx":
         if find_spec("onnx") is None:
-            raise InputError("Export to ONNX needs the onnx package: pip install 'slopewise[onnx]'.")
+            raise InputError(
+                "Export to ONNX needs the onnx package: pip install '.[onnx]' in slopewise's folder."
+            )
         from slopewise.output.export.graph import to_onnx
 
         result = to_onnx(record, threshold)
