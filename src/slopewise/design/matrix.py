@@ -237,7 +237,7 @@ class Matrix:
         return Matrix(self.dense[:, dense], self.sparse[:, sparse], dense_at[dense], sparse_at[sparse])
 
     def with_far_columns_dense(self) -> Matrix:
-        """A column far from zero, such as a timestamp, must be shifted to be centred, as no sparse one can."""
+        """A column far from zero, such as a timestamp, must be shifted, and no sparse one can be."""
         if self.sparse is None or self.dense.shape[1]:
             return self
         some = self.sparse[np.linspace(0, self.n_rows - 1, 32).astype(np.intp)]
