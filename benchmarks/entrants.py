@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import statsmodels.api as sm
 from glum import GeneralizedLinearRegressor
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import slopewise as sw
@@ -37,17 +37,19 @@ def estimator_coef(estimator: Any) -> np.ndarray:
     return np.vstack([estimator.intercept_, np.atleast_2d(estimator.coef_).T])
 
 
-def sklearn_logistic(problem: Problem, solver: str, *, scaled: bool = False) -> Entrant:
-    """`scaled` standardizes first, on the clock; that keeps the objective only if there is no penalty."""
-    C = 1 / (problem.alpha * len(problem.y)) if problem.alpha else np.inf
+def sklearn_logistic(problem: Problem, solver: str, X: Any = None, *, scaled: bool = False) -> Entrant:
+    """`X` is the problem's in another form.
+
+    `scaled` standardizes first, on the clock; that keeps the objective only if there is no penalty.
+    """
+    C = 1 / (problem.alpha * problem.total_weight) if problem.alpha else np.inf
+    X = problem.X if X is None else X
 
     def fit(tol: float) -> np.ndarray:
-        scaler = StandardScaler()
-        X = scaler.fit_transform(problem.X) if scaled else problem.X
-        coef = estimator_coef(
-            LogisticRegression(C=C, solver=solver, tol=tol, max_iter=MAX_ITER).fit(X, problem.y)
-        )
-        if scaled:
+        scaler = StandardScaler() if scaled else None
+        model = LogisticRegression(C=C, solver=solver, tol=tol, max_iter=MAX_ITER)
+        coef = estimator_coef(model.fit(scaler.fit_transform(X) if scaler else X, problem.y, problem.weights))
+        if scaler:
             coef[1:] /= scaler.scale_[:, None]
             coef[0] -= scaler.mean_ @ coef[1:]
         return coef
@@ -55,8 +57,21 @@ def sklearn_logistic(problem: Problem, solver: str, *, scaled: bool = False) -> 
     return Entrant(f"scikit-learn {solver}{' after StandardScaler' * scaled}", fit, np.asarray, START_TOL)
 
 
+def sklearn_linear(problem: Problem, solver: str, X: Any = None) -> Entrant:
+    """Ridge with one of its solvers, or LinearRegression for "lstsq"."""
+    X, alpha = problem.X if X is None else X, problem.alpha * problem.total_weight
+
+    def fit(tol: float | None) -> Any:
+        model = LinearRegression() if solver == "lstsq" else Ridge(alpha, solver=solver, tol=tol or 1e-4)
+        return model.fit(X, problem.y, problem.weights)
+
+    name = "LinearRegression" if solver == "lstsq" else f"Ridge {solver}"
+    tol = START_TOL if solver in ("lsqr", "sparse_cg") else None
+    return Entrant(f"scikit-learn {name}", fit, estimator_coef, tol, BLAS_CHOICES)
+
+
 def glum(problem: Problem, solver: str, frame: Any = None) -> Entrant:
-    """`frame` replaces the problem's X with the categorical columns that X expands."""
+    """`frame` is the problem's X in another form, such as the categorical columns that X expands."""
     family = {"linear": "normal", "logistic": "binomial"}[problem.model]
     X = problem.X if frame is None else frame
 
@@ -68,7 +83,7 @@ def glum(problem: Problem, solver: str, frame: Any = None) -> Entrant:
             gradient_tol=tol,
             max_iter=MAX_ITER,
             drop_first=True,
-        ).fit(X, problem.y)
+        ).fit(X, problem.y, sample_weight=problem.weights)
 
     return Entrant(f"glum {solver}", fit, estimator_coef, None if solver == "closed-form" else START_TOL)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.report import Row, duration
-from benchmarks.timing import MAX_SECONDS, Entrant, measure
+from benchmarks.timing import MAX_SECONDS, Entrant, measure, read_seconds
 from benchmarks.tuning import MAX_GAP, Gap, tune
 
 # A peer is abandoned once it is clearly behind the best so far. The extra seconds cover a cold start.
@@ -35,6 +35,8 @@ class Contest:
     judge: Callable[[Any], Gap]
     most_seconds: float = MAX_SECONDS
     notes: Sequence[str] = ()
+    # A large array, whose one reading is the least that any fit can take.
+    floor: Any = None
 
 
 Setup = Callable[[float, Path], Contest]  # (scale, a temporary folder)
@@ -54,26 +56,28 @@ def _run(setup: Setup, target: float, scale: float, only_ours: bool) -> Row:
             return Row("failed", f"{target:g}x", met=False)
         gap = contest.judge(answer)
         row = Row(duration(ours), f"{target:g}x", gap=gap(answer), notes=list(contest.notes))
+        if contest.floor is not None:
+            row.floor = duration(read_seconds(contest.floor))
         _progress(f"slopewise: {row.ours}, gap {row.gap:.0e}")
 
         best = float("inf")
         for peer in () if only_ours else contest.peers:
             limit = min(best * BEHIND_FACTOR + BEHIND_SECONDS, contest.most_seconds)
-            seconds, outcome = _outcome(peer, gap, limit)
+            seconds, outcome = _outcome(peer, gap, limit, best)
             row.notes.append(f"{peer.name}: {outcome}")
             _progress(row.notes[-1])
             if seconds is not None and seconds < best:
                 best, row.peer = seconds, row.notes[-1]
-                row.ratio, row.met = f"{best / ours:.2f}x", best / ours >= target
+                row.speedup, row.ratio, row.met = best / ours, f"{best / ours:.2f}x", best / ours >= target
         if not row.gap <= MAX_GAP:
             row.met = False
         return row
 
 
-def _outcome(peer: Entrant, gap: Gap, limit: float) -> tuple[float | None, str]:
+def _outcome(peer: Entrant, gap: Gap, limit: float, to_beat: float) -> tuple[float | None, str]:
     """The peer's time, if it has one that counts, and how it fared in words."""
     try:
-        trial = tune(peer, gap, limit)
+        trial = tune(peer, gap, limit, to_beat)
     except TimeoutError:
         return None, f"slower than {duration(limit)}"
     except ChildProcessError as error:

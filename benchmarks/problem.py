@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
 PRECISION = 1e-11  # relative, of the optimum
 BLOCK_ROWS = 8192
@@ -18,10 +19,15 @@ class Problem:
     """
 
     model: str  # linear, logistic or softmax
-    X: np.ndarray
+    X: Any  # dense or CSR
     y: np.ndarray  # classes are 0, 1, ...
     alpha: float = 0.0
     names: Sequence[str] = ()  # of X's columns, if not x1, x2, ...
+    weights: np.ndarray | None = None
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.y) if self.weights is None else float(self.weights.sum())
 
     @property
     def columns(self) -> list[str]:
@@ -32,7 +38,7 @@ class Problem:
         return lambda coef: self.evaluate(coef)[0] / optimum - 1
 
     def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The objective, its gradient, and each row's curvature in each score."""
+        """The objective, its gradient, and each row's share of the curvature in each score."""
         z, y = self.X @ coef[1:] + coef[0], self.y[:, None]
         if self.model == "linear":
             loss, residual, curvature = (z - y) ** 2 / 2, z - y, np.ones_like(z)
@@ -41,12 +47,12 @@ class Problem:
                 loss, p = np.logaddexp(0, z) - y * z, special.expit(z)
             else:
                 y, log_p = y == np.arange(z.shape[1]), special.log_softmax(z, axis=1)
-                loss, p = -log_p[y], np.exp(log_p)
+                loss, p = -log_p[y][:, None], np.exp(log_p)
             residual, curvature = p - y, p * (1 - p)
-        gradient = np.vstack(
-            [residual.mean(axis=0), (residual.T @ self.X).T / len(z) + self.alpha * coef[1:]]
-        )
-        return loss.sum() / len(z) + self.alpha / 2 * np.sum(coef[1:] ** 2), gradient, curvature
+        shares = (1 if self.weights is None else self.weights[:, None]) / self.total_weight
+        residual *= shares
+        gradient = np.vstack([residual.sum(axis=0), (residual.T @ self.X).T + self.alpha * coef[1:]])
+        return np.sum(loss * shares) + self.alpha / 2 * np.sum(coef[1:] ** 2), gradient, curvature * shares
 
     def optimum(self, coef: np.ndarray) -> float:
         """Descend from `coef` until the gradient vanishes.
@@ -87,8 +93,8 @@ class Problem:
         hessian = np.diag([0.0] + [self.alpha] * p)
         for first in range(0, n, BLOCK_ROWS):
             rows = slice(first, first + BLOCK_ROWS)
-            root = np.sqrt(weights[rows, None] / n)
-            block = np.hstack([root, root * self.X[rows]])
+            root, part = np.sqrt(weights[rows, None]), self.X[rows]
+            block = np.hstack([root, root * (part.toarray() if sparse.issparse(part) else part)])
             hessian += block.T @ block
         return np.linalg.inv(np.linalg.cholesky(hessian)).T
 

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import statistics
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -24,7 +25,7 @@ LIBRARIES = (
     "dask-ml",
     "statsmodels",
 )
-HEADER = ("Work", "slopewise", "Fastest peer", "Ratio", "Target", "Result", "Our objective gap")
+HEADER = ("Work", "slopewise", "Fastest peer", "Ratio", "Target", "Result", "Our gap", "One read")
 
 
 @dataclass
@@ -35,11 +36,18 @@ class Row:
     ratio: str = ""
     met: bool | None = None
     gap: float | None = None
+    speedup: float | None = None
+    floor: str = ""
     notes: list[str] = field(default_factory=list)
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s"
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
+
+
+def geometric_mean(rows: list[Row], target: float) -> Row:
+    mean = statistics.geometric_mean(row.speedup for row in rows)
+    return Row("", f"{target:g}x", ratio=f"{mean:.2f}x", met=mean >= target, speedup=mean)
 
 
 def markdown(rows: dict[str, Row], scale: float) -> str:
@@ -47,7 +55,7 @@ def markdown(rows: dict[str, Row], scale: float) -> str:
     for work, row in rows.items():
         result = {True: "met", False: "**missed**", None: ""}[row.met]
         gap = "" if row.gap is None else f"{row.gap:.0e}"
-        table.append((work, row.ours, row.peer, row.ratio, row.target, result, gap))
+        table.append((work, row.ours, row.peer, row.ratio, row.target, result, gap, row.floor))
         if row.notes:
             notes.append("\n".join([f"{work}:\n", *(f"- {note}" for note in row.notes)]))
     scaled = [] if scale == 1 else [f"**Row counts were multiplied by {scale:g}: targets do not apply.**"]

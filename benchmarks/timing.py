@@ -9,6 +9,7 @@ from itertools import product
 from signal import SIGALRM, raise_signal
 from typing import Any, NamedTuple
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.isolation import deadline, in_child
@@ -56,7 +57,7 @@ def measure(
 
     A final timing is the best of at least three runs, the first of which warms up. Short runs repeat more.
     """
-    min_runs, min_seconds = (3, 2.0) if final else (1, 0.3)
+    min_runs, min_seconds = (3, 1.0) if final else (1, 0.15)
 
     def repeat() -> tuple[float, Any]:
         warnings.simplefilter("ignore")  # the judge decides who converged
@@ -65,14 +66,22 @@ def measure(
             # For entrants that start a command.
             os.environ.update(OPENBLAS_NUM_THREADS=str(threads.blas), OMP_NUM_THREADS=str(threads.openmp))
         times: list[float] = []
-        while len(times) < min_runs or sum(times) < min_seconds:
+        spent = 0.0
+        while len(times) < min_runs or spent < min_seconds:
             result = None  # free the last result off the clock
             with deadline(limit + entrant.startup):
                 start = time.perf_counter()
                 result = entrant.fit(tol)
                 times.append(getattr(result, "own_seconds", time.perf_counter() - start))
+                spent += times[-1] if len(times) == 1 else time.perf_counter() - start
                 if times[-1] > limit:
                     raise_signal(SIGALRM)
         return min(times), entrant.answer(result)
 
     return in_child(repeat)
+
+
+def read_seconds(X: Any) -> float:
+    """One product of an array with a vector, on all cores."""
+    ones = np.ones(X.shape[1], X.dtype)
+    return measure(Entrant("one read", lambda _: X @ ones, lambda _: None), final=True)[0]

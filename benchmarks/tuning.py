@@ -31,10 +31,10 @@ class Trial(NamedTuple):
         return f"{tol}threads: {self.threads.blas} BLAS, {self.threads.openmp} OpenMP"
 
 
-def tune(peer: Entrant, gap: Gap, limit: float) -> Trial:
+def tune(peer: Entrant, gap: Gap, limit: float, to_beat: float) -> Trial:
     """Return the peer's fastest accurate trial, or its tightest one if none is accurate.
 
-    Raise TimeoutError if it cannot finish in `limit` seconds.
+    Raise TimeoutError if it cannot finish in `limit` seconds. One that takes twice `to_beat` is not replayed.
     """
 
     def attempt(tol: float | None, threads: Threads, final: bool = False) -> Trial:
@@ -56,7 +56,7 @@ def tune(peer: Entrant, gap: Gap, limit: float) -> Trial:
     close = [probe.threads for probe in others if probe.seconds < CLOSE * best.seconds]
     if peer.tol is not None:
         best = _loosest(best, lambda tol: attempt(tol, probes[0].threads))
-    if not best.accurate or best.seconds > LONG_SECONDS:
+    if not best.accurate or best.seconds > min(LONG_SECONDS, 2 * to_beat):
         return best
     best = min([best, *by_speed(best.tol, close)], key=_rank)
     with contextlib.suppress(TimeoutError):

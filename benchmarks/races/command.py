@@ -55,11 +55,11 @@ def _contest(rows: float, columns: int, folder: Path) -> Contest:
     return Contest(ours, peers, problem.judge)
 
 
-@timed("command-small", "The whole command, logistic, 1,000-row CSV", target=2)
+@timed("command-small", "The whole command, logistic, 1,000-row CSV", target=2.5)
 def small(_: float, folder: Path) -> Contest:
     return _contest(1000, 8, folder)
 
 
-@timed("command-large", "The whole command, logistic, 250 MB CSV", target=2)
+@timed("command-large", "The whole command, logistic, 250 MB CSV", target=2.5)
 def large(scale: float, folder: Path) -> Contest:
     return _contest(250e6 * scale / (50 * CELL_BYTES), 50, folder)

@@ -34,11 +34,11 @@ def _contest(scale: float, pool: int) -> Contest:
     )
 
 
-@timed("fashion-196", "Softmax ridge, Fashion-MNIST pooled 2 x 2, 60,000 x 196", target=6)
+@timed("fashion-196", "Softmax ridge, Fashion-MNIST pooled 2 x 2, 60,000 x 196", target=10)
 def pooled(scale: float, _: Path) -> Contest:
     return _contest(scale, pool=2)
 
 
-@timed("fashion-784", "Softmax ridge, Fashion-MNIST, 60,000 x 784", target=6)
+@timed("fashion-784", "Softmax ridge, Fashion-MNIST, 60,000 x 784", target=10)
 def full(scale: float, _: Path) -> Contest:
     return _contest(scale, pool=1)

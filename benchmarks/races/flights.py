@@ -29,7 +29,7 @@ def _flights(scale: float) -> pd.DataFrame:
         frame = frame[mixed]
 
 
-@timed("flights", "Logistic, nycflights13, five categorical columns, against glum", target=2)
+@timed("flights", "Logistic, nycflights13, five categorical columns, against glum", target=3)
 def flights(scale: float, _: Path) -> Contest:
     frame = _flights(scale)
     features = frame.drop(columns="late")

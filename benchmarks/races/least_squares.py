@@ -2,32 +2,19 @@
 
 from pathlib import Path
 
-from sklearn.linear_model import LinearRegression, Ridge
-
 from benchmarks import synthetic
-from benchmarks.entrants import BLAS_CHOICES, START_TOL, estimator_coef, glum, ours, statsmodels
+from benchmarks.entrants import glum, ours, sklearn_linear, statsmodels
 from benchmarks.harness import Contest, timed
-from benchmarks.timing import Entrant
 
 
-@timed("least-squares", "Least squares, 1M x 100", target=2)
+@timed("least-squares", "Least squares, 1M x 100", target=3)
 def least_squares(scale: float, _: Path) -> Contest:
     problem = synthetic.linear(1e6 * scale, 100)
-
-    def sklearn(name, make, tol=None) -> Entrant:
-        return Entrant(
-            f"scikit-learn {name}",
-            lambda tol: make(tol).fit(problem.X, problem.y),
-            estimator_coef,
-            tol,
-            BLAS_CHOICES,
-        )
-
     peers = [
-        sklearn("Ridge cholesky", lambda _: Ridge(alpha=0, solver="cholesky")),
+        sklearn_linear(problem, "cholesky"),
         glum(problem, "closed-form"),
-        sklearn("Ridge lsqr", lambda tol: Ridge(alpha=0, solver="lsqr", tol=tol), START_TOL),
-        sklearn("LinearRegression", lambda _: LinearRegression()),
+        sklearn_linear(problem, "lsqr"),
+        sklearn_linear(problem, "lstsq"),
         statsmodels(problem, "qr"),
     ]
-    return Contest(ours(problem), peers, problem.judge)
+    return Contest(ours(problem), peers, problem.judge, floor=problem.X)

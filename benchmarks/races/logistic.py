@@ -17,19 +17,19 @@ def _contest(problem: Problem, scaled: bool = False) -> Contest:
         glum(problem, "lbfgs"),
         statsmodels(problem, "newton"),
     ]
-    return Contest(ours(problem), peers, problem.judge)
+    return Contest(ours(problem), peers, problem.judge, floor=problem.X)
 
 
-@timed("logistic", "Logistic, 1M x 50, correlated columns, scaled", target=6)
+@timed("logistic", "Logistic, 1M x 50, correlated columns, scaled", target=10)
 def scaled(scale: float, _: Path) -> Contest:
     return _contest(synthetic.logistic(1e6 * scale, 50))
 
 
-@timed("logistic-raw", "Logistic, 1M x 50, correlated columns, raw units", target=6)
+@timed("logistic-raw", "Logistic, 1M x 50, correlated columns, raw units", target=10)
 def raw(scale: float, _: Path) -> Contest:
     return _contest(synthetic.in_raw_units(synthetic.logistic(1e6 * scale, 50)), scaled=True)
 
 
-@timed("logistic-hard", "Logistic, 1M x 50, 1% events, heavy tails, rare flags, sorted rows", target=3)
+@timed("logistic-hard", "Logistic, 1M x 50, 1% events, heavy tails, rare flags, sorted rows", target=5)
 def hard(scale: float, _: Path) -> Contest:
     return _contest(synthetic.hard_logistic(1e6 * scale, 50))

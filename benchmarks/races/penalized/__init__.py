@@ -17,7 +17,7 @@ from benchmarks.timing import Entrant
 MOST_SECONDS = float(os.environ.get("PEER_SECONDS", "60"))
 
 
-def _path_contest(task: Task, folder: Path, *in_process: Entrant) -> Contest:
+def path_contest(task: Task, folder: Path, *in_process: Entrant) -> Contest:
     ours = Entrant(
         "slopewise",
         lambda _: sw.path(task.X, task.y, alphas=task.alphas, model=task.model, folds=task.n_folds or None),
@@ -27,36 +27,36 @@ def _path_contest(task: Task, folder: Path, *in_process: Entrant) -> Contest:
     return Contest(ours, [*outside, *in_process], task.judge, MOST_SECONDS, notes)
 
 
-@timed("l1-tall", "L1 logistic path, 100 alphas, 50,000 x 200", target=5)
+@timed("l1-tall", "L1 logistic path, 100 alphas, 50,000 x 200", target=8)
 def tall(scale: float, folder: Path) -> Contest:
     task = tasks.path("logistic", 50_000 * scale, 200)
-    return _path_contest(task, folder, peers.glum(task), *peers.skglm(task), peers.liblinear(task))
+    return path_contest(task, folder, peers.glum(task), *peers.skglm(task), peers.liblinear(task))
 
 
-@timed("l1-wide", "L1 logistic path, 100 alphas, 1,000 x 10,000", target=2)
+@timed("l1-wide", "L1 logistic path, 100 alphas, 1,000 x 10,000", target=3)
 def wide(scale: float, folder: Path) -> Contest:
     task = tasks.path("logistic", 1000 * scale, 10_000)
-    return _path_contest(task, folder, *peers.skglm(task), peers.glum(task), peers.liblinear(task))
+    return path_contest(task, folder, *peers.skglm(task), peers.glum(task), peers.liblinear(task))
 
 
 @timed("lasso-cv", "Lasso path and 5-fold cross-validation, 100,000 x 500", target=3)
 def lasso_cv(scale: float, folder: Path) -> Contest:
     task = tasks.path("linear", 100_000 * scale, 500, n_folds=5)
-    contest = _path_contest(task, folder)
+    contest = path_contest(task, folder)
     return replace(contest, peers=[peers.lasso_cv(task), *contest.peers])
 
 
 @timed("l1-softmax", "Softmax L1 path, 100 alphas, 10,000 x 200, 10 classes", target=2)
 def softmax(scale: float, folder: Path) -> Contest:
     task = tasks.path("softmax", 10_000 * scale, 200)
-    return _path_contest(task, folder, peers.saga(task))
+    return path_contest(task, folder, peers.saga(task))
 
 
 def _fit_sparse(task: Task) -> sw.Model:
     return sw.fit(task.X, task.y, alpha=task.alphas[0], standardize=False)
 
 
-@timed("sparse-ridge", "Logistic ridge, sparse 200,000 x 100,000, 60 entries a row", target=5)
+@timed("sparse-ridge", "Logistic ridge, sparse 200,000 x 100,000, 60 entries a row", target=8)
 def sparse_ridge(scale: float, folder: Path) -> Contest:
     task = tasks.sparse_ridge(200_000 * scale, 100_000)
 

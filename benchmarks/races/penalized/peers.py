@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from glum import GeneralizedLinearRegressor
 from scipy import sparse
-from sklearn.linear_model import LassoCV, LogisticRegression, lasso_path
+from sklearn.linear_model import ElasticNet, LassoCV, LogisticRegression, lasso_path
 from sklearn.model_selection import PredefinedSplit
 
 from benchmarks.entrants import BLAS_CHOICES, MAX_ITER, START_TOL
@@ -117,6 +117,15 @@ def liblinear(task: Task) -> Entrant:
     return _sklearn(task, "liblinear", intercept_scaling=INTERCEPT_SCALE)
 
 
+def elastic_net(task: Task, precompute: bool) -> Entrant:
+    def make(tol: float) -> Any:
+        model = ElasticNet(l1_ratio=task.l1_ratio, precompute=precompute, tol=tol, max_iter=MAX_ITER)
+        return model, lambda alpha: model.set_params(alpha=alpha)
+
+    name = f"scikit-learn ElasticNet{' on a Gram matrix' * precompute}"
+    return _one_by_one(name, task, make, np.asfortranarray(task.X), BLAS_CHOICES)
+
+
 def saga(task: Task) -> Entrant:
     return _sklearn(task, "saga", warm_start=True)
 
@@ -129,7 +138,7 @@ def skglm(task: Task) -> list[Entrant]:
     if importlib.util.find_spec("skglm") is None:
         return []
     from skglm.datafits import Logistic
-    from skglm.penalties import L1
+    from skglm.penalties import L1_plus_L2
     from skglm.solvers import ProxNewton
 
     X, y = np.asfortranarray(task.X), 2.0 * task.y - 1
@@ -138,7 +147,9 @@ def skglm(task: Task) -> list[Entrant]:
         solver, coefs = ProxNewton(tol=tol, max_iter=MAX_ITER), [np.zeros(X.shape[1] + 1)]
         scores = np.zeros(len(y))
         for alpha in task.alphas:  # It keeps `scores` up to date.
-            coefs.append(solver.solve(X, y, Logistic(), L1(alpha), coefs[-1].copy(), scores)[0])
+            coefs.append(
+                solver.solve(X, y, Logistic(), L1_plus_L2(alpha, task.l1_ratio), coefs[-1].copy(), scores)[0]
+            )
         return task.answer(np.array(coefs)[1:, -1], np.array(coefs)[1:, :-1])
 
     fit(1e-2, np.asfortranarray(X[:, :3]))  # It compiles here, off the clock.
@@ -155,7 +166,8 @@ def glum(task: Task) -> Entrant:
             "gradient_tol": tol,
             "max_iter": MAX_ITER,
         }
-        return GeneralizedLinearRegressor(family="binomial", l1_ratio=1, **options).fit(X, task.y)
+        family = "normal" if task.model == "linear" else "binomial"
+        return GeneralizedLinearRegressor(family=family, l1_ratio=task.l1_ratio, **options).fit(X, task.y)
 
     threads = (Threads(1, CORES),)
     return Entrant(

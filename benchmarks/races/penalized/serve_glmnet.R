@@ -21,9 +21,10 @@ run <- function(fitter, tol, ...) {
 input <- file("stdin", "r")
 while (length(line <- readLines(input, 1))) {
   tol <- as.numeric(line)
-  seconds <- system.time(
-    result <- if (length(folds)) run(cv.glmnet, tol, foldid = folds, type.gaussian = "covariance") else run(glmnet, tol)
-  )[["elapsed"]]
+  invisible(gc())
+  start <- Sys.time()
+  result <- if (length(folds)) run(cv.glmnet, tol, foldid = folds, type.gaussian = "covariance") else run(glmnet, tol)
+  seconds <- as.numeric(Sys.time() - start, units = "secs")
   fit <- if (length(folds)) result$glmnet.fit else result
   by_class <- if (is.list(fit$beta)) fit$beta else list(fit$beta)
   writeBin(as.numeric(fit$a0), "intercept")

@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """A lasso on columns that already have mean 0 and SD 1, or a ridge on sparse columns as they are."""
+    """A lasso or elastic net on columns of mean 0 and SD 1, or a ridge on sparse columns as they are."""
 
     model: str
     X: Any
@@ -77,7 +77,7 @@ class Task:
         else:
             log_p = special.log_softmax(z, axis=1)
             loss, mean = -y * log_p, np.exp(log_p)
-        size = np.abs(coef) if self.l1_ratio else coef**2 / 2
+        size = self.l1_ratio * np.abs(coef) + (1 - self.l1_ratio) * coef**2 / 2
         return loss.sum(axis=(1, 2)) / len(self.y) + self.alphas * size.sum(axis=(1, 2)), mean - y
 
     def _observed(self) -> np.ndarray:
@@ -88,21 +88,25 @@ class Task:
         values, residuals = self._evaluate(in_child(self._solved_tightly))
         residuals -= residuals.mean(axis=2, keepdims=True)
         gradients = residuals.reshape(-1, len(self.y)) @ self.X / len(self.y)
-        largest = np.abs(gradients).reshape(len(self.alphas), -1).max(axis=1)
-        residuals *= np.minimum(self.alphas / largest, 1)[:, None, None]
+        sizes, excess = np.abs(gradients).reshape(len(self.alphas), -1), 0.0
+        if self.l1_ratio == 1:
+            residuals *= np.minimum(self.alphas / sizes.max(axis=1), 1)[:, None, None]
+        else:  # With a ridge part a gradient may pass alpha, at this price.
+            beyond = np.maximum(sizes - self.l1_ratio * self.alphas[:, None], 0)
+            excess = np.sum(beyond**2, axis=1) / (2 * self.alphas * (1 - self.l1_ratio))
         if self.model == "linear":
             terms = -residuals * (self.y + residuals / 2)
         else:
             mean = np.clip(self._observed() + residuals, 0, 1)
             terms = special.entr(mean) + (special.entr(1 - mean) if self.model == "logistic" else 0)
-        bounds = terms.sum(axis=(1, 2)) / len(self.y)
+        bounds = terms.sum(axis=(1, 2)) / len(self.y) - excess
         if not np.abs(values / bounds - 1).max() <= MOST_DUALITY_GAP:
             raise RuntimeError(f"the optimum is known only to {np.abs(values / bounds - 1).max():.0e}")
         return bounds
 
     def _solved_tightly(self) -> Answer:
         penalized.ROUGH = 1e-18  # in this child alone
-        path = sw.path(self.X, self.y, alphas=self.alphas, model=self.model)
+        path = sw.path(self.X, self.y, alphas=self.alphas, model=self.model, l1_ratio=self.l1_ratio)
         return self.answer(path.intercept, path.coef)
 
     def _ridge_optimum(self, start: Answer) -> np.ndarray:
