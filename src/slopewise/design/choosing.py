@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +39,12 @@ def missing_cells(column: Column) -> Array:
     if column.is_complete:
         return np.zeros(len(column.values), dtype=bool)
     return np.asarray(column.values < 0 if column.type.kind == "text" else np.isnan(column.values))
+
+
+def by_column(counts: Mapping[str, int]) -> str:
+    """As "age: 12 and city: 3", the largest first."""
+    names = sorted(counts, key=lambda name: (-counts[name], name))
+    return listing([f"{name}: {counts[name]:,}" for name in names])
 
 
 @dataclass(frozen=True)

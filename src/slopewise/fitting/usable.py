@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.design.choosing import missing_cells
+from slopewise.design.choosing import by_column, missing_cells
 from slopewise.errors import InputError
-from slopewise.findings import Finding, counted, listing
+from slopewise.findings import Finding, counted
 from slopewise.fitting.inputs import Inputs
 from slopewise.linalg import Array
 from slopewise.options import Options
@@ -39,25 +39,19 @@ class Account:
         )
         advice = advice if self.n_fillable else "a row needs its target (and any --weights value) to be used"
         if dropped == self.n_rows:
-            raise InputError(f"Every row has a missing value ({_by_column(self.causes)}); {advice}.")
+            raise InputError(f"Every row has a missing value ({by_column(self.causes)}); {advice}.")
         if not self.n_usable:
             raise InputError("Every weight is zero, so there is nothing to fit.")
         if dropped:
             message = f"{dropped:,} of {counted(self.n_rows, 'row')} had a missing value and "
-            message += f"{'was' if dropped == 1 else 'were'} dropped ({_by_column(self.causes)}); {advice}."
+            message += f"{'was' if dropped == 1 else 'were'} dropped ({by_column(self.causes)}); {advice}."
             findings.append(Finding("rows_dropped", sorted(self.causes), message))
         if options.missing == "fill" and self.gaps:
             message = (
-                f"Missing values were filled with the median or commonest level ({_by_column(self.gaps)})."
+                f"Missing values were filled with the median or commonest level ({by_column(self.gaps)})."
             )
             findings.append(Finding("values_filled", sorted(self.gaps), message))
         return findings
-
-
-def _by_column(counts: Counter[str]) -> str:
-    return listing(
-        [f"{name}: {counts[name]:,}" for name in sorted(counts, key=lambda name: (-counts[name], name))]
-    )
 
 
 def usable_rows(inputs: Inputs, options: Options) -> tuple[Array | None, Account]:

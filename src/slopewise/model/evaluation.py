@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import dataclass
+
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.design.choosing import missing_cells
+from slopewise.design.choosing import by_column, missing_cells
 from slopewise.design.encoding import take_rows
 from slopewise.design.target import encode_target
 from slopewise.engines.base import Engine
@@ -15,40 +18,81 @@ from slopewise.findings import Finding, counted
 from slopewise.linalg import Array
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
+from slopewise.model.scoring import filling_message
 from slopewise.stats.metrics import Quality, measure_quality
 
-_NO_ROWS = "No row has both its true value and every column that the model needs."
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of a table could be scored against its true values."""
+
+    n_rows: int
+    n_usable: int
+    # By column: the cells that leave a row out, and those that were filled in rows that are scored.
+    causes: Counter[str]
+    filled: Counter[str]
+    # Whether filling would score more rows.
+    fillable: bool
+
+    def __add__(self, other: Coverage) -> Coverage:
+        return Coverage(
+            self.n_rows + other.n_rows,
+            self.n_usable + other.n_usable,
+            self.causes + other.causes,
+            self.filled + other.filled,
+            self.fillable or other.fillable,
+        )
+
+    def no_rows(self) -> NoRowsError:
+        return NoRowsError(
+            f"No row has both its true value and every column that the model needs {self._why()}"
+        )
+
+    def findings(self) -> list[Finding]:
+        findings = []
+        if n_dropped := self.n_rows - self.n_usable:
+            message = (
+                f"{n_dropped:,} of {counted(self.n_rows, 'row')} {'was' if n_dropped == 1 else 'were'} "
+                f"left out for a missing value, a new level or a weight of zero {self._why()}"
+            )
+            findings.append(Finding("rows_dropped", sorted(self.causes), message))
+        if self.filled:
+            findings.append(Finding("values_filled", sorted(self.filled), filling_message(self.filled)))
+        return findings
+
+    def _why(self) -> str:
+        advice = "; --missing fill scores rows with missing values or new levels" * self.fillable
+        return f"({by_column(self.causes)}){advice}."
 
 
-def labelled_rows(rows: NewRows) -> tuple[Block, Array]:
-    """The rows that can be scored against their true values, and a mask of them."""
+def labelled_rows(rows: NewRows) -> tuple[Block | None, Array, Coverage]:
+    """The rows that can be scored against their true values, if any; a mask of them; and their account."""
     record, encoded, target, weights = rows.record, rows.encode(), rows.target(), rows.weights()
-    usable = ~(encoded.unusable() | missing_cells(target))
+    causes, filled = Counter[str](), Counter[str]()
+    wanted = ~missing_cells(target)
+    causes[record.target.name] = int(np.count_nonzero(~wanted))
     if weights is not None:
-        usable &= weights > 0
-    if not usable.any():
-        raise NoRowsError(_NO_ROWS)
+        wanted &= weights > 0
+        causes["weights"] += int(np.count_nonzero(~(weights > 0)))
+    usable = wanted & ~encoded.unusable()
+    for gap in encoded.gaps:
+        if gap.filled:
+            filled[gap.column] += int(np.count_nonzero(usable[gap.rows]))
+        else:
+            causes[gap.column] += len(gap.rows)
+    fillable = not rows.fill and bool((wanted & ~usable).any())
+    coverage = Coverage(len(usable), int(np.count_nonzero(usable)), +causes, +filled, fillable)
+    if not coverage.n_usable:
+        return None, usable, coverage
     kept = None if usable.all() else np.flatnonzero(usable)
     block = Block(encoded.x, usable, weights, weights, encoded.offset)
     block = block if kept is None else block.take(kept)
     block.y = encode_target(record.target, record.model, take_rows(target, kept))
-    return block, usable
+    return block, usable, coverage
 
 
-def judge(
-    record: Record, engine: Engine | None, n_rows: int, threshold: float
-) -> tuple[Quality, list[Finding]]:
-    """The quality on the engine's rows, which are those of `n_rows` that can be scored."""
-    if engine is None or not engine.n_rows:
-        raise NoRowsError(_NO_ROWS)
+def judge(record: Record, engine: Engine, threshold: float) -> Quality:
     with single_threaded_blas():
-        quality = measure_quality(
+        return measure_quality(
             engine, record.loss, record.layers, threshold=threshold, centred=record.intercept
         )
-    if engine.n_rows == n_rows:
-        return quality, []
-    message = (
-        f"{n_rows - engine.n_rows:,} of {counted(n_rows, 'row')} were left out for a missing value, "
-        "a new level or a weight of zero; --missing fill scores all with a true value."
-    )
-    return quality, [Finding("rows_dropped", [], message)]

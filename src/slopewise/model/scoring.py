@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 
 from slopewise.design.block import Block
+from slopewise.design.choosing import by_column
 from slopewise.design.encoding import Encoded
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
-from slopewise.findings import counted, listing
+from slopewise.findings import counted
 from slopewise.linalg import Array, quadratic_rows
 from slopewise.losses import Logistic, class_probabilities
 from slopewise.model.record import Record
@@ -42,8 +43,11 @@ class Shortfall:
         )
 
     def filling(self) -> str | None:
-        filled = [f"{name}: {count:,}" for name, count in self.filled.items()]
-        return f"Missing or new values were filled in ({listing(filled)})." if filled else None
+        return filling_message(self.filled) if self.filled else None
+
+
+def filling_message(filled: Counter[str]) -> str:
+    return f"Missing or new values were filled in ({by_column(filled)})."
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.opening import open_pieces
 from slopewise.errors import NoRowsError
 from slopewise.findings import Finding
-from slopewise.model.evaluation import judge, labelled_rows
+from slopewise.model.evaluation import Coverage, judge, labelled_rows
 from slopewise.model.new_rows import SCORING_OPTIONS, NewRows
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
@@ -50,18 +50,24 @@ def evaluate_data(
     """The number of rows, the quality on those that can be scored, findings, and how the table was read."""
     threshold = checked_threshold(record, threshold)
     with _pieces(record, data, y, given) as pieces:
-        engine: Engine | None
+        engine: Engine
         if pieces is None:
             rows = NewRows.open(record, data, given, y)
-            block, n_rows, note = _labelled(rows)
-            engine = None if block is None else MemoryEngine(block, rows.options.threads)
+            block, coverage, note = _labelled(rows)
+            if block is None:
+                raise coverage.no_rows()
+            engine = MemoryEngine(block, rows.options.threads)
         else:
             from slopewise.engines.stores import StoreEngine
 
             parts = pieces.map(partial(_on_piece, record, given, _labelled))
-            n_rows, notes = parts.sum(lambda part: (part[1], [part[2]])) or (0, [None])
-            engine, note = StoreEngine(parts.map(lambda part: part[0])), notes[0]
-        return n_rows, *judge(record, engine, n_rows, threshold), note
+            if (total := parts.sum(lambda part: (part[1], [part[2]]))) is None:
+                raise NoRowsError("The data has no rows.")
+            coverage, (note, *_) = total
+            if not coverage.n_usable:
+                raise coverage.no_rows()
+            engine = StoreEngine(parts.map(lambda part: part[0]))
+        return coverage.n_rows, judge(record, engine, threshold), coverage.findings(), note
 
 
 def _pieces(
@@ -79,8 +85,6 @@ def _on_piece(
     return on_table(piece, lambda table: work(NewRows.open(record, table, {**given, **beside}, y)))
 
 
-def _labelled(rows: NewRows) -> tuple[Block | None, int, str | None]:
-    try:
-        return labelled_rows(rows)[0], rows.table.n_rows, rows.table.note
-    except NoRowsError:
-        return None, rows.table.n_rows, rows.table.note
+def _labelled(rows: NewRows) -> tuple[Block | None, Coverage, str | None]:
+    block, _, coverage = labelled_rows(rows)
+    return block, coverage, rows.table.note

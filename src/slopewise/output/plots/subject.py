@@ -14,7 +14,7 @@ from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted
 from slopewise.linalg import Array
-from slopewise.model.evaluation import judge, labelled_rows
+from slopewise.model.evaluation import Coverage, judge, labelled_rows
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
 from slopewise.output.plots.canvas import COLOURS
@@ -111,7 +111,8 @@ class Subject:
         """The evaluation of rows that were not part of the fit."""
         if (rows := self.rows.get("given")) is None:
             return None
-        return judge(self.record, MemoryEngine(labelled_rows(rows)[0]), rows.table.n_rows, 0.5)
+        block, _, coverage = _labelled(rows)
+        return judge(self.record, MemoryEngine(block), 0.5), coverage.findings()
 
     @property
     def qualities(self) -> dict[str, Quality]:
@@ -126,7 +127,7 @@ class Subject:
             raise NoSuchPlot(f"This plot is for {wanted} models, and this one is {self.record.model}.")
 
     def _judged(self, name: str, rows: NewRows) -> Judged:
-        block, usable = labelled_rows(rows)
+        block, usable, _ = _labelled(rows)
         with single_threaded_blas():
             pieces = MemoryEngine(block, rows.options.threads).sum(
                 partial(_means, self.record, self.followed)
@@ -135,6 +136,13 @@ class Subject:
         if not np.isfinite(mean).all():
             raise NoSuchPlot("Some predictions are too large to be numbers, so they cannot be drawn.")
         return Judged(name, rows, block, np.flatnonzero(usable), mean, called, confidence)
+
+
+def _labelled(rows: NewRows) -> tuple[Block, Array, Coverage]:
+    block, usable, coverage = labelled_rows(rows)
+    if block is None:
+        raise coverage.no_rows()
+    return block, usable, coverage
 
 
 def _means(record: Record, followed: Array, block: Block) -> list[tuple[Array, Array, Array]]:
