@@ -2,8 +2,10 @@
 
 Scores have the shape (scores per row, rows), so that sums over classes run along contiguous rows.
 
-The formulas are functions of an array namespace `xp`, so that one source runs on NumPy, on PyTorch and
-inside the compiled loop. There all but softmax are given one number at a time.
+A loss's `terms` is a function of an array namespace `xp`, so that one source runs on NumPy, on PyTorch and
+inside the compiled loops. There all but softmax are given one number at a time.
+
+A new model is one subclass of `Loss` in this file. The rest of the code asks it, and never its name.
 """
 
 from __future__ import annotations
@@ -17,10 +19,7 @@ import numpy as np
 from slopewise.linalg import Array
 from slopewise.namespaces import namespace_of
 
-
-def squared_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
-    residual = scores - y
-    return 0.5 * residual * residual, scores
+LOSSES: dict[str, type[Loss]] = {}
 
 
 def sigmoid_and_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
@@ -31,17 +30,6 @@ def sigmoid_and_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
     return xp.maximum(small, scores >= 0) / normalizer, normalizer
 
 
-def logistic_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
-    mean, normalizer = sigmoid_and_normalizer(xp, scores)
-    # max(z, 0), exactly, and in a form that every namespace takes.
-    value = xp.abs(scores)
-    value += scores
-    value *= 0.5
-    value -= y * scores
-    value += xp.log(normalizer)
-    return value, mean
-
-
 def softmax_and_log_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
     top = xp.max(scores, axis=0)
     mean = xp.exp(scores - top)
@@ -50,26 +38,35 @@ def softmax_and_log_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
     return mean, top + xp.log(total)
 
 
-def softmax_terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
-    mean, log_normalizer = softmax_and_log_normalizer(xp, scores)
-    return log_normalizer - xp.take_along_axis(scores, y[None, :], axis=0)[0, :], mean
-
-
 class Loss(ABC):
     """A negative log-likelihood with its canonical link, so its gradient in the scores is mean - target."""
 
+    # What `model=` calls it.
     name: ClassVar[str]
     n_scores = 1
-    # The most that the second derivative can be, in any direction.
+    # The most that the second derivative can be, in any direction. It sets descent's default step.
     steepest: ClassVar[float]
+    # The target is a class, not an amount.
+    classifies: ClassVar[bool] = False
+    # The least amount that the target can be.
+    lowest: ClassVar[float] = -np.inf
+    # The curvature is constant, scores have the target's units, and the variance is estimated.
+    is_quadratic: ClassVar[bool] = False
+    # Users are shown the mean loss times `cost_factor`, under this name.
+    cost_name: ClassVar[str] = "log loss"
+    cost_factor: ClassVar[float] = 1.0
+
+    def __init_subclass__(cls) -> None:
+        LOSSES[cls.name] = cls
+
+    @staticmethod
+    @abstractmethod
+    def terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
+        """Each row's loss, and `mean`, which shares most of its work."""
 
     @abstractmethod
     def mean(self, scores: Array) -> Array:
         """The expected target: fitted values or probabilities."""
-
-    @abstractmethod
-    def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        """Each row's loss, and `mean`, which shares most of its work."""
 
     @abstractmethod
     def curvature(self, mean: Array) -> Array | None:
@@ -79,6 +76,10 @@ class Loss(ABC):
     def link(self, mean: Array) -> Array:
         """The scores that give this mean."""
 
+    def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        value, mean = self.terms(namespace_of(scores), scores[0, :], y)
+        return value, mean[None, :]
+
     def observed(self, y: Array) -> Array:
         """The target in the shape of the scores."""
         return y[None, :]
@@ -87,16 +88,33 @@ class Loss(ABC):
         """Minus the second derivative across each pair of scores."""
         return iter(())
 
+    def second_derivatives(self, mean: Array) -> Array:
+        """Of shape (scores, scores, rows). They are also the first derivatives of the mean."""
+        derivatives, curvature = np.empty((self.n_scores, *mean.shape)), self.curvature(mean)
+        np.einsum("kkn->kn", derivatives)[:] = 1.0 if curvature is None else curvature
+        for first, second, pair in self.couplings(mean):
+            derivatives[first, second] = derivatives[second, first] = -pair
+        return derivatives
+
+    def constant_and_saturated(self, y: Array, copies: Array) -> tuple[float, float]:
+        """The part of the log-likelihood that `terms` leaves out, and the total loss of a perfect fit."""
+        return 0.0, 0.0
+
 
 class Squared(Loss):
     name = "linear"
     steepest = 1.0
+    is_quadratic = True
+    # Courses leave the half out of the squared error.
+    cost_name, cost_factor = "mean squared error", 2.0
+
+    @staticmethod
+    def terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
+        residual = scores - y
+        return 0.5 * residual * residual, scores
 
     def mean(self, scores: Array) -> Array:
         return scores
-
-    def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        return squared_terms(namespace_of(scores), scores[0, :], y)[0], scores
 
     def curvature(self, mean: Array) -> None:
         return None
@@ -110,14 +128,22 @@ class Logistic(Loss):
 
     name = "logistic"
     steepest = 0.25
+    classifies = True
+
+    @staticmethod
+    def terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
+        mean, normalizer = sigmoid_and_normalizer(xp, scores)
+        # max(z, 0), exactly, and in a form that every namespace takes.
+        value = xp.abs(scores)
+        value += scores
+        value *= 0.5
+        value -= y * scores
+        value += xp.log(normalizer)
+        return value, mean
 
     def mean(self, scores: Array) -> Array:
         mean: Array = sigmoid_and_normalizer(namespace_of(scores), scores)[0]
         return mean
-
-    def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        value, mean = logistic_terms(namespace_of(scores), scores[0, :], y)
-        return value, mean[None, :]
 
     def curvature(self, mean: Array) -> Array:
         return mean * (1.0 - mean)
@@ -125,22 +151,36 @@ class Logistic(Loss):
     def link(self, mean: Array) -> Array:
         return np.asarray(np.log(mean) - np.log1p(-mean))
 
+    def constant_and_saturated(self, y: Array, copies: Array) -> tuple[float, float]:
+        """The log binomial coefficients, and the entropy of the proportions."""
+        from scipy.special import entr, gammaln
+
+        successes = np.rint(y * copies)
+        ways = gammaln(copies + 1) - gammaln(successes + 1) - gammaln(copies - successes + 1)
+        return float(ways.sum()), float((entr(y) + entr(1 - y)) @ copies)
+
 
 class Softmax(Loss):
     """The target is the index of the class. Every class has a score."""
 
     name = "softmax"
     steepest = 0.5
+    classifies = True
 
     def __init__(self, n_classes: int) -> None:
         self.n_scores = n_classes
+
+    @staticmethod
+    def terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
+        mean, log_normalizer = softmax_and_log_normalizer(xp, scores)
+        return log_normalizer - xp.take_along_axis(scores, y[None, :], axis=0)[0, :], mean
 
     def mean(self, scores: Array) -> Array:
         mean: Array = softmax_and_log_normalizer(namespace_of(scores), scores)[0]
         return mean
 
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        return softmax_terms(namespace_of(scores), scores, y)
+        return self.terms(namespace_of(scores), scores, y)
 
     def curvature(self, mean: Array) -> Array:
         return mean * (1.0 - mean)
@@ -162,9 +202,7 @@ class Softmax(Loss):
 
 
 def loss_for(model: str, n_classes: int) -> Loss:
-    if model == Softmax.name:
-        return Softmax(n_classes)
-    return Logistic() if model == Logistic.name else Squared()
+    return Softmax(n_classes) if model == Softmax.name else LOSSES[model]()
 
 
 def class_probabilities(scores: Array) -> Array:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from slopewise.errors import InputError
+from slopewise.losses import LOSSES
 
 
 @dataclass(frozen=True)
@@ -141,9 +142,7 @@ class Options:
         "drop",
     )
 
-    model: str | None = option(
-        "Model", choice("linear", "logistic", "softmax"), "By default the model follows the target."
-    )
+    model: str | None = option("Model", choice(*LOSSES), "By default the model follows the target.")
     positive: Any = option("Model", Kind(str, metavar="LABEL"), "The class to model, against all others.")
     intercept: bool = option("Model", SWITCH, "Fit an intercept.", True)
     firth: bool = option("Model", SWITCH, "Use Firth's bias-reduced logistic estimate.", False)

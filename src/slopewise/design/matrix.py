@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slopewise.linalg import Array
+from slopewise.losses import Loss, Squared
 
 if TYPE_CHECKING:
     from slopewise.design.basis import Scaling
@@ -90,20 +91,25 @@ class Matrix:
     def gram_times(self, weights: Array, coef: Array) -> Array:
         """X' W X w, for one row of coefficients, without X' W X."""
         if self.is_large_sparse:
-            return self.there_and_back(coef, None, np.zeros(self.n_rows), weights, logistic=False)[1]
+            return self.sweep(Squared(), np.zeros(self.n_rows), weights, None, coef)[1]
         return self.transpose_times(weights * self.times(coef))
 
-    def there_and_back(
-        self, coef: Array, offset: Array | None, y: Array, weights: Array, *, logistic: bool
-    ) -> tuple[Array, Array]:
-        """One row of scores, and X' W (their mean - y), from one reading of a large sparse matrix."""
-        from slopewise.kernels.sparse import there_and_back
+    def sweep(
+        self, loss: Loss, y: Array, weights: Array | None, offset: Array | None, coef: Array
+    ) -> tuple[float, Array, Array]:
+        """A one-score loss's total, its gradient and the rows' means, from one compiled reading."""
+        if self.sparse is None:
+            from slopewise.kernels.rows import sweep
+
+            return sweep(loss, self.dense, y, weights, offset, coef)
+        from slopewise.kernels.sparse import sparse_sweeper
 
         rows, pairs = np.empty((2, self.n_rows)), np.zeros(2 * self.sparse.shape[1])
         pairs[0::2] = coef[0, self.sparse_at]
         rows[0] = self._with(self.dense, None).times(coef) + (0 if offset is None else offset)
-        there_and_back(*self._entries, y, weights, logistic, rows, pairs)
-        return rows[:1], self._joined(rows[1:], pairs[1::2])
+        weights = np.ones(self.n_rows) if weights is None else weights
+        total = sparse_sweeper(type(loss))(*self._entries, y, weights, rows, pairs)
+        return total, self._joined(rows[1:], pairs[1::2]), rows[:1]
 
     def sums_and_squares(self, weights: Array) -> tuple[Array, Array]:
         """Each column's weighted sum and sum of squares, for each row of weights."""

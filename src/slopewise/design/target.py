@@ -13,6 +13,7 @@ from slopewise.design.tally import Tally
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
 from slopewise.linalg import Array
+from slopewise.losses import LOSSES
 from slopewise.options import Options
 from slopewise.table.base import CellType, Column, Label, Table
 from slopewise.table.limits import MAX_CLASSES
@@ -62,14 +63,16 @@ def learn_target(
         raise InputError(
             f"The target {quoted(name)} is {quoted(only)} in every row used, so nothing can be learned."
         )
-    if options.model == "linear":
+    if options.model is not None and not LOSSES[options.model].classifies:
         if options.positive is not None or base is not None or is_labels:
             raise InputError(
-                f"A linear model takes {quoted(name)} as amounts, so it cannot be given classes."
+                f"A {options.model} model takes {quoted(name)} as amounts, so it cannot be given classes."
             )
         if not numeric:
-            raise InputError(f"A linear model needs a numeric target, but {quoted(name)} holds labels.")
-        return "linear", plain, []
+            raise InputError(
+                f"A {options.model} model needs a numeric target, but {quoted(name)} holds labels."
+            )
+        return options.model, plain, []
     asked = options.model is not None or options.positive is not None or options.class_weight is not None
     asked = asked or options.firth or is_labels or base is not None
     whole = numeric and all(
@@ -158,6 +161,8 @@ def encode_target(target: Target, model: str, column: Column) -> Array:
             raise InputError(f"The target {name} must hold numbers, as it did when the model was fitted.")
         if target.proportions and (column.values.min() < 0 or column.values.max() > 1):
             raise InputError(f"The target {name} must hold proportions between 0 and 1.")
+        if np.isfinite(lowest := LOSSES[model].lowest) and column.values.min() < lowest:
+            raise InputError(f"A {model} model's target cannot be below {lowest:g}, as {name} is.")
         return np.ascontiguousarray(column.values, dtype=np.float64)
     codes, labels = codes_and_labels(column)
     places = match_labels(labels, target.classes)

@@ -41,8 +41,8 @@ def fit_by_descent(problem: Problem, options: Options) -> Estimate:
         raise InputError("The weights in init are so large that the cost overflows; start nearer to zero.")
 
     epochs = Epochs(cost, start, rule, batch_size, planned, options.seed)
-    baseline = cost.factor * problem.null_loss / cost.total_weight / cost.unit**2
-    plateau = Plateau(baseline, 1e-4 if problem.loss.name == "linear" else 5e-3, epochs.n_batches)
+    baseline = cost.loss.cost_factor * problem.null_loss / cost.total_weight / cost.unit**2
+    plateau = Plateau(baseline, 1e-4 if problem.loss.is_quadratic else 5e-3, epochs.n_batches)
     run = descend(epochs, plateau, watcher_for(problem, cost, options, planned))
 
     batch_size = batch_size if epochs.n_batches > 1 else None
@@ -95,7 +95,7 @@ def pose_cost(problem: Problem, hidden: tuple[int, ...], penalty: Penalty | None
         spreads = np.clip(np.ptp(ranges, axis=0) / 2 / scale, 1, _MOST_SPREADS)
         varies = moments.spread > 0
         scale[varies] *= spreads[varies] / spreads[varies].min(initial=_MOST_SPREADS)
-        unit = math.sqrt(2 * problem.null_loss / moments.total_weight) if cost.factor > 1 else 1.0
+        unit = math.sqrt(2 * problem.null_loss / moments.total_weight) if cost.loss.cost_factor > 1 else 1.0
         cost = replace(
             cost, scaling=Scaling(width, np.arange(width), centre, scale, varying.shift), unit=unit or 1.0
         )

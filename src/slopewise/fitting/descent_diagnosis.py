@@ -80,14 +80,16 @@ class Diagnosis:
                 "a penalty (--alpha 0.01) would give it one."
             )
             return False, [Finding("separation", terms, message), self._shortfall(optimum)]
-        converged = optimum.reached and self.cost.factor * optimum.gap <= _CONVERGED * self.plateau.baseline
+        converged = (
+            optimum.reached and self.cost.loss.cost_factor * optimum.gap <= _CONVERGED * self.plateau.baseline
+        )
         # The optimum is judged, not the run, which may only be slow.
         df = (self.problem.engine.width - 1) * max(self.problem.loss.n_scores - 1, 1)
         findings = self._no_signal(optimum.loss, df) if optimum.reached and df else []
         return converged, findings + ([] if converged else [self._shortfall(optimum)])
 
     def _shortfall(self, optimum: Optimum) -> Finding:
-        history, lr, gap = self.run.history, self.rule.lr, self.cost.factor * optimum.gap
+        history, lr, gap = self.run.history, self.rule.lr, self.cost.loss.cost_factor * optimum.gap
         terms, scales = self._bad_scales()
         rises = np.diff(history) > 1e-12 * self.plateau.baseline
         bounces, swings = (rises[-max(len(history) // part, 2) :].any() for part in (10, 2))
@@ -168,7 +170,9 @@ class Diagnosis:
                 "The network does no better than a constant; a wider --hidden or another --seed may help, "
                 "or the columns may say nothing about the target."
             )
-            useless = self._no_signal(history[-1] / self.cost.factor * self.cost.unit**2, self.cost.size)
+            useless = self._no_signal(
+                history[-1] / self.cost.loss.cost_factor * self.cost.unit**2, self.cost.size
+            )
             return True, [Finding("no_signal", [], message) for _ in useless]
         reason = "it needs more --epochs, or leave that out and it stops by itself"
         if self.run.status in ("stopped", "interrupted"):
@@ -183,7 +187,7 @@ class Diagnosis:
         problem, weight = self.problem, self.cost.total_weight
         total, fractions = problem.engine.sum(_given_weights)
         n = problem.engine.n_rows if fractions else total
-        return no_signal(problem.loss.name, mean_loss * weight, problem.null_loss, df, n, weight)
+        return no_signal(problem.loss, mean_loss * weight, problem.null_loss, df, n, weight)
 
 
 def _figure(value: float, digits: int = 4) -> str:

@@ -66,7 +66,7 @@ def find_optimum(problem: Problem, penalty: Penalty | None, coef: Array, epochs:
     found: list[Separation] = []
 
     def is_separated(parameters: Array) -> bool:
-        if problem.loss.name != "linear" and penalty is None:
+        if problem.loss.classifies and penalty is None:
             names = problem.term_names()
             found.extend(filter(None, [find_separation(objective, parameters, names, problem.categories)]))
         return bool(found)
@@ -76,9 +76,7 @@ def find_optimum(problem: Problem, penalty: Penalty | None, coef: Array, epochs:
     start = parameters if here.value <= baseline else problem.start(scaling)
     if exact:
         # Redundant columns would keep the steps from ever shrinking, so they are few.
-        plan = Plan(
-            step_tolerance=1e-6 * baseline**0.5, most_steps=3 if problem.loss.name == "linear" else 20
-        )
+        plan = Plan(step_tolerance=1e-6 * baseline**0.5, most_steps=3 if problem.loss.is_quadratic else 20)
         solution = minimize(_Remembering(objective, here), start, plan, is_separated)
     else:
         # Two digits of the gap will do.

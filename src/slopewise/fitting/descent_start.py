@@ -84,7 +84,7 @@ def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, 
     total = float(problem.engine.width if cost.hidden else sizes @ sizes)
     spread = total if quick else _greatest_spread(cost)
     if rule.adam:
-        unit = math.sqrt(2 * problem.null_loss / cost.total_weight) if cost.factor > 1 else 1.0
+        unit = math.sqrt(2 * problem.null_loss / cost.total_weight) if cost.loss.cost_factor > 1 else 1.0
         return _rounded_down((0.01 if in_batches else 0.1) * unit / math.sqrt(spread or 1.0))
     if in_batches:
         # One batch can be steeper than all rows together, by its share of the longest row.
@@ -94,7 +94,7 @@ def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, 
     curvature = problem.loss.steepest * spread * (4 if cost.hidden or in_batches else 1)
     curvature += 0 if cost.ridge is None else cost.ridge.max()
     damping = 1 - rule.momentum if in_batches or cost.hidden else 1
-    return _rounded_down(damping / (cost.factor * curvature or 1.0))
+    return _rounded_down(damping / (cost.loss.cost_factor * curvature or 1.0))
 
 
 def _greatest_spread(cost: Cost) -> float:

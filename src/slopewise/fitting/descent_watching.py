@@ -51,7 +51,7 @@ class Epoch:
     def accuracy(self) -> float | None:
         """On the training rows. None for a linear model."""
         problem = self._problem
-        if problem.loss.name == "linear":
+        if not problem.loss.classifies:
             return None
         return measure_quality(problem.engine, problem.loss, self.layers).figures["accuracy"]
 

@@ -47,7 +47,7 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
             "answer exists"
         )
         estimate = _weak_ridge(problem, "too_many_columns", [], reason)
-    elif problem.loss.name == "linear" and scaling.width <= MOST_MATRIX_TERMS:
+    elif problem.loss.is_quadratic and scaling.width <= MOST_MATRIX_TERMS:
         estimate = _fit_linear(problem, scaling)
     else:
         estimate = _fit_iteratively(problem, scaling, firth)
@@ -113,7 +113,7 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood) -> Estimate:
         found.extend(filter(None, [find_separation(objective, parameters, names, problem.categories)]))
         return bool(found)
 
-    is_classifier, has_hessian = problem.loss.name != "linear", has_room_for_hessian(objective)
+    is_classifier, has_hessian = problem.loss.classifies, has_room_for_hessian(objective)
     # Levels that lack a class are the usual cause, and cost far less to look for than to run into.
     if is_classifier and (not has_hessian or objective.basis.size * problem.loss.n_scores > 300):
         found.extend(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from slopewise.design.target import Target
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
+from slopewise.losses import Loss
 from slopewise.model.record import Inference
 from slopewise.objectives.firth import Firth
 from slopewise.stats.covariance import covariance_root
@@ -58,7 +59,7 @@ class Assessment:
     @cached_property
     def fit_loss(self) -> float:
         """The total loss, weighted as the fit is."""
-        if self.is_likelihood or self.problem.loss.name == "linear":
+        if self.is_likelihood or self.problem.loss.is_quadratic:
             return self.quality.total_loss
         loss, layers = self.problem.loss, [*self.estimate.hidden, self.estimate.coef]
         return self.problem.engine.sum(
@@ -73,7 +74,7 @@ class Assessment:
         figures["parameters"] = k
         if self.problem.has_offset:
             figures["offset_total"] = float(f"{self.problem.mean_offset.sum():.10g}")
-        if self.problem.loss.name == "linear":
+        if self.problem.loss.is_quadratic:
             if n > k:
                 figures["sigma"] = math.sqrt(2 * total / self.quality.total_weight * n / (n - k))
                 if (r2 := self.quality.figures.get("r2")) is not None:
@@ -88,9 +89,10 @@ class Assessment:
         elif not self.is_likelihood:
             return figures
         else:
-            ways, saturated = (
-                self.problem.engine.sum(_grouped_terms) if self.target.proportions else (0.0, 0.0)
-            )
+            ways = saturated = 0.0
+            # Each row of a class is certain under a perfect fit, and can come about in one way.
+            if self.target.proportions or not self.problem.loss.classifies:
+                ways, saturated = self.problem.engine.sum(partial(_constant_and_saturated, self.problem.loss))
             figures |= {
                 "deviance": 2 * (total - saturated),
                 "null_deviance": 2 * (self.problem.null_loss - saturated),
@@ -104,7 +106,7 @@ class Assessment:
     @cached_property
     def is_perfect(self) -> bool:
         """Whether a linear model's residuals are only rounding error."""
-        if self.problem.loss.name != "linear":
+        if not self.problem.loss.is_quadratic:
             return False
         size = float(np.abs(self.estimate.coef[0]) @ self.problem.moments.size)
         return self.quality.figures["rmse"] <= 4e-16 * size
@@ -120,7 +122,7 @@ class Assessment:
 
     def inference(self) -> Inference | None:
         estimate, loss = self.estimate, self.problem.loss
-        linear = loss.name == "linear"
+        linear = loss.is_quadratic
         if estimate.likelihood is None or estimate.hessian is None or not estimate.converged:
             return None
         robust = self.robust or (None if self.is_likelihood else "hc1")
@@ -225,7 +227,7 @@ class Assessment:
             )
         if self.df_model and self.estimate.method != "descent":
             findings += no_signal(
-                self.problem.loss.name,
+                self.problem.loss,
                 self.fit_loss,
                 self.problem.null_loss,
                 self.df_model,
@@ -236,11 +238,11 @@ class Assessment:
 
 
 def no_signal(
-    model: str, fit_loss: float, null_loss: float, df: int, n: float, total_weight: float
+    loss: Loss, fit_loss: float, null_loss: float, df: int, n: float, total_weight: float
 ) -> list[Finding]:
     """A finding if the fit explains little, and no more than chance gives this many coefficients."""
     share = 1 - fit_loss / null_loss if null_loss > 0 else 1.0
-    statistic = share * n if model == "linear" else 2 * (null_loss - fit_loss) * n / total_weight
+    statistic = share * n if loss.is_quadratic else 2 * (null_loss - fit_loss) * n / total_weight
     if share >= 0.05 or statistic > df + 2 * math.sqrt(2 * df):
         return []
     message = (
@@ -250,11 +252,5 @@ def no_signal(
     return [Finding("no_signal", [], message)]
 
 
-def _grouped_terms(block: Block) -> tuple[float, float]:
-    """The log binomial coefficients, and the loss of a model that fits every proportion."""
-    from scipy.special import entr, gammaln
-
-    trials = block.weigh(np.ones(len(block.y)))
-    successes = np.rint(block.y * trials)
-    ways = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
-    return float(ways.sum()), block.total(entr(block.y) + entr(1 - block.y))
+def _constant_and_saturated(loss: Loss, block: Block) -> tuple[float, float]:
+    return loss.constant_and_saturated(block.y, block.weigh(np.ones(len(block.y))))

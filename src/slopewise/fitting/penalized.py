@@ -79,14 +79,14 @@ class Course:
             gradient = self.objective.evaluate(self._constant()).gradient[:, self.unit > 0]
             entry = float(np.max(np.abs(gradient) / unit)) * (1 + 1e-9) or 1.0
             # A linear model's L1 part is in the target's units, and its ridge part is not.
-            has_ridge = self.l1_ratio < 1 and self.problem.loss.name == "linear"
+            has_ridge = self.l1_ratio < 1 and self.problem.loss.is_quadratic
             least = min(entry, variances.min() / (1 - self.l1_ratio)) if has_ridge else entry
             # With few rows a term, a weak penalty only memorises them, and slowly.
-            is_tall = n_rows > len(unit) * (1 if self.problem.loss.name == "linear" else 5)
+            is_tall = n_rows > len(unit) * (1 if self.problem.loss.is_quadratic else 5)
             return np.geomspace(entry / self.l1_ratio, least * (1e-4 if is_tall else 1e-2), count)
         # A ridge shrinks each direction by alpha against its variance, which is at most the columns' total.
         top = min(100 * variances.sum(), 1000 * variances.max() * max(len(unit) / n_rows, 1))
-        least = 1e-5 if self.problem.loss.name == "linear" else 1e-3
+        least = 1e-5 if self.problem.loss.is_quadratic else 1e-3
         return np.geomspace(top, least * len(unit) * variances.min() / max(n_rows, 10), count)
 
     def sped_up(self, n_alphas: int) -> Course:
@@ -126,7 +126,7 @@ class Course:
     def _constant(self) -> Array:
         """The best model without slopes, which offsets keep from having a closed form."""
         problem, start = self.problem, self.problem.start(self.scaling)
-        if problem.has_offset and problem.intercept and problem.loss.name != "linear":
+        if problem.has_offset and problem.intercept and not problem.loss.is_quadratic:
             alone = problem.likelihood(self.scaling.keeping(np.arange(1)))
             start[:, :1] = minimize(alone, start[:, :1], Plan(None, gap_tolerance=1e-22)).parameters
         return start
@@ -148,7 +148,7 @@ def fits_in_sums(problem: Problem) -> bool:
     """Whether X'X is the cheapest way to hold a problem that is to be solved many times."""
     engine = problem.engine
     is_small = engine.width <= FEW_COLUMNS or engine.width**2 <= engine.n_stored
-    return problem.loss.name == "linear" and engine.width <= MOST_BLOCK_TERMS and is_small
+    return problem.loss.is_quadratic and engine.width <= MOST_BLOCK_TERMS and is_small
 
 
 def fell_short(subject: str) -> Finding:

@@ -76,9 +76,9 @@ class Problem:
             if self.intercept:
                 start = minimize(objective, start, Plan(most_steps=30)).parameters
             return objective.evaluate(start).value * moments.total_weight
-        if self.loss.name == "linear":
-            mean = moments.target_mean[0]
-            return self.engine.sum(lambda block: block.total(np.square(block.y - mean))) / 2
+        if not self.loss.classifies:
+            terms, score = self.loss.terms, self.loss.link(moments.target_mean)
+            return self.engine.sum(lambda block: block.total(terms(np, score, block.y)[0]))
         shares = moments.target_mean
         shares = shares if len(shares) > 1 else np.append(shares, 1 - shares)
         return -moments.total_weight * float(shares @ np.log(shares))

@@ -33,7 +33,7 @@ _EVEN_REACH = 2.0
 
 
 def sample_for(problem: Problem, scaling: Scaling) -> MemoryEngine | None:
-    if problem.loss.name == "linear":
+    if not problem.loss.classifies:
         return None
     return draw_sample(problem.engine, problem.loss, problem.moments, scaling)
 
@@ -52,7 +52,7 @@ def solve(
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
     cheap = 20 * worth * pass_cost + start.size**3 < _CHEAP_HESSIAN
-    if problem.loss.name == "linear" and has_hessian:
+    if problem.loss.is_quadratic and has_hessian:
         return minimize(objective, start, Plan(step_tolerance=1e-8 * _unit(problem)))
     if sample is None and has_hessian and cheap:
         return minimize(objective, start, Plan(), stop_if_drifting)
@@ -91,7 +91,7 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
     from slopewise.objectives.matrix_free import DiagonalOnly, MatrixFree
 
     steps = 0
-    if objective.loss.name != "linear":
+    if not objective.loss.is_quadratic:
         first = Plan(
             None,
             gap_tolerance=max(plan.gap_tolerance, 1e-7),
@@ -129,7 +129,7 @@ def _start_from_sample(
 
 def _unit(problem: Problem) -> float:
     """The size of a score. Only a linear model's has units."""
-    if problem.loss.name != "linear":
+    if not problem.loss.is_quadratic:
         return 1.0
     return float(problem.engine.sum(lambda block: float(np.abs(block.y).max()), max)) or 1.0
 

@@ -98,7 +98,7 @@ class Search:
     def losses(self) -> tuple[Array, Array]:
         """The mean over the folds, and its standard error."""
         losses, weights = np.array([t.losses for t in self.trials]), [t.weight for t in self.trials]
-        losses *= 2 if self.course.problem.loss.name == "linear" else 1
+        losses *= self.course.problem.loss.cost_factor
         mean = np.average(losses, axis=0, weights=weights)
         return mean, np.sqrt(np.average((losses - mean) ** 2, axis=0, weights=weights) / (len(losses) - 1))
 

@@ -13,10 +13,12 @@ from slopewise.kernels import vector_math as xp
 from slopewise.kernels.compiling import compiled, read_only, sources_digest
 from slopewise.kernels.vector_math import STRICT, inlined
 from slopewise.linalg import Array
-from slopewise.losses import logistic_terms, sigmoid_and_normalizer, squared_terms
+from slopewise.losses import LOSSES, Loss, sigmoid_and_normalizer, softmax_and_log_normalizer
 
-for _shared in squared_terms, logistic_terms, sigmoid_and_normalizer:
-    inlined(_shared)
+inlined(sigmoid_and_normalizer)
+inlined(softmax_and_log_normalizer)
+for _loss in LOSSES.values():
+    inlined(_loss.terms)
 
 SOURCES = "losses", "kernels.vector_math", "kernels.rows"
 # Rows taken together: enough to vectorise the loss, few enough to be read again from the nearest cache.
@@ -69,49 +71,45 @@ def add_product(weights: Array, inputs: Array, scores: Array) -> None:
             scores[place] += a * p[place] + b * q[place] + c * r[place] + d * s[place]
 
 
-@inlined
-def to_residuals(is_linear: bool, scores: Array, y: Array, weights: Array, values: Array) -> None:
-    """Put each row's loss in `values`, and its weighted gradient in place of its one score."""
-    for place in range(len(scores)):
-        if is_linear:
-            values[place], mean = squared_terms(xp, scores[place], y[place])
-        else:
-            values[place], mean = logistic_terms(xp, scores[place], y[place])
-        scores[place] = (mean - y[place]) * weights[place]
-
-
 def sweep(
-    model: str, dense: Array, y: Array, weights: Array | None, offset: Array | None, coef: Array
+    loss: Loss, dense: Array, y: Array, weights: Array | None, offset: Array | None, coef: Array
 ) -> tuple[float, Array, Array]:
-    """A linear or logistic model's total loss, its gradient, and each row's weighted residual."""
+    """For a loss with one score: its total, its gradient, and the rows' means."""
     gradient = np.zeros_like(coef)
-    residuals = np.full(len(y), coef[0, 0]) if offset is None else offset[0] + coef[0, 0]
+    means = np.full((1, len(y)), coef[0, 0]) if offset is None else offset + coef[0, 0]
     weights = np.ones(len(y)) if weights is None else weights
     given = (read_only(np.ascontiguousarray(part, np.float64)) for part in (y, weights, coef[0, 1:]))
-    value = _sweeper(model)(read_only(dense), *given, residuals, gradient[0, 1:])
-    gradient[0, 0] = residuals.sum()
-    return value, gradient, residuals
+    value, gradient[0, 0] = _sweeper(type(loss))(read_only(dense), *given, means[0], gradient[0, 1:])
+    return value, gradient, means
 
 
 @cache
-def _sweeper(model: str) -> Callable[..., float]:
-    is_linear, sources = model == "linear", sources_digest(*SOURCES)
+def _sweeper(loss: type[Loss]) -> Callable[..., tuple[float, float]]:
+    terms, sources = loss.terms, sources_digest(*SOURCES)
 
-    def sweep_rows(x: Array, y: Array, weights: Array, coef: Array, scores: Array, gradient: Array) -> float:
-        """Return the total loss. `scores` come in as the intercept, and leave as the residuals."""
+    def sweep_rows(
+        x: Array, y: Array, weights: Array, coef: Array, scores: Array, gradient: Array
+    ) -> tuple[float, float]:
+        """Return the total loss and residual. `scores` come in as the intercept, and leave as the means."""
         _ = sources
-        values = np.empty(len(y))
+        values, residuals, ones = np.empty(_PIECE), np.empty(_PIECE), np.ones(_PIECE)
+        total_value = total_residual = 0.0
         for start in range(0, len(y), _PIECE):
             rows = slice(start, start + _PIECE)
-            piece, score = x[rows], scores[rows]
+            piece, score, target, weight = x[rows], scores[rows], y[rows], weights[rows]
             for row in range(len(piece)):
                 _fetch_ahead(x, start + row)
                 score[row] += dot(piece[row], coef)
-            to_residuals(is_linear, score, y[rows], weights[rows], values[rows])
-            add_product(score, piece, gradient)
-        return dot(values, weights)
+            for row in range(len(piece)):
+                values[row], score[row] = terms(xp, score[row], target[row])
+            for row in range(len(piece)):
+                residuals[row] = (score[row] - target[row]) * weight[row]
+            add_product(residuals[: len(piece)], piece, gradient)
+            total_value += dot(weight, values)
+            total_residual += dot(residuals[: len(piece)], ones)
+        return total_value, total_residual
 
-    return compiled(sweep_rows, f"sweep_of_{model}", **STRICT)
+    return compiled(sweep_rows, f"sweep_of_{loss.name}", **STRICT)
 
 
 def sums_and_squares(dense: Array, weights: Array) -> Array:

@@ -4,42 +4,51 @@ A column's two numbers lie side by side, so that the second is in cache when the
 Unsigned indices spare Numba its test for negative ones.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
-from slopewise.kernels.compiling import compiled
+from slopewise.kernels import vector_math as xp
+from slopewise.kernels.compiling import compiled, sources_digest
+from slopewise.kernels.rows import SOURCES
 from slopewise.linalg import Array
+from slopewise.losses import Loss
 
 _compiled = partial(compiled, error_model="numpy", fastmath={"contract", "reassoc"})
+# Rows taken together, so that the way back need not wait for each row's exponential.
+_PIECE = 8
 
 
-@_compiled
-def there_and_back(
-    pointers: Array,
-    indices: Array,
-    data: Array,
-    y: Array,
-    weights: Array,
-    logistic: bool,
-    rows: Array,
-    pairs: Array,
-) -> None:
-    """scores += X @ pairs[0::2], then pairs[1::2] += X.T @ residuals, the two kept in `rows`."""
-    one, two = np.uint64(1), np.uint64(2)
-    # A few rows at a time, so that the way back need not wait for each row's exponential.
-    for first in range(0, len(y), 8):
-        last = min(first + 8, len(y))
-        for row in range(first, last):
-            score = rows[0, row]
-            for at in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-                score += data[at] * pairs[two * np.uint64(indices[at])]
-            rows[0, row] = score
-            rows[1, row] = weights[row] * ((1 / (1 + np.exp(-score)) if logistic else score) - y[row])
-        for row in range(first, last):
-            residual = rows[1, row]
-            for cell in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-                pairs[two * np.uint64(indices[cell]) + one] += residual * data[cell]
+@cache
+def sparse_sweeper(loss: type[Loss]) -> Callable[..., float]:
+    terms, sources = loss.terms, sources_digest(*SOURCES)
+
+    def sweep_rows(
+        pointers: Array, indices: Array, data: Array, y: Array, weights: Array, rows: Array, pairs: Array
+    ) -> float:
+        """Return the total loss at the scores rows[0] + X @ pairs[0::2], and add X'r to pairs[1::2].
+
+        `rows` leave as the means and the weighted residuals r.
+        """
+        _ = sources
+        one, two, total = np.uint64(1), np.uint64(2), 0.0
+        for first in range(0, len(y), _PIECE):
+            last = min(first + _PIECE, len(y))
+            for row in range(first, last):
+                score = rows[0, row]
+                for at in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
+                    score += data[at] * pairs[two * np.uint64(indices[at])]
+                value, rows[0, row] = terms(xp, score, y[row])
+                rows[1, row] = weights[row] * (rows[0, row] - y[row])
+                total += weights[row] * value
+            for row in range(first, last):
+                residual = rows[1, row]
+                for cell in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
+                    pairs[two * np.uint64(indices[cell]) + one] += residual * data[cell]
+        return total
+
+    return _compiled(sweep_rows, f"sparse_sweep_of_{loss.name}")
 
 
 @_compiled

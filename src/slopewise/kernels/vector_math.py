@@ -1,7 +1,7 @@
 """The array namespace of the compiled loop, with an exp and a log that LLVM can vectorise.
 
 The C library's take one number at a time, and would be most of a step. These are right to a few units
-in the last place, on what the losses give them: exp up to 0, and log from 1.
+in the last place: exp between -700 and 700, and log from 1.
 """
 
 import math
@@ -20,7 +20,7 @@ _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this rounds a number to a whole one, which then sits in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_LEAST_EXPONENT = -700.0
+_MOST_EXPONENT = 700.0
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
 
@@ -56,7 +56,7 @@ def _exp(x: float) -> float:
     k = shifted - _ROUNDER
     power = _from_bits((_bits(shifted) + 1023) << 52)
     value: float = power * _polynomial(_EXP_SERIES, x - k * _LN2_HIGH - k * _LN2_LOW)
-    return 0.0 if x < _LEAST_EXPONENT else value
+    return 0.0 if x < -_MOST_EXPONENT else math.inf if x > _MOST_EXPONENT else value
 
 
 def _log(x: float) -> float:

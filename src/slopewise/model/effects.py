@@ -76,9 +76,7 @@ def _mean_and_gradient(record: Record, block: Block) -> Array:
     totals = block.weigh(mean).sum(axis=1, keepdims=True)
     if record.inference is None or record.inference.root is None:
         return np.asarray(totals)
-    slopes = np.ones((1, *mean.shape))
-    if record.model != "linear":
-        slopes = mean[:, None] * (np.eye(len(mean))[:, :, None] - mean)
+    slopes = record.loss.second_derivatives(mean)
     gradients = [block.x.transpose_times(block.weigh(slope)).ravel() for slope in slopes]
     return np.hstack([totals, gradients])
 

@@ -43,7 +43,8 @@ class Inference(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    model: Literal["linear", "logistic", "softmax"]
+    # The name of its loss.
+    model: str
     method: Method
     target: Target
     recipe: Recipe

@@ -72,7 +72,7 @@ class Scored:
     def predictions(self, threshold: float = 0.5) -> Array:
         classes = self.record.target.classes
         if classes is None:
-            return self._blanked(self.scores[0].copy())
+            return self._blanked(self.record.loss.mean(self.scores)[0].copy())
         plain = len({type(label) for label in classes}) == 1 and not self.unusable.any()
         labels = np.array(classes, dtype=None if plain else object)
         labels = labels[predicted_class(self.record.loss.mean(self.scores), threshold)]
@@ -102,7 +102,7 @@ class Scored:
             variance = variance + record.figures["sigma"] ** 2
         half = critical_value(level, inference.df_residual) * np.sqrt(variance)
         ends = np.stack([centre, centre - half, centre + half], axis=-1)
-        ends = ends if record.model == "linear" else Logistic().mean(ends)
+        ends = (Logistic() if record.model == "softmax" else record.loss).mean(ends)
         return self._blanked(ends.transpose(1, 0, 2) if record.model == "softmax" else ends[0])
 
     def shortfall(self) -> Shortfall:

@@ -38,11 +38,6 @@ class Cost:
     unit: float = 1.0
 
     @cached_property
-    def factor(self) -> float:
-        """The cost over the mean loss: courses leave the half out of the squared error."""
-        return 2.0 if self.loss.name == "linear" else 1.0
-
-    @cached_property
     def shapes(self) -> list[tuple[int, int]]:
         units = [self.engine.width - 1, *self.hidden, self.loss.n_scores]
         return [(outputs, 1 + inputs) for inputs, outputs in pairwise(units)]
@@ -100,10 +95,10 @@ class Cost:
             if not self.intercept:
                 parts[-1][:, 0] = 0.0
             gradient = np.concatenate(parts, axis=None)
-            gradient *= self.factor / weight
+            gradient *= self.loss.cost_factor / weight
             if self.ridge is not None:
-                gradient += self.factor * self.ridge * parameters
-        return self.factor * value, gradient
+                gradient += self.loss.cost_factor * self.ridge * parameters
+        return self.loss.cost_factor * value, gradient
 
     def _sums(self, layers: list[Array], with_gradient: bool, block: Block) -> tuple[Any, ...]:
         room = _MOST_SCORES if type(block) is Block else BLOCK_VALUES // 4

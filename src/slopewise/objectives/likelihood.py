@@ -150,28 +150,13 @@ def _sums(
 ) -> tuple[float, Array, Any]:
     """One fused pass: the block is read from memory once, and from cache after that."""
     block = basis.prepare(block)
-    if block.x.compiled and loss.name in ("linear", "logistic"):
-        from slopewise.kernels.rows import sweep
-
-        total, gradient, residuals = sweep(
-            loss.name, block.x.dense, block.y, block.weights, block.offset, coef
-        )
-        return total, gradient, grams and grams(loss, block, _mean_from(residuals, block))
-    if block.x.is_large_sparse and loss.n_scores == 1:
-        rows = block.offset, block.y, block.weigh(np.ones(len(block.y)))
-        scores, gradient = block.x.there_and_back(coef, *rows, logistic=loss.name == "logistic")
-        value, mean = loss.value_and_mean(scores, block.y)
+    if loss.n_scores == 1 and (block.x.compiled or block.x.is_large_sparse):
+        total, gradient, mean = block.x.sweep(loss, block.y, block.weights, block.offset, coef)
     else:
         value, mean = loss.value_and_mean(block.scores(coef), block.y)
+        total = block.total(value)
         gradient = block.x.transpose_times(block.weigh(mean - loss.observed(block.y)))
-    return block.total(value), gradient, grams and grams(loss, block, mean)
-
-
-def _mean_from(residuals: Array, block: Block) -> Array:
-    if block.weights is not None:
-        residuals /= np.where(block.weights > 0, block.weights, 1.0)
-    # Rounding must not carry a proportion's mean past 0 or 1, where its curvature would be negative.
-    return np.asarray(np.clip(residuals + block.y, 0.0, 1.0)[None, :])
+    return total, gradient, grams and grams(loss, block, mean)
 
 
 def all_grams(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:

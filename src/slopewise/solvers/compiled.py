@@ -10,17 +10,14 @@ import numpy as np
 
 from slopewise.kernels import vector_math as xp
 from slopewise.kernels.compiling import compiled, sources_digest
-from slopewise.kernels.rows import SOURCES, add_product, dot, to_residuals
+from slopewise.kernels.rows import SOURCES, add_product, dot
 from slopewise.kernels.vector_math import STRICT, inlined
 from slopewise.linalg import Array
-from slopewise.losses import softmax_and_log_normalizer, softmax_terms
+from slopewise.losses import Loss, Softmax
 from slopewise.predictors.network import silu, silu_slope
 from slopewise.solvers.updates import Rule, adam_corrections, adam_step, momentum_step
 
-for _shared in (
-    *(softmax_terms, softmax_and_log_normalizer, silu, silu_slope),
-    *(momentum_step, adam_corrections, adam_step),
-):
+for _shared in silu, silu_slope, momentum_step, adam_corrections, adam_step:
     inlined(_shared)
 
 
@@ -50,9 +47,9 @@ def _update(rule: Rule, count: int, gradient: Array, state: Array) -> None:
 
 
 @cache
-def stepper(model: str, has_hidden: bool) -> Callable[..., None]:
+def stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
     """The loop for one kind of model. Numba drops the branches for the others, and compiles sooner."""
-    is_softmax, is_linear = model == "softmax", model == "linear"
+    terms, is_softmax = loss.terms, loss is Softmax
     uses_blas = has_hidden or is_softmax
     sources = sources_digest(*SOURCES, "predictors.network", "solvers.updates")
 
@@ -105,12 +102,15 @@ def stepper(model: str, has_hidden: bool) -> Callable[..., None]:
                     top[unit, place] += offset[batch, unit, place]
 
             if is_softmax:
-                values, means = softmax_terms(xp, top, target)
+                values, means = terms(xp, top, target)
                 for unit in range(len(top)):
                     for place in range(n_rows):
                         top[unit, place] = (means[unit, place] - (target[place] == unit)) * weight[place]
             else:
-                to_residuals(is_linear, top[0], target, weight, values)
+                score = top[0]
+                for place in range(n_rows):
+                    values[place], mean = terms(xp, score[place], target[place])
+                    score[place] = (mean - target[place]) * weight[place]
 
             costs[step] = dot(values, weight)
             for at in range(len(ridge)):
@@ -139,4 +139,4 @@ def stepper(model: str, has_hidden: bool) -> Callable[..., None]:
                 gradient[at] *= free[at]
             _update(rule, count + step + 1, gradient, state)
 
-    return compiled(take_steps, f"steps_of_{model}_{'network' if has_hidden else 'regression'}", **STRICT)
+    return compiled(take_steps, f"steps_of_{loss.name}_{'network' if has_hidden else 'regression'}", **STRICT)

@@ -166,7 +166,7 @@ class Epochs:
     def _compiled_steps(self, batches: Batches, n_steps: int, n_costs: int) -> Array:
         from slopewise.solvers.compiled import stepper
 
-        costs, loop = np.empty(n_costs), stepper(self.cost.loss.name, bool(self.cost.hidden))
+        costs, loop = np.empty(n_costs), stepper(type(self.cost.loss), bool(self.cost.hidden))
         loop(*batches, *self._constants, self.rule, self.state, self.steps, n_steps, costs)
         self.steps += n_steps
         return costs
@@ -179,7 +179,7 @@ class Epochs:
         if not cost.intercept:
             free = np.ones(cost.size)
             cost.layers(free)[-1][:, 0] = 0.0
-        ridge = np.empty(0) if cost.ridge is None else cost.factor * cost.ridge
+        ridge = np.empty(0) if cost.ridge is None else cost.loss.cost_factor * cost.ridge
         return np.array([units for units, _ in cost.shapes]), ridge, free
 
     @cached_property
@@ -208,7 +208,9 @@ class Epochs:
 
     def _laid_out(self, rows: Block, size: int) -> Batches:
         cost, x, count = self.cost, rows.x.dense, len(rows.y) // size
-        weights = rows.weigh(np.full(len(x), cost.factor * cost.engine.n_rows / cost.total_weight / size))
+        weights = rows.weigh(
+            np.full(len(x), cost.loss.cost_factor * cost.engine.n_rows / cost.total_weight / size)
+        )
         offset = np.empty((0, len(x))) if rows.offset is None else rows.offset
         y = rows.y.astype(np.intp if cost.loss.n_scores > 1 else np.float64)
         return (

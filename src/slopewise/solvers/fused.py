@@ -1,4 +1,4 @@
-"""Descent's cost on a large block, for a linear or logistic model, in one compiled pass."""
+"""Descent's cost on a large block, for a model with one score, in one compiled pass."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from dataclasses import fields
 from typing import Any
 
 from slopewise.design.block import Block
-from slopewise.kernels.rows import sweep
 from slopewise.linalg import Array
 from slopewise.objectives.cost import Cost
 
@@ -20,4 +19,4 @@ class FusedCost(Cost):
         x = block.x
         if x.sparse is not None or not x.dense.flags.c_contiguous or x.dense.dtype.char not in "fd":
             return super()._sums(layers, with_gradient, block)
-        return sweep(self.loss.name, x.dense, block.y, block.weights, block.offset, layers[0])[:2]
+        return x.sweep(self.loss, block.y, block.weights, block.offset, layers[0])[:2]

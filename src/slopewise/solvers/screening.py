@@ -27,11 +27,7 @@ _LEAST_CANDIDATES = 50
 def tracker_for(
     objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float, tolerance: float
 ) -> Tracker:
-    if (
-        isinstance(objective, Likelihood)
-        and objective.loss.name == "linear"
-        and has_room_for_blocks(objective)
-    ):
+    if isinstance(objective, Likelihood) and objective.loss.is_quadratic and has_room_for_blocks(objective):
         objective = Quadratic.of(objective, start)
     return Tracker(objective, start, unit, l1_ratio, rough=tolerance > 1e-8)
 

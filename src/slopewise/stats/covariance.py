@@ -82,11 +82,7 @@ def _meat(
 def _one_less_leverage(loss: Loss, mean: Array, free: Array, rows: Array, each: Array, root: Array) -> Array:
     """I - W X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
     projected = np.stack([rows @ part for part in np.split(root, len(free))], axis=1)
-    curvature = np.zeros((len(rows), loss.n_scores, loss.n_scores))
-    diagonal = loss.curvature(mean)
-    np.einsum("nkk->kn", curvature)[:] = 1.0 if diagonal is None else diagonal
-    for first, second, pair in loss.couplings(mean):
-        curvature[:, first, second] = curvature[:, second, first] = -pair
+    curvature = loss.second_derivatives(mean).transpose(2, 0, 1)
     leverage = curvature[:, free][:, :, free] @ (projected @ projected.transpose(0, 2, 1))
     spare: Array = np.eye(len(free)) - each[:, None, None] * leverage
     # At a leverage of 1 the residual is only rounding error, which must not be magnified.

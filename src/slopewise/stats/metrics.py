@@ -48,8 +48,8 @@ def measure_quality(
     engine: Engine, loss: Loss, layers: Sequence[Array], *, threshold: float = 0.5, centred: bool = True
 ) -> Quality:
     """`centred` measures R² from the mean. As in R, a fit with no intercept is measured from zero."""
-    if loss.name == "linear":
-        return _linear_quality(engine, layers, centred)
+    if not loss.classifies:
+        return _quality_of_amounts(engine, loss, layers, centred)
     binned = engine.n_rows > _MOST_RANKED_ROWS
     total_loss, brier, confusion, ranked = engine.sum(partial(_class_sums, loss, layers, threshold, binned))
     total, actual = float(confusion.sum()), confusion.sum(axis=1)
@@ -71,8 +71,8 @@ def measure_quality(
     return Quality(engine.n_rows, total, total_loss, figures, confusion.tolist())
 
 
-def _linear_quality(engine: Engine, layers: Sequence[Array], centred: bool) -> Quality:
-    squares, absolute, parts = engine.sum(partial(_linear_sums, layers))
+def _quality_of_amounts(engine: Engine, loss: Loss, layers: Sequence[Array], centred: bool) -> Quality:
+    total_loss, squares, absolute, parts = engine.sum(partial(_amount_sums, loss, layers))
     weights, means, spreads = np.array(parts).T
     total = float(weights.sum())
     mean = weights @ means / total if centred else 0.0
@@ -80,16 +80,17 @@ def _linear_quality(engine: Engine, layers: Sequence[Array], centred: bool) -> Q
     figures = {"rmse": float(np.sqrt(squares / total)), "mae": absolute / total}
     if variation > 0:
         figures = {"r2": 1 - squares / variation, **figures}
-    return Quality(engine.n_rows, total, squares / 2, figures)
+    return Quality(engine.n_rows, total, total_loss, figures)
 
 
-def _linear_sums(layers: Sequence[Array], block: Block) -> tuple[float, float, list[Any]]:
+def _amount_sums(loss: Loss, layers: Sequence[Array], block: Block) -> tuple[float, float, float, list[Any]]:
     block = replace(block, weights=block.given_weights)
-    errors = block_scores(layers, block)[0] - block.y
-    weight = block.total(np.ones(len(errors)))
+    values, fitted = loss.value_and_mean(block_scores(layers, block), block.y)
+    errors = np.abs(fitted[0] - block.y)
+    weight = len(errors) if block.weights is None else float(block.weights.sum())
     mean = block.total(block.y) / weight
-    spread = block.total(np.square(block.y - mean))
-    return block.total(errors * errors), block.total(np.abs(errors)), [(weight, mean, spread)]
+    squares, spread = (float(block.weigh(part) @ part) for part in (errors, block.y - mean))
+    return block.total(values), squares, block.total(errors), [(weight, mean, spread)]
 
 
 def _class_sums(
