@@ -84,7 +84,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         def term_names() -> list[str]:
             return [INTERCEPT, *getattr(self, "feature_names_in_", numbered_names(X.shape[1]))]
 
-        engine = MemoryEngine(Block(Matrix.of(X).with_far_columns_dense(), y, weights, weights))
+        engine = MemoryEngine(
+            Block(Matrix.of(X).with_far_columns_dense(), y, weights, weights), None, loss.n_scores
+        )
         problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype))
         with single_threaded_blas():
             estimate, selection = estimate_and_validate(problem, options, classes)

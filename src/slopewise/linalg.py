@@ -40,6 +40,19 @@ def damped_inverse_root(matrix: Array) -> tuple[Array, bool]:
     return root, damped
 
 
+def solve_by_cholesky(lower: Array, vector: Array) -> Array:
+    """The x for which L L' x is the vector."""
+    x, starts = vector.copy(), range(0, len(lower), 32)
+    for start in starts:
+        part = slice(start, start + 32)
+        x[part] = np.linalg.solve(lower[part, part], x[part] - lower[part, :start] @ x[:start])
+    for start in reversed(starts):
+        part = slice(start, start + 32)
+        x[part] = np.linalg.solve(lower[part, part].T, x[part])
+        x[:start] -= x[part] @ lower[part, :start]
+    return x
+
+
 def quadratic_rows(rows: Array, root: Array) -> Array:
     """x' F F' x for each row x."""
     projected = rows @ root

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from slopewise.design.encoding import _sparse_of
 from slopewise.design.matrix import Matrix
 
 
@@ -28,3 +29,17 @@ def test_the_compiled_gram_equals_blas(shape):
     for given_weights in None, weights:
         wanted = Matrix(dense).gram(given_weights)
         np.testing.assert_allclose(Matrix(dense, compiled=True).gram(given_weights), wanted, atol=1e-11)
+
+
+@given(st.integers(1, 40), st.lists(st.integers(1, 5), min_size=1, max_size=3), st.integers(0, 99))
+def test_categories_kept_as_codes_give_the_written_out_grams(n, widths, seed):
+    rng = np.random.default_rng(seed)
+    codes = [rng.integers(-1, width, n) for width in widths]
+    dense = rng.normal(size=(n, 2))
+    whole = np.c_[np.ones(n), dense, *(c[:, None] == range(w) for c, w in zip(codes, widths, strict=True))]
+    coded = _sparse_of([(None, c, w) for c, w in zip(codes, widths, strict=True)], n)
+    x, weights, rows = Matrix(dense, coded, widths=tuple(widths)), rng.random((3, n)), rng.integers(0, n, 7)
+    wanted = np.einsum("ni,kn,nj->kij", whole, weights, whole)
+    np.testing.assert_allclose(x.grams(weights), wanted, atol=1e-12)
+    np.testing.assert_allclose(Matrix(whole[:, 1:]).grams(weights), wanted, atol=1e-12)
+    np.testing.assert_allclose(x.take(rows).gram(None), whole[rows].T @ whole[rows], atol=1e-12)

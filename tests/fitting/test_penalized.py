@@ -306,3 +306,14 @@ def test_a_small_lasso_loads_no_compiler(penguins):
         "print('numba' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("alpha", [1e-4, 1.0])
+def test_a_ridge_on_fewer_rows_than_columns_is_optimal(model, intercept, alpha):
+    X, y = draw(model, 120, 400)
+    X[:, 5] = 0
+    weights, offset = np.random.default_rng(1).random((2, 120))
+    fitted = sw.fit(X, y, alpha=alpha, intercept=intercept, weights=weights, offset=offset)
+    assert violation(X, y, coef_of(fitted), alpha, 0, weights, offset[:, None], intercept=intercept) < 1e-6

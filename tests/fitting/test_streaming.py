@@ -154,3 +154,13 @@ def test_the_auc_from_a_histogram_is_close_to_the_exact_one(shop, monkeypatch):
     exact = sw.fit(shop, target="bought", drop="tier").to_dict()["auc"]
     monkeypatch.setattr(metrics, "_MOST_RANKED_ROWS", 0)
     assert sw.fit(shop, target="bought", drop="tier").to_dict()["auc"] == pytest.approx(exact, abs=2e-6)
+
+
+def test_large_and_tiny_parts_are_encoded_alike(same_fit, tmp_path):
+    rng = np.random.default_rng(0)
+    level, x = rng.integers(0, 26, 200_000), rng.normal(size=200_000)
+    y = x + level / 10 + rng.logistic(size=200_000) > 0.5
+    table = pl.DataFrame({"level": np.array(list("abcdefghijklmnopqrstuvwxyz"))[level], "x": x, "y": y})
+    for at, part in enumerate(table.iter_slices(9_990)):
+        part.write_parquet(tmp_path / f"{at:02}.parquet")
+    same_fit(sw.fit(tmp_path, memory="4MB"), sw.fit(table))

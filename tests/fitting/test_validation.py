@@ -89,7 +89,7 @@ def test_folds_judge_any_model(birds, target, more, in_blocks, monkeypatch):
     )
     losses, weights = plain_losses(birds, target, 3, **options)
     if in_blocks:
-        monkeypatch.setattr(block, "_rows_per_block", lambda x: 83)
+        monkeypatch.setattr(block, "_rows_per_block", lambda x, n_scores: 83)
     cv = sw.fit(birds, target=target, folds=3, **options).to_dict()["cv"]
     assert cv["folds"] == 3 and "curve" not in cv
     assert reported(cv) == pytest.approx(np.average(losses, weights=weights), rel=1e-5)

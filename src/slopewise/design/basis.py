@@ -35,7 +35,7 @@ class Basis(Protocol):
 
 
 def pull_gram(basis: Basis, gram: Array) -> Array:
-    return basis.pull(basis.pull(gram).T)
+    return basis.pull(basis.pull(gram).mT)
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,11 @@ class Scaling:
         return coef
 
     def pull(self, gradient: Array) -> Array:
-        kept = gradient if self.size == self.width else gradient[:, self.kept]
-        centre, scale = (part.astype(gradient.dtype, copy=False) for part in (self.centre, self.scale))
-        return np.asarray((kept - gradient[:, :1] * centre) / scale)
+        kept = gradient if len(self.kept) == self.width else gradient[..., self.kept]
+        # In the memory order of the gradient, and with no second array of its size.
+        pulled = np.multiply(gradient[..., :1], self.centre, out=np.empty_like(kept), dtype=kept.dtype)
+        np.subtract(kept, pulled, out=pulled)
+        return np.divide(pulled, self.scale, out=pulled, dtype=kept.dtype)
 
     def to_user(self, parameters: Array) -> Array:
         coef = self.expand(parameters)
@@ -116,7 +118,7 @@ class Whitening:
         return np.pad(parameters, ((0, 0), (1, 0)))
 
     def pull(self, gradient: Array) -> Array:
-        return gradient[:, 1:]
+        return gradient[..., 1:]
 
     def to_user(self, parameters: Array) -> Array:
         return self.scaling.to_user(parameters @ self.rotation.T)

@@ -10,6 +10,9 @@ import numpy as np
 from slopewise.design.matrix import Matrix, Rows
 from slopewise.linalg import Array
 
+# Below this many values in a pass, handing half of it to another thread costs more than it saves.
+_LEAST_SHARED_WORK = 600_000
+
 
 @dataclass(slots=True)
 class Block:
@@ -46,9 +49,9 @@ class Block:
         assert y is not None
         return Block(self.x.take(rows), y, weights, given, offset, first_row)
 
-    def split(self, n_rows: int | None = None) -> list[Block]:
+    def split(self, n_rows: int | None = None, n_scores: int = 1) -> list[Block]:
         """Views of consecutive rows. Their size follows from the data's shape alone, never the machine."""
-        n_rows = n_rows or _rows_per_block(self.x)
+        n_rows = n_rows or _rows_per_block(self.x, n_scores)
         if self.x.n_rows <= n_rows:
             return [self]
         starts = range(0, self.x.n_rows, n_rows)
@@ -67,14 +70,15 @@ class Block:
         return self.y, self.weights, self.given_weights, self.offset
 
 
-def _rows_per_block(x: Matrix) -> int:
+def _rows_per_block(x: Matrix, n_scores: int) -> int:
     """Enough rows to hide Python's cost per call, few enough to be read again from cache."""
     per_row = max(x.n_stored // max(x.n_rows, 1), 1)
     # A wide block needs more rows than that, or merging its X'WX would cost more than computing it.
     most = max(800_000 // per_row, min(4096, 4_000_000 // per_row), 16)
+    most = min(most, max(100_000 // n_scores, 4 * x.width, 1024))
     # And a sparse one needs many values for each column, or merging its X'r would.
     most = max(min(most, 32_768), min(32 * x.width // per_row, 65_536))
     n_blocks = -(-x.n_rows // most)
-    if n_blocks > 1:
+    if n_blocks > 1 or x.n_rows * (per_row + 10 * n_scores) > _LEAST_SHARED_WORK:
         n_blocks += n_blocks % 2
     return max(-(-x.n_rows // max(n_blocks, 1)), 1)

@@ -59,10 +59,13 @@ def take_rows(column: Column, rows: Array | None) -> Column:
     return column if rows is None else replace(column, values=column.values[rows])
 
 
-def encode(recipe: Recipe, columns: Mapping[str, Column], n_rows: int, fill: bool) -> Encoded:
+def encode(
+    recipe: Recipe, columns: Mapping[str, Column], n_rows: int, fill: bool, is_part: bool = False
+) -> Encoded:
+    """The parts of one table are all laid out alike, whatever their sizes, so that they can be stacked."""
     reader = _Reader(recipe, columns, fill)
     sparse_terms = sum(effect.width for effect in recipe.effects if effect.is_categorical)
-    as_codes = sparse_terms * n_rows > _SMALL_TABLE
+    as_codes = is_part or sparse_terms * n_rows > _SMALL_TABLE
     dense, coded = [], []
     dense_at: list[int] = []
     sparse_at: list[int] = []
@@ -72,7 +75,7 @@ def encode(recipe: Recipe, columns: Mapping[str, Column], n_rows: int, fill: boo
             dense.append(values)
             dense_at += places
         elif as_codes and effect.width >= _FEW_TERMS:
-            coded.append((values, np.where(codes < 0, -1, codes + len(sparse_at))))
+            coded.append((values, codes, effect.width))
             sparse_at += places
         else:
             dense += [(codes == term) * (True if values is None else values) for term in range(effect.width)]
@@ -81,7 +84,9 @@ def encode(recipe: Recipe, columns: Mapping[str, Column], n_rows: int, fill: boo
     x = Matrix.of(matrix)
     if coded:
         both_at = np.array(dense_at, dtype=np.intp), np.array(sparse_at, dtype=np.intp)
-        x = Matrix(matrix, _sparse_of(coded, len(sparse_at)), *both_at)
+        is_plain = all(values is None for values, _, _ in coded)
+        widths = tuple(width for _, _, width in coded) if is_plain else ()
+        x = Matrix(matrix, _sparse_of(coded, n_rows), *both_at, widths=widths)
     offsets = [reader.number("the offset", offset) for offset in recipe.offsets]
     return Encoded(x, np.array(offsets, dtype=np.float64) if offsets else None, list(reader.gaps.values()))
 
@@ -103,20 +108,19 @@ def _side_by_side(columns: list[Array], n_rows: int) -> Array:
     return matrix
 
 
-def _sparse_of(coded: list[tuple[Array | None, Array]], width: int) -> Any:
+def _sparse_of(coded: list[tuple[Array | None, Array, int]], n_rows: int) -> Any:
+    """One entry in each row for each effect. Where the row has none of its terms, the entry is 0."""
     from scipy.sparse import csr_array
 
-    codes = np.stack([codes for _, codes in coded], axis=1, dtype=np.int32)
-    present = codes >= 0
-    indices = codes[present]
-    data = np.ones(len(indices))
-    if any(values is not None for values, _ in coded):
-        ones = np.ones(len(codes))
-        data = np.stack([ones if values is None else values for values, _ in coded], axis=1)[present]
-    pointers = np.zeros(len(codes) + 1, dtype=np.int32 if len(indices) < 2**31 else np.int64)
-    pointers[1:] = sum((codes >= 0).astype(np.int32) for _, codes in coded)
-    np.cumsum(pointers, out=pointers)
-    return csr_array((data, indices, pointers), shape=(len(codes), width))
+    shape = n_rows, len(coded)
+    data, indices = np.empty(shape), np.empty(shape, np.int32 if n_rows * len(coded) < 2**31 else np.int64)
+    start = 0
+    for at, (values, codes, width) in enumerate(coded):
+        data[:, at] = codes >= 0 if values is None else np.where(codes >= 0, values, 0.0)
+        indices[:, at] = np.maximum(codes, 0) + start
+        start += width
+    pointers = np.arange(0, data.size + 1, len(coded), dtype=indices.dtype)
+    return csr_array((data.ravel(), indices.ravel(), pointers), shape=(n_rows, start))
 
 
 class _Reader:

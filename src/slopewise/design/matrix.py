@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from slopewise.design.products import Codes, dense_gram, many_dense_grams
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Squared
 
@@ -37,6 +38,9 @@ class Matrix:
     sparse_at: Rows = None  # type: ignore[assignment]
     # Set from the shape of the whole array, so that every block and every run rounds alike.
     compiled: bool = False
+    # Where the sparse part is plain categories: the columns of each. Every row then has one entry for each
+    # category, which is 0 for its baseline level.
+    widths: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.dense_at is None:
@@ -141,46 +145,43 @@ class Matrix:
         if weights is not None and not self.compiled and 2 * np.count_nonzero(weights) < self.n_rows:
             rows = np.flatnonzero(weights)
             return self.take(rows).gram(weights[rows], dtype)
-        inner, edge = self._dense_gram(weights, dtype)
-        gram: Array = np.empty((self.width, self.width), inner.dtype)
-        gram[0, 0] = self.n_rows if weights is None else weights.sum()
-        gram[0, self.dense_at] = gram[self.dense_at, 0] = edge
-        if self.sparse is None:
-            gram[1:, 1:] = inner
-            return gram
-        places = np.arange(self.width)
-        dense_at, sparse_at = places[self.dense_at], places[self.sparse_at]
-        data = self.sparse.data
-        if weights is not None:
-            data = data * np.repeat(weights, np.diff(self.sparse.indptr))
-        weighted = self._sparse_with(data).T
-        cross = weighted @ self.dense
-        gram[0, sparse_at] = gram[sparse_at, 0] = weighted @ np.ones(self.n_rows)
-        gram[np.ix_(dense_at, dense_at)] = inner
-        gram[np.ix_(sparse_at, dense_at)] = cross
-        gram[np.ix_(dense_at, sparse_at)] = cross.T
-        gram[np.ix_(sparse_at, sparse_at)] = (weighted.tocsr() @ self.sparse).toarray()
-        return gram
-
-    def _dense_gram(self, weights: Array | None, dtype: type) -> tuple[Array, Array]:
-        n_columns = self.dense.shape[1]
+        if self.sparse is not None:
+            return np.asarray(self.grams(np.ones((1, self.n_rows)) if weights is None else weights[None])[0])
         if self.compiled:
             from slopewise.kernels.gram import compiled_gram
 
-            return compiled_gram(self.dense, np.ones(self.n_rows) if weights is None else np.sqrt(weights))
-        roots = np.ones(self.n_rows, dtype) if weights is None else np.sqrt(weights, dtype=dtype)
-        inner: Any = 0
-        edge: Any = 0
-        # The scaled copy is made a piece at a time, to stay in cache.
-        step = max(4096, 200_000 // max(n_columns, 1))
-        for start in range(0, max(self.n_rows, 1), step):
-            root, piece = roots[start : start + step], self.dense[start : start + step]
-            piece = piece.astype(dtype, copy=False)
-            if weights is not None:
-                piece = piece * root[:, None]
-            inner += piece.T @ piece
-            edge += root @ piece
-        return inner, edge
+            inner, edge = compiled_gram(
+                self.dense, np.ones(self.n_rows) if weights is None else np.sqrt(weights)
+            )
+        else:
+            inner, edge = dense_gram(self.dense, weights, dtype)
+        gram: Array = np.empty((len(inner) + 1,) * 2, inner.dtype)
+        gram[0, 0] = self.n_rows if weights is None else weights.sum()
+        gram[0, 1:] = gram[1:, 0] = edge
+        gram[1:, 1:] = inner
+        return gram
+
+    def grams(self, weights: Array) -> Array:
+        """X' W X for each row of weights."""
+        if self.sparse is None:
+            if len(weights) > 1 and self.width <= min(6 * len(weights), 100):
+                return many_dense_grams(self.dense, weights)
+            return np.array([self.gram(row) for row in weights])
+        places, grams = np.arange(self.width), np.empty((len(weights), self.width, self.width))
+        dense_at, sparse_at = np.append(0, places[self.dense_at]), places[self.sparse_at]
+        grams[:, dense_at[:, None], dense_at] = Matrix(self.dense).grams(weights)
+        if self.widths:
+            grams[:, sparse_at[:, None], sparse_at] = Codes(self.sparse, self.widths).grams(weights)
+        transposed, weighted = self._transposed(), np.empty((self.n_rows, len(dense_at)))
+        for gram, row in zip(grams, weights, strict=True):
+            weighted[:, 0] = row
+            np.multiply(self.dense, row[:, None], out=weighted[:, 1:])
+            cross = transposed @ weighted
+            gram[sparse_at[:, None], dense_at], gram[dense_at[:, None], sparse_at] = cross, cross.T
+            if not self.widths:
+                scaled = self._sparse_with(self.sparse.data * np.repeat(row, np.diff(self.sparse.indptr)))
+                gram[sparse_at[:, None], sparse_at] = (scaled.T.tocsr() @ self.sparse).toarray()
+        return grams
 
     def gram_diagonal(self, weights: Array | None) -> Array:
         """The weighted sum of squares of each column."""
@@ -192,7 +193,8 @@ class Matrix:
         return np.asarray(self.squared().transpose_times(weights[None, :])[0])
 
     def squared(self) -> Matrix:
-        sparse = None if self.sparse is None else self._sparse_with(np.square(self.sparse.data))
+        is_own_square = self.sparse is None or self.widths
+        sparse = self.sparse if is_own_square else self._sparse_with(np.square(self.sparse.data))
         return self._with(np.square(self.dense), sparse)
 
     def ranges(self) -> Array:
@@ -226,6 +228,11 @@ class Matrix:
             first, last = sparse.indptr[start], sparse.indptr[stop]
             pointers = sparse.indptr[start : stop + 1] - first
             sparse = self._sparse_view(sparse.data[first:last], sparse.indices[first:last], pointers)
+        elif sparse is not None and self.widths:
+            shape = -1, len(self.widths)
+            data, indices = (part.reshape(shape).take(rows, 0) for part in (sparse.data, sparse.indices))
+            pointers = np.arange(0, data.size + 1, len(self.widths), dtype=indices.dtype)
+            sparse = self._sparse_view(data.ravel(), indices.ravel(), pointers)
         elif sparse is not None:
             sparse = sparse[rows]
         # `take` is several times faster than indexing, but would first copy all of a strided array.
@@ -274,7 +281,7 @@ class Matrix:
         return pieces[0]._with(np.concatenate([piece.dense for piece in pieces]), sparse)
 
     def _with(self, dense: Array, sparse: Any) -> Matrix:
-        return Matrix(dense, sparse, self.dense_at, self.sparse_at, self.compiled)
+        return Matrix(dense, sparse, self.dense_at, self.sparse_at, self.compiled, self.widths)
 
     def _sparse_with(self, data: Array) -> Any:
         return self._sparse_view(data, self.sparse.indices, self.sparse.indptr)

@@ -16,9 +16,9 @@ from slopewise.linalg import Array
 
 
 class MemoryEngine(Engine):
-    def __init__(self, rows: Block, threads: int | None = None) -> None:
+    def __init__(self, rows: Block, threads: int | None = None, n_scores: int = 1) -> None:
         self.rows = rows
-        self.blocks = rows.split()
+        self.blocks = rows.split(n_scores=n_scores)
         self.n_rows, self.width, self.n_stored = rows.x.n_rows, rows.x.width, rows.x.n_stored
         self.threads = threads or available_threads()
         self.passes = 0
@@ -28,7 +28,7 @@ class MemoryEngine(Engine):
     ) -> Result:
         self.passes += 1
         if len(self.blocks) == 1:
-            return function(self.rows)
+            return function(self.blocks[0])
         progress.report(f"pass {self.passes} over {self.n_rows:,} rows")
         return reduce(merge, in_order(function, self.blocks, self.threads))
 

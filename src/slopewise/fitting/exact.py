@@ -60,7 +60,7 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
     return estimate
 
 
-def _independent(problem: Problem, scaling: Scaling, gram: Array) -> tuple[Basis, list[int], list[Finding]]:
+def _independent(problem: Problem, scaling: Scaling, gram: Full) -> tuple[Basis, list[int], list[Finding]]:
     moments, rounding = problem.moments, np.asarray(problem.rounding)
     if collinearity.is_well_conditioned(gram, scaling, moments, rounding):
         return scaling, [], []
@@ -77,13 +77,13 @@ def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
     objective = problem.likelihood(scaling)
     point = objective.evaluate(problem.start(scaling), "exact")
     assert isinstance(point.curvature, Full)
-    basis, left_out, findings = _independent(problem, scaling, point.curvature.matrix)
+    basis, left_out, findings = _independent(problem, scaling, point.curvature)
     if basis is not scaling:
         objective = problem.likelihood(basis)
         point = objective.evaluate(problem.start(basis), "exact")
     assert isinstance(point.curvature, Full)
     coef = least_squares(objective, point)
-    hessian = point.curvature.matrix
+    hessian = point.curvature
     return Estimate(coef, "mle", findings=findings, left_out=left_out, likelihood=objective, hessian=hessian)
 
 
@@ -92,20 +92,22 @@ def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimat
     basis: Basis = scaling
     left_out: list[int] = []
     findings: list[Finding] = []
+    gram = None
     if scaling.width <= MOST_MATRIX_TERMS:
         # If the sample's columns are independent, so are those of all rows.
         gram = collinearity.scaled_gram(sample or problem.engine, scaling, total)
         basis, left_out, findings = _independent(problem, scaling, gram)
+        gram = gram if basis is scaling else None
     objective = problem.likelihood(basis, sample=sample)
     if firth and basis.size > _MOST_FIRTH_TERMS:
         raise InputError(f"Firth's estimate takes up to {_MOST_FIRTH_TERMS:,} terms; use --alpha instead.")
-    estimate = _fit_firth(problem, objective) if firth else _fit_or_fall_back(problem, objective)
+    estimate = _fit_firth(problem, objective) if firth else _fit_or_fall_back(problem, objective, gram)
     estimate.findings += findings if estimate.penalty is None else []
     estimate.left_out = left_out if estimate.penalty is None else []
     return estimate
 
 
-def _fit_or_fall_back(problem: Problem, objective: Likelihood) -> Estimate:
+def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None) -> Estimate:
     found: list[Separation] = []
 
     def is_separated(parameters: Array) -> bool:
@@ -120,7 +122,7 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood) -> Estimate:
             filter(None, [separation_by_one_column(objective, problem.term_names(), problem.categories)])
         )
     if not found:
-        solution = solve(problem, objective, is_separated if is_classifier else None)
+        solution = solve(problem, objective, gram, is_separated if is_classifier else None)
         if not found and is_classifier and not has_hessian:
             is_separated(solution.parameters)
     if found:
@@ -135,7 +137,7 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood) -> Estimate:
         return _weak_ridge(problem, "separation", [], reason)
     estimate.likelihood = objective
     if isinstance(curvature, Full) and curvature.exact:
-        estimate.hessian = curvature.matrix
+        estimate.hessian = curvature
     elif not has_hessian:
         message = (
             f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors, and redundant "
@@ -192,7 +194,7 @@ def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
         solution.steps,
         [] if solution.status == "converged" else [Finding("not_converged", [], _FIRTH_UNFINISHED)],
         likelihood=objective,
-        hessian=information.matrix,
+        hessian=information,
         parameters=solution.parameters,
     )
 

@@ -63,8 +63,10 @@ class Folds:
         assert isinstance(engine, MemoryEngine)
         if by_weight:
             rows = replace(engine.rows, weights=engine.rows.weigh((~held).astype(np.float64)))
-            return replace(problem, engine=MemoryEngine(rows, engine.threads), sums=None), _only(engine, held)
-        return replace(problem, engine=_only(engine, ~held), sums=None), _only(engine, held)
+            others: Engine = MemoryEngine(rows, engine.threads, problem.loss.n_scores)
+        else:
+            others = _only(engine, ~held)
+        return replace(problem, engine=others, sums=None), _only(engine, held)
 
 
 def refilled(training: Labelled, recipe: Recipe, options: Options, places: Array) -> Problem:

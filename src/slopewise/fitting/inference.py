@@ -118,7 +118,9 @@ class Assessment:
         basis = likelihood.basis
         # The map to the user's units is triangular.
         stretch = np.abs(basis.to_user(np.eye(basis.size))[:, basis.scaling.kept].diagonal())
-        return float(np.linalg.slogdet(hessian * likelihood.total_weight)[1] / 2 - np.log(stretch).sum())
+        return float(
+            np.linalg.slogdet(hessian.matrix * likelihood.total_weight)[1] / 2 - np.log(stretch).sum()
+        )
 
     def inference(self) -> Inference | None:
         estimate, loss = self.estimate, self.problem.loss

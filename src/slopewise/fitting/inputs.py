@@ -49,6 +49,8 @@ class Inputs:
     sums: Array | None = None
     # The rows in which each column is missing.
     missing: dict[str, Array] = field(default_factory=dict)
+    # The table is one of several that are fitted together.
+    is_part: bool = False
 
 
 @dataclass(frozen=True)

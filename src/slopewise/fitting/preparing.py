@@ -63,7 +63,7 @@ class Labelled:
                 (inputs.whole if rows is None else inputs.whole.take(rows)).with_far_columns_dense()
             )
         else:
-            encoded = encode(recipe, self.columns(), len(self.y), recipe.fill)
+            encoded = encode(recipe, self.columns(), len(self.y), recipe.fill, inputs.is_part)
         if inputs.offsets is not None:
             encoded.offset = inputs.offsets if rows is None else inputs.offsets[:, rows]
         return Block(encoded.x, self.y, self.weights, self.weights, encoded.offset), encoded.unusable()
@@ -245,11 +245,8 @@ def training_block(training: Labelled, recipe: Recipe, class_weight: Any) -> Blo
 
 def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Problem:
     block, inputs = training_block(training, recipe, options.class_weight), training.inputs
-    engine = MemoryEngine(block, options.threads)
-    loss, intercept = (
-        loss_for(training.model, len(training.target.classes or [])),
-        inputs.roles.formula.intercept,
-    )
+    loss = loss_for(training.model, len(training.target.classes or []))
+    engine, intercept = MemoryEngine(block, options.threads, loss.n_scores), inputs.roles.formula.intercept
     if inputs.whole is None:
         return problem_of(engine, loss, intercept, recipe, inputs.columns)
     rounding = rounding_of(inputs.table.values.dtype)  # type: ignore[attr-defined]

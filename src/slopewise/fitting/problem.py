@@ -17,6 +17,7 @@ from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.model.descent import Descent
 from slopewise.model.record import Method, Penalty
+from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.moments import Moments, measure
@@ -118,5 +119,5 @@ class Estimate:
     descent: Descent | None = None
     # Unpenalized fits only: the likelihood, its exact Hessian, and the parameters in its basis.
     likelihood: Likelihood | None = None
-    hessian: Array | None = None
+    hessian: Full | None = None
     parameters: Array | None = None

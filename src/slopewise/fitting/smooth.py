@@ -16,7 +16,8 @@ from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
-from slopewise.objectives.curvature import Curvature, Full
+from slopewise.objectives.curvature import Full, Proportional
+from slopewise.objectives.few_rows import FewRows, has_few_rows
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.sampling import draw_sample
@@ -43,37 +44,50 @@ def has_room_for_hessian(objective: Likelihood) -> bool:
 
 
 def solve(
-    problem: Problem, objective: Likelihood, stop_if_drifting: Callable[[Array], bool] | None = None
+    problem: Problem,
+    objective: Likelihood,
+    gram: Full | None = None,
+    stop_if_drifting: Callable[[Array], bool] | None = None,
 ) -> Solution:
-    """Without a penalty, the last step is taken on the exact Hessian wherever there is room for one."""
+    """Without a penalty, the last step is taken on the exact Hessian wherever there is room for one.
+
+    `gram` is the mean of x x' in the objective's basis, if that is at hand.
+    """
     engine, n_scores, start = problem.engine, problem.loss.n_scores, problem.start(objective.basis)
     sample, has_hessian = objective.sample, has_room_for_hessian(objective)
-    pass_cost = engine.n_stored * n_scores
+    if problem.loss.is_quadratic and has_hessian:
+        return minimize(objective, start, Plan(step_tolerance=1e-8 * _unit(problem), is_quadratic=True))
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
-    cheap = 20 * worth * pass_cost + start.size**3 < _CHEAP_HESSIAN
-    if problem.loss.is_quadratic and has_hessian:
-        return minimize(objective, start, Plan(step_tolerance=1e-8 * _unit(problem)))
+    cheap = 20 * worth * engine.n_stored * n_scores + start.size**3 < _CHEAP_HESSIAN
+    opening = _opening(problem, objective, gram)
     if sample is None and has_hessian and cheap:
-        return minimize(objective, start, Plan(), stop_if_drifting)
+        return minimize(
+            objective, start, replace(opening, estimated_steps=int(bool(opening.curvature))), stop_if_drifting
+        )
 
     finishes_exactly = objective.ridge is None and has_hessian
     reach = _reach(objective, sample or engine) if sample or finishes_exactly else 1.0
-    curvature = None
     if sample is not None:
-        start, curvature = _start_from_sample(objective, sample, start, reach)
+        start, opening = _start_from_sample(objective, sample, start, replace(opening, reach=reach))
         if n_scores == 1 and np.max(reach) < _EVEN_REACH:
             # With no rare rows to miss, thinning all rows by curvature estimates the Hessian better.
             objective = replace(objective, sample=None)
+    opening = replace(opening, estimate_cost=objective.estimate_cost, exact_cost=worth)
     if finishes_exactly:
         # The standard errors come from the Hessian before the last step, so that step must be tiny.
-        plan = Plan(int(min(8 + 3 * worth, 60)), 2e-6, reach, curvature=curvature)
+        plan = replace(opening, estimated_steps=int(min(8 + 3 * worth, 60)), step_tolerance=2e-6, reach=reach)
         return minimize(objective, start, plan, stop_if_drifting)
     # Steps on a sample's full Hessian gain digits so fast that all of them are worth having.
-    plan = _gap_plan(objective) if curvature is None else Plan(None, gap_tolerance=1e-16, most_steps=2000)
-    first = minimize(
-        objective, start, replace(plan, curvature=curvature, most_steps=_PATIENCE), stop_if_drifting
+    plan = _gap_plan(objective, exactly=isinstance(opening.curvature, Full))
+    patient = replace(
+        opening,
+        estimated_steps=None,
+        gap_tolerance=plan.gap_tolerance,
+        ridge=plan.ridge,
+        most_steps=_PATIENCE,
     )
+    first = minimize(objective, start, patient, stop_if_drifting)
     if first.status != "out_of_steps":
         return first
     # Some rows must have been left out of the estimate that mattered to it, as those of rare columns do.
@@ -83,6 +97,23 @@ def solve(
     return replace(solution, steps=first.steps + solution.steps)
 
 
+def _opening(problem: Problem, objective: Likelihood, gram: Full | None) -> Plan:
+    """The first step from the best constant, where every row has the same curvature."""
+    loss = problem.loss
+    if not (loss.classifies and problem.intercept) or problem.has_offset or objective.is_too_wide:
+        return Plan()
+    shares = problem.moments.target_mean
+    # Once the classes' steps are centred, how they pull on each other has no effect.
+    factors = shares if loss.n_scores > 1 else shares * (1 - shares)
+    if gram is None:
+        matrix = objective.rough_gram()
+        matrix.flat[:: len(matrix) + 1] += 0 if objective.ridge is None else objective.ridge / factors.mean()
+        gram = Full(matrix, exact=False)
+    # Where a class is rare, the plain step already goes too far.
+    stretches = loss.n_scores == 1 and 0.2 < shares[0] < 0.8
+    return Plan(curvature=Proportional(gram.root, factors), stretches=stretches)
+
+
 def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Solution:
     """L-BFGS on the diagonal, then Newton-CG if that does not suffice.
 
@@ -90,8 +121,8 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
     """
     from slopewise.objectives.matrix_free import DiagonalOnly, MatrixFree
 
-    steps = 0
-    if not objective.loss.is_quadratic:
+    steps, is_quadratic = 0, objective.loss.is_quadratic
+    if not is_quadratic:
         first = Plan(
             None,
             gap_tolerance=max(plan.gap_tolerance, 1e-7),
@@ -99,32 +130,49 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
             most_steps=30,
             memory=8,
             refresh_at=(2, 4, 7, 12),
+            estimate_cost=1.0,
         )
         solution = minimize(DiagonalOnly(objective), start, first)
         if solution.status == "converged" and first.gap_tolerance == plan.gap_tolerance:
             return solution
         start, steps = solution.parameters, solution.steps
-    solution = minimize(MatrixFree(objective, plan.gap_tolerance), start, plan)
+    solution = minimize(
+        MatrixFree(objective, plan.gap_tolerance), start, replace(plan, is_quadratic=is_quadratic)
+    )
     return replace(solution, steps=steps + solution.steps)
 
 
-def _gap_plan(objective: Likelihood) -> Plan:
+def _gap_plan(objective: Likelihood, exactly: bool = False) -> Plan:
     rough = objective.ridge is not None and objective.engine.n_stored * objective.loss.n_scores > _CHEAP_PASS
-    return Plan(None, gap_tolerance=2e-7 if rough else 1e-16, ridge=objective.ridge, most_steps=2000)
+    tolerance = 2e-7 if rough and not exactly else 1e-16
+    return Plan(None, gap_tolerance=tolerance, ridge=objective.ridge, most_steps=2000)
 
 
 def _start_from_sample(
-    objective: Likelihood, sample: Engine, start: Array, reach: Array | float
-) -> tuple[Array, Curvature | None]:
+    objective: Likelihood, sample: Engine, start: Array, opening: Plan
+) -> tuple[Array, Plan]:
+    """The sample's own minimum, and the plan for going on from it with all rows."""
     # A touch of ridge, because a sample can be separated where the data is not.
     ridge = np.full(objective.basis.size, 0.01 / sample.n_rows)
     ridge = ridge if objective.ridge is None else ridge + objective.ridge
+    on_sample = replace(objective, engine=sample, ridge=ridge, sample=None)
     exact = start.size <= MOST_FULL_PARAMETERS // 4
-    plan = Plan(0 if exact else None, 0.1, reach, gap_tolerance=1e-4, most_steps=30, longest_step=2.0)
-    solution = minimize(replace(objective, engine=sample, ridge=ridge, sample=None), start, plan)
+    plan = replace(
+        opening,
+        estimated_steps=int(bool(opening.curvature)) if exact else None,
+        step_tolerance=0.1,
+        gap_tolerance=1e-4,
+        most_steps=30,
+        longest_step=2.0,
+        estimate_cost=on_sample.estimate_cost,
+    )
+    solution = minimize(on_sample, start, plan)
     found = solution.point.curvature
-    usable = isinstance(found, Full) and solution.status == "converged"
-    return solution.parameters, Full(found.matrix, len(start), exact=False) if usable else None  # type: ignore[union-attr]
+    if not isinstance(found, Full) or solution.status != "converged":
+        return solution.parameters, Plan()
+    found.exact = False
+    # Near the minimum the Hessian hardly changes, so it is seldom estimated again.
+    return solution.parameters, Plan(curvature=found, refresh_at=(1, 5, 10))
 
 
 def _unit(problem: Problem) -> float:
@@ -165,8 +213,18 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
     scaling = problem.scaling()
     ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
     objective = problem.likelihood(scaling, ridge)
-    if objective.is_too_wide or scaling.width**2 > max(problem.engine.n_stored, _FEW_TERMS**2):
-        solution = solve_without_matrix(objective, problem.start(scaling), _gap_plan(objective))
+    start, plan = problem.start(scaling), _gap_plan(objective)
+    if scaling.size > _FEW_TERMS // 4 and has_few_rows(objective):
+        cost = problem.engine.n_rows**2 / scaling.size / 60
+        plan = replace(
+            plan,
+            is_quadratic=problem.loss.is_quadratic,
+            estimate_cost=cost,
+            refresh_at=(1, 2, 3, 5, *plan.refresh_at[2:]),
+        )
+        solution = minimize(FewRows(objective), start, plan)
+    elif objective.is_too_wide or scaling.width**2 > max(problem.engine.n_stored, _FEW_TERMS**2):
+        solution = solve_without_matrix(objective, start, plan)
     else:
         solution = solve(problem, replace(objective, sample=sample_for(problem, scaling)))
     coef = scaling.to_user(solution.parameters)

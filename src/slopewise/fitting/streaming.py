@@ -130,7 +130,8 @@ class _Plan:
     step: int = 1
 
     def inputs(self, part: Part) -> Inputs:
-        return with_columns(start_inputs(part.shard, self.roles, part.beside), part.shard.columns)
+        inputs = replace(start_inputs(part.shard, self.roles, part.beside), is_part=True)
+        return with_columns(inputs, part.shard.columns)
 
     def survey(self, part: Part) -> tuple[Account, Tally | None, bool]:
         inputs = self.inputs(part)

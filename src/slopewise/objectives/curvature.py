@@ -25,12 +25,25 @@ class Full:
         if n_scores > 1:
             # Softmax is flat where all classes move together. No gradient points that way, so any
             # curvature added there makes the matrix invertible and changes no step.
-            together = np.full((n_scores, n_scores), 0.1 / n_scores**2)
-            matrix = matrix + np.kron(together, np.eye(len(matrix) // n_scores))
+            matrix, size = matrix.copy(), len(matrix) // n_scores
+            np.einsum("aibi->abi", matrix.reshape(n_scores, size, n_scores, size))[:] += 0.1 / n_scores**2
         self.root, self.singular = damped_inverse_root(matrix)
 
     def solve(self, gradient: Array) -> Array:
-        return np.asarray(self.root @ (gradient.ravel() @ self.root)).reshape(gradient.shape)
+        step: Array = self.root @ (gradient.ravel().astype(self.root.dtype, copy=False) @ self.root)
+        return step.astype(np.float64, copy=False).reshape(gradient.shape)
+
+
+class Proportional:
+    """One inverse root, and a factor for each score. A model without slopes has such a Hessian."""
+
+    exact = False
+
+    def __init__(self, root: Array, factors: Array) -> None:
+        self.root, self.factors = root, factors[:, None]
+
+    def solve(self, gradient: Array) -> Array:
+        return _centred(gradient.astype(self.root.dtype, copy=False) @ self.root @ self.root.T / self.factors)
 
 
 class ByClass:

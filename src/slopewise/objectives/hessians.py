@@ -8,7 +8,8 @@ import numpy as np
 
 from slopewise.design.basis import Scaling
 from slopewise.linalg import Array
-from slopewise.objectives.likelihood import Likelihood, all_grams, diagonals, thinned_grams
+from slopewise.objectives.grams import all_grams, diagonals, thinned_grams
+from slopewise.objectives.likelihood import Likelihood
 
 _MOST_COUPLED = 400
 MOST_BLOCK_TERMS = 2500

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Protocol
@@ -17,10 +17,9 @@ from slopewise.linalg import Array, damped_inverse_root
 from slopewise.losses import Loss
 from slopewise.namespaces import namespace_of
 from slopewise.objectives.curvature import ByClass, Curvature, Diagonal, Full
+from slopewise.objectives.grams import Grams, all_grams, diagonals, thinned, thinned_grams
 
 Detail = Literal["exact", "estimate"] | None
-# Sums over a block from which a Hessian is put together, given the rows' means.
-Grams = Callable[[Loss, Block, Array], tuple[Any, ...]]
 
 # Past these sizes a Hessian over all classes, or one for each class, costs more than it saves.
 MOST_FULL_PARAMETERS = 600
@@ -102,11 +101,28 @@ class Likelihood:
             return diagonals
         if size * n_scores <= MOST_FULL_PARAMETERS and self.sample is not None:
             return all_grams
-        # At least enough rows to see every direction, and as many as a third of a pass pays for.
-        share = max(
-            _ROWS_PER_TERM * max(size, 200) / (self.sample or self.engine).n_rows, 8 / size / n_scores
-        )
-        return partial(thinned_grams, share if self.thins else 1.0, self.least_precision)
+        return partial(thinned_grams, self._share, self.least_precision)
+
+    @property
+    def _share(self) -> float:
+        """At least enough rows to see every direction, and as many as a third of a pass pays for."""
+        size, n_rows = self.basis.size, (self.sample or self.engine).n_rows
+        share = max(_ROWS_PER_TERM * max(size, 200) / n_rows, min(8 / size / self.loss.n_scores, 0.25))
+        return min(share, 1.0) if self.thins else 1.0
+
+    @property
+    def estimate_cost(self) -> float:
+        """About how many passes an estimate of the curvature takes. The constants are nanoseconds."""
+        engine, size, n_scores = self.engine, self.basis.size, self.loss.n_scores
+        n_rows, per_row = (self.sample or engine).n_rows, engine.n_stored / engine.n_rows
+        share = self._share if 2 * per_row > size else 1.0
+        one = n_rows * (8 + share * per_row * (2 + per_row / 130 if 2 * per_row > size else 8)) + size**3 / 20
+        return n_scores * one / (engine.n_stored + 10 * engine.n_rows * n_scores)
+
+    def rough_gram(self) -> Array:
+        """An estimate of the mean of x x' over the rows."""
+        sums = partial(_plain_gram, self.basis, self._share, self.least_precision)
+        return self.pulled((self.sample or self.engine).sum_on_device(sums))
 
     def diagonal(self, sums: Array, squares: Array) -> Diagonal:
         scaling = self.basis.scaling
@@ -117,32 +133,26 @@ class Likelihood:
     def _class_root(self, gram: Array) -> Array:
         return damped_inverse_root(self._with_ridge(self.pulled(gram)))[0]
 
-    def assemble(self, grams: tuple[Array, ...]) -> Array:
+    def assemble(self, grams: Sequence[Array] | Array) -> Array:
         size, n_scores = self.basis.size, self.loss.n_scores
         if n_scores == 1:
             return self._with_ridge(self.pulled(grams[0]))
         # Each row of softmax's Hessian sums to zero, so the pairs give the diagonal blocks as well.
-        hessian = np.zeros((n_scores, size, n_scores, size))
-        for first, second, gram in zip(*np.tril_indices(n_scores, -1), grams, strict=True):
-            pair = self.pulled(gram)
-            hessian[first, :, second] = hessian[second, :, first] = -pair
-            hessian[first, :, first] += pair
-            hessian[second, :, second] += pair
+        first, second = np.tril_indices(n_scores, -1)
+        hessian, classes = np.zeros((n_scores, size, n_scores, size)), np.arange(n_scores)
+        hessian[first, :, second] = hessian[second, :, first] = -self.pulled(np.asarray(grams))
+        hessian[classes, :, classes] = -hessian.sum(axis=2)
         return self._with_ridge(hessian.reshape(n_scores * size, -1))
 
     def pulled(self, gram: Array) -> Array:
-        return pull_gram(self.basis, gram) / self.total_weight
+        pulled = pull_gram(self.basis, gram)
+        pulled /= self.total_weight
+        return pulled
 
     def _with_ridge(self, matrix: Array) -> Array:
         if self.ridge is not None:
             matrix.flat[:: len(matrix) + 1] += np.tile(self.ridge, len(matrix) // len(self.ridge))
         return matrix
-
-
-def row_curvature(loss: Loss, block: Block, mean: Array) -> Array:
-    """Each row's weight in each score's own X'WX."""
-    curvature = loss.curvature(mean)
-    return block.weigh(namespace_of(mean).ones_like(mean) if curvature is None else curvature)
 
 
 def _sums(
@@ -159,31 +169,8 @@ def _sums(
     return total, gradient, grams and grams(loss, block, mean)
 
 
-def all_grams(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
-    if loss.n_scores > 1:
-        return tuple(block.x.gram(block.weigh(pair)) for _, _, pair in loss.couplings(mean))
-    curvature = loss.curvature(mean)
-    return (block.x.gram(block.weights if curvature is None else block.weigh(curvature[0, :])),)
-
-
-def diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
-    return block.x.sums_and_squares(row_curvature(loss, block, mean))
-
-
-def thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
-    """Each score's X'WX from about `share` of the rows, drawn in proportion to their curvature."""
-    curvatures = row_curvature(loss, block, mean)
-    # A device can afford all rows, and so can a sparse part, whose rare columns would be missed.
-    if share >= 1 or block.x.sparse is not None or not isinstance(mean, np.ndarray):
-        return tuple(block.x.gram(curvatures[score, :]) for score in range(loss.n_scores))
-    if block.x.compiled and len(curvatures) == 1 and curvatures.max() < 3 * curvatures.mean():
-        # Where all rows matter about equally, a run of them does as well as a draw, and is read faster.
-        run = slice(int(share * block.x.n_rows) + 1)
-        return (block.x.take(run).gram(curvatures[0, run] * (block.x.n_rows / run.stop), dtype),)
-    draws = np.random.default_rng([1, block.first_row]).random(block.x.n_rows)
-    grams = []
-    for curvature in curvatures:
-        # A row at or above this curvature is always drawn; a lesser one stands in for those passed over.
-        certain = curvature.mean() / share
-        grams.append(block.x.gram(np.maximum(curvature, certain) * (curvature > draws * certain), dtype))
-    return tuple(grams)
+def _plain_gram(basis: Basis, share: float, dtype: type, block: Block) -> Array:
+    block = basis.prepare(block)
+    xp = namespace_of(block.y)
+    ones = xp.ones((1, block.x.n_rows), dtype=xp.float64, device=block.y.device)
+    return thinned(share, dtype, block, block.weigh(ones))[0]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from slopewise.design.block import Block
+from slopewise.engines.base import Engine
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.namespaces import namespace_of
 from slopewise.objectives.curvature import Diagonal
-from slopewise.objectives.likelihood import Detail, Likelihood, Point, diagonals, row_curvature
+from slopewise.objectives.grams import diagonals, row_curvature
+from slopewise.objectives.likelihood import Detail, Likelihood, Point
+from slopewise.objectives.single import rounded_rows
 
 _MOST_PRODUCTS = 250
 _ROUGHEST = 0.03
@@ -27,10 +30,17 @@ class MatrixFree:
     gap_tolerance: float
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
+        if detail is None and self.likelihood.loss.is_quadratic:
+            return self.likelihood.evaluate(parameters)
         point, (sums, squares, by_row) = self.likelihood.measure(parameters, _what_products_need)
         diagonal = self.likelihood.diagonal(sums, squares)
         point.curvature = _Products(self, abs(point.value), diagonal, dict(by_row))
         return point
+
+    @cached_property
+    def engine(self) -> Engine:
+        """What the products read. They only steer, so rounded rows will do."""
+        return rounded_rows(self.likelihood) or self.likelihood.engine
 
 
 @dataclass(frozen=True)
@@ -50,11 +60,12 @@ def _what_products_need(loss: Loss, block: Block, mean: Array) -> tuple[Any, ...
     return *diagonals(loss, block, mean), [(block.first_row, kept)]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Products:
     """The Hessian as its product with a vector, which takes one pass."""
 
     objective: MatrixFree
+    # The objective, which for a quadratic follows the steps.
     value: float
     diagonal: Diagonal
     # For each block, by its first row: the rows' curvatures, or softmax's probabilities.
@@ -65,25 +76,31 @@ class _Products:
         step, residual = np.zeros_like(gradient), gradient
         direction = self.diagonal.solve(residual)
         size = first = float(np.vdot(residual, direction))
-        # Far from the minimum, a rough step is as good as an exact one.
-        wanted = first * min(_ROUGHEST, np.sqrt(max(first, 0) / (self.value or 1.0)))
-        wanted = min(max(wanted, 0.3 * self.objective.gap_tolerance * self.value), 0.1 * first)
+        is_quadratic = self.objective.likelihood.loss.is_quadratic
+        # Far from the minimum, a rough step is as good as an exact one, unless the Hessian is constant.
+        rough = 0.0 if is_quadratic else first * min(_ROUGHEST, np.sqrt(max(first, 0) / (self.value or 1.0)))
         for _ in range(_MOST_PRODUCTS if first > 0 else 0):
             product = self._times(direction)
             if (bend := float(np.vdot(direction, product))) <= 0:
                 return step if step.any() else direction
             step += size / bend * direction
+            if is_quadratic:
+                self.value = max(self.value - size**2 / bend / 2, 1e-8 * self.value)
             residual = residual - size / bend * product
             preconditioned = self.diagonal.solve(residual)
             size, last = float(np.vdot(residual, preconditioned)), size
-            if size <= wanted:
+            if size <= min(
+                max(rough, 1e-12 * first, 0.1 * self.objective.gap_tolerance * self.value), 0.1 * first
+            ):
                 break
             direction = preconditioned + size / last * direction
         return step
 
     def _times(self, direction: Array) -> Array:
         likelihood = self.objective.likelihood
-        sums = likelihood.engine.sum_on_device(partial(self._of_block, likelihood.basis.expand(direction)))
+        sums = self.objective.engine.sum_on_device(
+            partial(self._of_block, likelihood.basis.expand(direction))
+        )
         product = likelihood.basis.pull(sums) / likelihood.total_weight
         return product if likelihood.ridge is None else product + likelihood.ridge * direction
 

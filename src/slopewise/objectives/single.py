@@ -1,17 +1,20 @@
-"""A long path spends its time reading the rows, so it reads a copy of half the size where that is safe."""
+"""Paths and conjugate gradients spend their time on the rows, so they read a copy of half the size."""
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array
-from slopewise.objectives.likelihood import Grams, Likelihood, Point
+from slopewise.objectives.grams import Grams
+from slopewise.objectives.likelihood import Likelihood, Point
 
 # Fewer values are read from cache anyway, and a copy of more would be felt.
 _WORTH_COPYING = range(1_000_000, 50_000_000)
@@ -19,22 +22,32 @@ _WORTH_COPYING = range(1_000_000, 50_000_000)
 _LONGEST = 50.0
 
 
-def in_single_precision(objective: Likelihood) -> Likelihood:
+def rounded_rows(objective: Likelihood, n_blocks: int | None = None) -> MemoryEngine | None:
+    """By default the copy has the same blocks."""
     engine = objective.engine
     if not (
-        isinstance(engine, MemoryEngine)
+        type(engine) is MemoryEngine
         and engine.rows.x.sparse is None
         and engine.n_stored in _WORTH_COPYING
-        and objective.basis.scaling.shift is None
+        and isinstance(objective.basis, Scaling)
+        and objective.basis.shift is None
         and objective.least_precision is np.float32
     ):
-        return objective
-    copy = MemoryEngine(engine.rows, engine.threads)
+        return None
+    rounded = copy(engine)
+    if n_blocks is not None:
+        rounded.blocks = engine.rows.split(-(-engine.n_rows // n_blocks))
+    rounded.blocks = rounded.sum(_rounded)
+    return rounded
+
+
+def in_single_precision(objective: Likelihood) -> Likelihood:
+    engine = objective.engine
     # Half the bytes a row, so about half the blocks, in an even number.
-    n_blocks = 2 * -(-len(engine.blocks) // 4)
-    copy.blocks = engine.rows.split(-(-engine.n_rows // n_blocks))
-    copy.blocks = copy.sum(_rounded)
-    rounded = replace(objective, engine=copy)
+    n_blocks = 2 * -(-len(engine.blocks) // 4) if isinstance(engine, MemoryEngine) else None
+    if (rows := rounded_rows(objective, n_blocks)) is None:
+        return objective
+    rounded = replace(objective, engine=rows)
     return _Guarded(engine, objective.loss, objective.basis, objective.total_weight, rounded=rounded)
 
 

@@ -6,6 +6,7 @@ the answer: values and gradients are always those of all rows.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
 
 _PROVEN_GAP = 1e-6
 _ROUNDING = 1e-14
+_MOST_STRETCH = 2.5
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,24 @@ class Plan:
     gap_tolerance: float = 1e-14
     # That is an estimate, which can be far too low. With a ridge the gradient also proves a bound.
     ridge: Array | None = None
+    # The Hessian is the same everywhere, so it is taken once.
+    is_quadratic: bool = False
     most_steps: int = 200
     # The steps that L-BFGS remembers.
     memory: int = 30
-    # The steps after which the Hessian is estimated again.
+    # The steps after which the Hessian is estimated again, unless the steps still needed would cost less.
     refresh_at: tuple[int, ...] = (2, 5, 10, 20, 40, 80, 160, 320, 640)
+    # What an estimate costs, and what the exact Hessian does, in passes.
+    estimate_cost: float = 0.0
+    exact_cost: float = 0.0
     # No parameter moves by more than this plus its own size, over its reach. Without it, a rare flag can
     # be thrown far into the flat tail of the loss while the other parameters make the step look good.
     longest_step: float = np.inf
     # An estimate of the Hessian to take the first step with.
     curvature: Curvature | None = None
+    # From a logistic model without slopes, Newton's step is a least-squares fit of the classes, and falls
+    # short by the share of their variance that it explains. This says to make up for that.
+    stretches: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,7 @@ def minimize(
     point = objective.evaluate(start, "exact" if exact else None if plan.curvature else "estimate")
     pairs: deque[tuple[Array, Array, float]] = deque(maxlen=plan.memory)
     curvature, last_size, exact_steps, slow_steps = plan.curvature, np.inf, 0, 0
+    decreases: deque[float] = deque(maxlen=4)
     for steps in range(1, plan.most_steps + 1):
         curvature = point.curvature or curvature
         if curvature is None:
@@ -71,7 +82,7 @@ def minimize(
             pairs.clear()
         step = -_precondition(point.gradient, curvature, pairs)
         decrease = -float(np.vdot(step, point.gradient))
-        size = float(np.max(np.abs(step) * plan.reach, initial=0.0))
+        size = float((np.abs(step) * plan.reach).max(initial=0.0))
         singular = exact and isinstance(curvature, Full) and curvature.singular
         if exact:
             # Rounding keeps the steps of an ill-conditioned fit from shrinking any further.
@@ -91,13 +102,16 @@ def minimize(
 
         if not exact and plan.estimated_steps is not None:
             next_size = size * min(size / last_size, 1.0) if steps > 1 else size
-            exact = next_size <= 0.7 * plan.step_tolerance or steps >= plan.estimated_steps
-        refresh = steps in plan.refresh_at
-        if plan.curvature is not None:
-            # Near the minimum the Hessian hardly changes, so a new estimate helps only if progress is slow.
-            refresh = steps == 1 or (steps in (5, 10) and size > last_size / 4)
-        detail: Detail = "exact" if exact else "estimate" if refresh else None
-        if np.isfinite(plan.longest_step):
+            # Turning too soon costs a second exact Hessian, and too late a pass.
+            margin = 0.7 / max(plan.exact_cost / 3, 1)
+            exact = next_size <= margin * plan.step_tolerance or steps >= plan.estimated_steps
+        decreases.append(decrease)
+        refresh = not exact and steps in plan.refresh_at and _refresh_pays(plan, decreases, size, point.value)
+        if steps == 1 and plan.stretches:
+            stretch = 1 / max(1 - decrease, 1 / _MOST_STRETCH)
+            step, decrease = stretch * step, stretch * decrease
+        detail: Detail = None if plan.is_quadratic else "exact" if exact else "estimate" if refresh else None
+        if plan.longest_step < np.inf:
             limit = plan.longest_step / plan.reach + np.abs(point.parameters)
             clipped = np.clip(step, -limit, limit)
             if (clipped_decrease := -float(np.vdot(clipped, point.gradient))) > 0:
@@ -107,11 +121,24 @@ def minimize(
             if stop_if_drifting is not None and stop_if_drifting(point.parameters):
                 return Solution(point.parameters, "stopped", steps, point)
             return Solution(point.parameters, "stalled", steps, point)
-        taken, change = moved.parameters - point.parameters, moved.gradient - point.gradient
-        if (bend := float(np.vdot(taken, change))) > 0:
-            pairs.append((taken, change, bend))
+        if not (moved.curvature and moved.curvature.exact):
+            taken, change = moved.parameters - point.parameters, moved.gradient - point.gradient
+            if (bend := float(np.vdot(taken, change))) > 0:
+                pairs.append((taken, change, bend))
         point, last_size = moved, max(size, 1e-300)
     return Solution(point.parameters, "out_of_steps", plan.most_steps, point)
+
+
+def _refresh_pays(plan: Plan, decreases: deque[float], size: float, value: float) -> bool:
+    """Whether the steps still needed at the recent rate are enough for a better Hessian to save its cost."""
+    if len(decreases) < 2 or not 0 < decreases[-1] < decreases[0]:
+        return True
+    if plan.estimated_steps is None:
+        shortfall = decreases[-1] / max(plan.gap_tolerance * abs(value), 1e-300)
+    else:
+        shortfall = (size / plan.step_tolerance) ** 2
+    gain_per_step = math.log(decreases[0] / decreases[-1]) / (len(decreases) - 1)
+    return math.log(max(shortfall, 1.0)) > gain_per_step * (2 + 2 * plan.estimate_cost)
 
 
 def _is_near(point: Point, decrease: float, plan: Plan) -> bool:

@@ -15,7 +15,8 @@ from slopewise.design.basis import Basis, Scaling, Whitening, pull_gram
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.findings import Finding
-from slopewise.linalg import Array, inverse_root, invert_upper
+from slopewise.linalg import Array, invert_upper
+from slopewise.objectives.curvature import Full
 from slopewise.stats.moments import Moments
 
 # The rounding error of a column, relative to its size. Double precision allows for the fifteen
@@ -31,16 +32,15 @@ class Dependence:
     combination: Array
 
 
-def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Array:
-    return pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight
+def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Full:
+    return Full(pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight, exact=True)
 
 
-def is_well_conditioned(gram: Array, scaling: Scaling, moments: Moments, rounding: Array) -> bool:
+def is_well_conditioned(gram: Full, scaling: Scaling, moments: Moments, rounding: Array) -> bool:
     """Whether X'X can be trusted to eight digits, with no column near another's rounding error."""
-    root = inverse_root(gram)
-    if root is None:
+    if gram.singular:
         return False
-    inflation = np.square(root).sum(axis=1)
+    inflation = np.einsum("ij,ij->i", gram.root, gram.root)
     folding = 1 + np.square(scaling.centre / scaling.scale)
     noise = (rounding * moments.size)[scaling.kept] / scaling.scale
     return bool(inflation @ folding < 1e8 and inflation @ noise**2 < 1e-3)
@@ -68,7 +68,9 @@ def independent_basis(
                 continue
         at += 1
     scaling = scaling.keeping(places)
-    if is_well_conditioned(triangle.T @ triangle, scaling, moments, np.zeros_like(rounding)):
+    if is_well_conditioned(
+        Full(triangle.T @ triangle, exact=True), scaling, moments, np.zeros_like(rounding)
+    ):
         return scaling, dependences
     return Whitening(scaling, invert_upper(triangle * np.sign(triangle.diagonal())[:, None])), dependences
 

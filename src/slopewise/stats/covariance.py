@@ -13,13 +13,14 @@ from slopewise.design.basis import Basis
 from slopewise.design.block import Block
 from slopewise.linalg import Array, inverse_root
 from slopewise.losses import Loss
+from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Likelihood
 
 
 def covariance_root(
     objective: Likelihood,
     coef: Array,
-    hessian: Array,
+    hessian: Full,
     *,
     base: int | None,
     robust: str | None,
@@ -33,10 +34,14 @@ def covariance_root(
     """
     basis, n_scores = objective.basis, objective.loss.n_scores
     free = np.array([score for score in range(n_scores) if score != base])
-    places = (free[:, None] * basis.size + np.arange(basis.size)).ravel()
-    root = inverse_root(hessian[np.ix_(places, places)] * objective.total_weight)
+    if base is None:
+        root = None if hessian.singular else hessian.root
+    else:
+        places = (free[:, None] * basis.size + np.arange(basis.size)).ravel()
+        root = inverse_root(hessian.matrix[np.ix_(places, places)])
     if root is None:
         return None
+    root = root / np.sqrt(objective.total_weight)
     if robust:
         leverage_root = root if robust == "hc3" else None
         sums = partial(_meat, objective.loss, basis, coef, free, leverage_root, counts)

@@ -34,7 +34,7 @@ def draw_sample(engine: Engine, loss: Loss, moments: Moments, scaling: Scaling) 
 
     def draw(by_distance: bool) -> MemoryEngine:
         function = partial(_draw, loss, moments, scaling if by_distance else None, wanted)
-        return MemoryEngine(Block.stack(engine.sum(function)), engine.threads)
+        return MemoryEngine(Block.stack(engine.sum(function)), engine.threads, loss.n_scores)
 
     # A column whose mean equals its mean square is a flag, and a plain draw misjudges a rare one for sure.
     if np.any((moments.mean > 0) & np.isclose(moments.mean, moments.size**2) & (moments.mean * wanted < 30)):

@@ -1,0 +1,83 @@
+"""X'WX for each way in which columns are stored. Weights are never negative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from slopewise.linalg import Array
+
+
+def dense_gram(dense: Array, weights: Array | None, dtype: type) -> tuple[Array, Array]:
+    """X'WX and X'w."""
+    n_rows, n_columns = dense.shape
+    roots = np.ones(n_rows, dtype) if weights is None else np.sqrt(weights, dtype=dtype)
+    # The scaled copy is made a piece at a time, to stay in cache.
+    step = max(4096, 100_000 // max(n_columns, 1))
+    for start in range(0, max(n_rows, 1), step):
+        root, piece = roots[start : start + step], dense[start : start + step]
+        piece = (
+            piece.astype(dtype, copy=False)
+            if weights is None
+            else np.multiply(piece, root[:, None], dtype=dtype)
+        )
+        if start == 0:
+            inner, edge = piece.T @ piece, root @ piece
+        else:
+            inner += piece.T @ piece
+            edge += root @ piece
+    return inner, edge
+
+
+def many_dense_grams(dense: Array, weights: Array) -> Array:
+    """X'WX, the ones included, for each row of weights.
+
+    The products of each pair of columns are formed once, and one matrix product weighs them in every way.
+    """
+    n_rows, width = len(dense), 1 + dense.shape[1]
+    lower = np.tril_indices(width)
+    step = min(max(200_000 // len(lower[0]), 256), n_rows)
+    columns, products = np.ones((width, step)), np.empty((len(lower[0]), step))
+    sums = np.zeros((len(weights), len(products)))
+    for start in range(0, n_rows, step):
+        some = weights[:, start : start + step]
+        own, pairs = columns[:, : some.shape[1]], products[:, : some.shape[1]]
+        own[1:] = dense[start : start + step].T
+        for column in range(width):
+            first = column * (column + 1) // 2
+            np.multiply(own[: column + 1], own[column], out=pairs[first : first + column + 1])
+        sums += some @ pairs.T
+    grams = np.empty((len(weights), width, width))
+    grams[:, lower[0], lower[1]] = grams[:, lower[1], lower[0]] = sums
+    return grams
+
+
+class Codes:
+    """Categories, whose part of X'WX is a weighted count for each pair of levels."""
+
+    def __init__(self, sparse: Any, widths: Sequence[int]) -> None:
+        self.spans = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+        # The baseline level, which has no column, gets the code after the last.
+        self.sizes = [width + 1 for width in widths]
+        self.codes = [
+            np.where(
+                sparse.data[at :: len(widths)], sparse.indices[at :: len(widths)] - span.start, np.intp(width)
+            )
+            for at, (span, width) in enumerate(zip(self.spans, widths, strict=True))
+        ]
+
+    def grams(self, weights: Array) -> Array:
+        """For each row of weights."""
+        grams = np.zeros((len(weights), self.spans[-1].stop, self.spans[-1].stop))
+        for at, (span, size, codes) in enumerate(zip(self.spans, self.sizes, self.codes, strict=True)):
+            for other_span, other_size, others in zip(self.spans[:at], self.sizes, self.codes, strict=False):
+                cells = codes * other_size + others
+                for gram, row in zip(grams, weights, strict=True):
+                    counts = np.bincount(cells, row, size * other_size).reshape(size, other_size)[:-1, :-1]
+                    gram[span, other_span], gram[other_span, span] = counts, counts.T
+            for gram, row in zip(grams, weights, strict=True):
+                np.fill_diagonal(gram[span, span], np.bincount(codes, row, size)[:-1])
+        return grams
