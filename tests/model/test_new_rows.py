@@ -1,5 +1,6 @@
 """What new rows must hold, and what is said about those that fall short."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -36,3 +37,36 @@ def test_evaluate_names_the_column_that_leaves_no_row(shop):
 def test_a_report_on_given_rows_says_what_was_filled(shop, tmp_path):
     sw.fit(shop, target="amount", features=["age"]).report(tmp_path / "r.html", shop, missing="fill")
     assert f"filled in (age: {shop['age'].null_count()})" in (tmp_path / "r.html").read_text("utf-8")
+
+
+@pytest.mark.filterwarnings("error::slopewise.errors.FindingWarning")
+@pytest.mark.parametrize("idle", ["total", "one", "land", "town", "log(one)", "age:one", "C(one)"])
+def test_a_column_that_was_left_out_is_not_read(shop, tmp_path, idle):
+    rows = shop.drop_nulls()
+    extra = rows.with_columns(total=pl.col("age") + pl.col("visits"), one=2, land=pl.lit("KR"), town="city")
+    plain = sw.fit(rows, formula="amount ~ age + visits + city")
+    model = sw.fit(extra, formula=f"amount ~ age + visits + city + {idle}")
+    spoiled = rows.with_columns(total=None, one=-1, land=pl.lit("JP"), town=None)
+    for new in rows, spoiled:
+        assert model.predict(new, interval="prediction") == pytest.approx(
+            plain.predict(rows, interval="prediction")
+        )
+        assert model.evaluate(new)["rmse"] == pytest.approx(plain.to_dict()["rmse"])
+    effects = plain.marginal_effects()["effect"].to_numpy()
+    assert model.marginal_effects(rows)["effect"].to_numpy()[: len(effects)] == pytest.approx(effects)
+    with pytest.raises(sw.InputError, match="no column 'age'"):
+        model.predict(extra.drop("age"))
+
+
+def test_a_gap_in_an_arrays_constant_column_does_no_harm():
+    model = sw.fit(np.array([[1.0, 5], [2, 5], [3, 5]]), [2.5, 4.5, 6.5])
+    assert model.predict(np.array([[4, np.nan], [5, 0]])) == pytest.approx([8.5, 10.5])
+
+
+def test_a_column_that_was_left_out_is_not_an_input_of_the_report(shop, tmp_path):
+    rows = shop.with_columns(land=pl.lit("KR"), one=1)
+    model = sw.fit(rows, target="amount", features=["land", "age", "one"])
+    assert "Measured against" not in str(model) and "baseline" not in model.export("csv")
+    assert model.plot("fit").axes[0].get_xlabel() == "age"
+    model.report(tmp_path / "r.html", shop)
+    assert "It reads age." in (tmp_path / "r.html").read_text("utf-8")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
-from slopewise.design.expressions import Expression
+from slopewise.design.expressions import Expression, columns_in
 from slopewise.design.labels import label_text
 from slopewise.table.base import CellType, Label
 
@@ -43,7 +43,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def baseline_name(self) -> str | None:
-        if self.levels is None or self.baseline is None:
+        if self.levels is None or self.baseline is None or not self.width:
             return None
         return f"{self.name}={label_text(self.levels[self.baseline])}"
 
@@ -102,3 +102,16 @@ class Recipe(msgspec.Struct, frozen=True):
             stop = start + effect.width
             yield effect, range(start, stop)
             start = stop
+
+    def idle(self, left_out: Collection[int]) -> set[int]:
+        """The places in `effects` of those with no coefficient at all, as constant or collinear ones."""
+        gone = set(left_out)
+        return {at for at, (_, places) in enumerate(self.places()) if gone.issuperset(places)}
+
+    def needed(self, idle: Collection[int]) -> list[Source]:
+        """The sources that a prediction depends on."""
+        if not idle:
+            return self.sources
+        values = [f.value for at, effect in enumerate(self.effects) if at not in idle for f in effect.factors]
+        names = {name for value in (*values, *self.offsets) for name in columns_in(value)}
+        return [source for source in self.sources if source.name in names]

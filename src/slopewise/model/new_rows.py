@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
 
 from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.matrix import Matrix
-from slopewise.design.recipe import Recipe
+from slopewise.design.recipe import Effect, Factor, Recipe
 from slopewise.design.roles import checked_weights, computed_column, given_offsets, refuse_infinite
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
@@ -24,6 +28,8 @@ from slopewise.table.names import find_column, listed, require_column
 from slopewise.table.sources import number_columns, open_table, target_column
 
 SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads", "memory"]
+# No table has a column of this name.
+_ZEROS = ""
 
 
 @dataclass(frozen=True)
@@ -52,10 +58,17 @@ class NewRows:
     def name_of(self, name: str) -> str | None:
         return find_column(name, self.table.names) if self.by_position is None else self.by_position.get(name)
 
+    @cached_property
+    def idle(self) -> set[int]:
+        return self.record.recipe.idle(self.record.left_out)
+
     def columns(self) -> dict[str, Column]:
+        """One for each source. Those that the fit left out are not read, and hold zeros."""
+        recipe, columns = self.record.recipe, {}
         exact = set(self.table.names) if self.by_position is None else set()
-        columns = {}
-        for source in self.record.recipe.sources:
+        if self.idle:
+            columns = dict.fromkeys((source.name for source in recipe.sources), _zeros(self.table.n_rows))
+        for source in recipe.needed(self.idle):
             name = source.name if source.name in exact else self.name_of(source.name)
             columns[source.name] = self.table.column(
                 name or require_column(source.name, self.table.names), source.type
@@ -73,7 +86,7 @@ class NewRows:
             )
             if encoded.gaps and not is_sparse(table.values):
                 encoded = None
-        encoded = encoded or encode(recipe, columns or self.columns(), table.n_rows, self.fill)
+        encoded = encoded or self.encode_columns(columns or self.columns(), table.n_rows, self.fill)
         if recipe.offsets_given != (self.options.offset is not None):
             needed = "needs offset=, as it was fitted with" if recipe.offsets_given else "was fitted without"
             raise InputError(f"This model {needed} offsets given as values.")
@@ -82,6 +95,14 @@ class NewRows:
             if len(encoded.offset) != len(self.record.coef):
                 raise InputError(f"This model takes {counted(len(self.record.coef), 'offset')} for each row.")
         return encoded
+
+    def encode_columns(self, columns: dict[str, Column], n_rows: int, fill: bool) -> Encoded:
+        """Idle effects keep their places among the terms, but read zeros, so they leave no gaps."""
+        recipe = self.record.recipe
+        if self.idle:
+            effects = [_on_zeros(e) if at in self.idle else e for at, e in enumerate(recipe.effects)]
+            recipe, columns = replace(recipe, effects=effects), columns | {_ZEROS: _zeros(n_rows)}
+        return encode(recipe, columns, n_rows, fill)
 
     def score(self) -> Scored:
         return Scored.of(self.record, self.encode(), self.options.threads)
@@ -102,6 +123,16 @@ class NewRows:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
         columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
         return computed_column(target.name, target.value, columns, self.table)
+
+
+def _zeros(n_rows: int) -> Column:
+    return Column(_ZEROS, NUMBER, np.zeros(n_rows))
+
+
+def _on_zeros(effect: Effect) -> Effect:
+    if not effect.is_categorical:
+        return Effect((Factor(effect.name, _ZEROS),))
+    return Effect((Factor(effect.name, _ZEROS, [*range(effect.width + 1)], baseline=0),))
 
 
 def _match_by_position(record: Record, table: Table) -> dict[str, str] | None:

@@ -272,3 +272,9 @@ def test_a_bare_45_is_not_taken_for_a_percentage(engine, missing):
     model = fit_levels(["10%", "45%", "80%"], missing=missing)
     found = engine(model, pl.DataFrame({"g": [0.45, 45]}))["prediction"]
     assert found == [pytest.approx(model.predict([[0.45]])[0]), None]
+
+
+def test_columns_that_were_left_out_are_not_read(agree, rows):
+    extra = rows.with_columns(total=pl.col("x") + pl.col("z"), land=pl.lit("NO"), town="city")
+    model = sw.fit(extra, formula="yes ~ x + z + city + total + land + town")
+    assert agree(model, rows) == 0

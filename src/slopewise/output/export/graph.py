@@ -60,7 +60,7 @@ def to_onnx(record: Record, threshold: float) -> bytes:
             TensorProto.STRING if source.type.kind == "text" else TensorProto.DOUBLE,
             ["rows"],
         )
-        for source in record.recipe.sources
+        for source in walk.sources.values()
     ]
     model = helper.make_model(
         helper.make_graph(walk.nodes, "slopewise", inputs, outputs, walk.tensors),
@@ -77,7 +77,7 @@ class _GraphWalk(Walk[str]):
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        names, outputs = [source.name for source in record.recipe.sources], output_names(record)
+        names, outputs = list(self.sources), output_names(record)
         if not names:
             raise InputError("This model reads no columns, so an ONNX graph would have no rows to score.")
         self.inputs = {name: refuse_unwritable(input_name(name, names, outputs), "ONNX") for name in names}

@@ -32,14 +32,12 @@ def to_sql(
 ) -> str:
     walk = _SqlWalk(record, Dialect("sqlite" if dialect is None else dialect))
     source = walk.dialect.table("data" if table is None else table)
-    kept, names = _kept(record, keep), output_names(record)
+    kept, names = list(walk.sources) if keep is None else _kept(keep), output_names(record)
     outputs = {input_name(name, kept, names): walk.query.name("kept", walk.column(name)) for name in kept}
     return walk.query.select(outputs | dict(zip(names, walk.outputs(threshold), strict=True)), source)
 
 
-def _kept(record: Record, keep: str | Sequence[str] | None) -> Sequence[str]:
-    if keep is None:
-        return [source.name for source in record.recipe.sources]
+def _kept(keep: str | Sequence[str]) -> Sequence[str]:
     names = [name.strip() for name in keep.split(",") if keep] if isinstance(keep, str) else keep
     if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n and n != "*" for n in names):
         raise InputError("--keep takes the names of columns, as in --keep id,name.")

@@ -58,7 +58,7 @@ def _rows(record: Record) -> Iterator[Row]:
     baselines: dict[int, list[str | None]] = {}
     for effect, places in record.recipe.places():
         factor = effect.factors[0]
-        if len(effect.factors) == 1 and factor.levels is not None and factor.baseline is not None:
+        if len(effect.factors) == 1 and factor.baseline is not None and factor.width:
             baselines.setdefault(places.start + factor.baseline, []).append(factor.baseline_name)
     width = record.coef.shape[1]
     terms = (dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True))

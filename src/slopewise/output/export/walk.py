@@ -42,7 +42,8 @@ class Walk(ABC, Generic[Value]):
                 "fit it with offset= naming a column."
             )
         self.record = record
-        self._sources = {source.name: source for source in record.recipe.sources}
+        self._idle = record.recipe.idle(record.left_out)
+        self.sources = {source.name: source for source in record.recipe.needed(self._idle)}
         self._known: dict[str, Value] = {}
 
     @abstractmethod
@@ -83,7 +84,11 @@ class Walk(ABC, Generic[Value]):
 
     def scores(self) -> list[Value]:
         recipe, layers = self.record.recipe, self.record.layers
-        terms = [self._term(effect, layers[0][:, places].T) for effect, places in recipe.places()]
+        terms = [
+            self._term(effect, layers[0][:, places].T)
+            for at, (effect, places) in enumerate(recipe.places())
+            if at not in self._idle
+        ]
         for earlier, later in pairwise(layers):
             units = self.layer(earlier[:, 0], terms)
             terms = [Term(self.silu(unit), None, later[None, :, at]) for at, unit in enumerate(units, 1)]
@@ -111,7 +116,7 @@ class Walk(ABC, Generic[Value]):
 
     def _computed(self, expression: Expression) -> Value:
         if isinstance(expression, str):
-            source = self._sources[expression]
+            source = self.sources[expression]
             return self._column(source, source.median if self.record.recipe.fill else None)
         if isinstance(expression, Call) and list(columns_in(expression)):
             return self.apply(expression.operation, *map(self._number, expression.arguments))
@@ -126,7 +131,7 @@ class Walk(ABC, Generic[Value]):
         return value
 
     def _code(self, factor: Factor) -> Value:
-        source, levels = self._sources[str(factor.value)], factor.levels or []
+        source, levels = self.sources[str(factor.value)], factor.levels or []
         if (key := f"level of {source.name}") not in self._known:
             filling = factor.commonest if self.record.recipe.fill else None
             if source.type.kind == "text":

@@ -23,7 +23,7 @@ from slopewise.output.plots.canvas import (
     short,
 )
 from slopewise.output.plots.classes import outcome
-from slopewise.output.plots.inputs import Input, Inputs, input_names
+from slopewise.output.plots.inputs import Input, Inputs, active_inputs
 from slopewise.output.plots.subject import NoSuchPlot, Subject, binned_means, dots_note, source_of
 
 _MAP_POINTS = 240
@@ -31,7 +31,7 @@ _MOST_LABELLED_DOTS = 8
 
 
 def fit(subject: Subject) -> Canvas:
-    record, names = subject.record, input_names(subject.record.recipe.effects)
+    record, names = subject.record, active_inputs(subject.record)
     if not 1 <= len(names) <= 2:
         raise NoSuchPlot(f"The fit can be drawn for one or two inputs, and this model has {len(names):,}.")
     inputs = Inputs(record, names, subject.sets[0])

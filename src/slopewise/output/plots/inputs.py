@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib.axis import Axis
 
-from slopewise.design.encoding import encode
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels
 from slopewise.design.recipe import Effect
@@ -90,7 +89,7 @@ class Inputs:
         for name in self.columns.keys() - columns.keys():
             typical = np.nanmedian(self.columns[name].values[self.part.places])
             columns[name] = replace(self.columns[name], values=np.full(n_points, typical))
-        encoded = encode(self.record.recipe, columns, n_points, fill=False)
+        encoded = self.part.rows.encode_columns(columns, n_points, fill=False)
         if self.record.recipe.offsets_given and offset is not None:
             encoded.offset = np.repeat(np.median(offset, axis=1, keepdims=True), n_points, axis=1)
         return Scored.of(self.record, encoded)
@@ -117,6 +116,12 @@ class Inputs:
         along = np.full(len(values), np.nan)
         along[known] = at
         return Input(column, along, [levels[place] for place in present], values[known[first]])
+
+
+def active_inputs(record: Record) -> list[str]:
+    """The input columns, less those that the fit left out."""
+    idle = record.recipe.idle(record.left_out)
+    return input_names([effect for at, effect in enumerate(record.recipe.effects) if at not in idle])
 
 
 def input_names(effects: list[Effect]) -> list[str]:

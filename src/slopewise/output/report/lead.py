@@ -11,7 +11,7 @@ from slopewise.model.figures import coefficient_figures
 from slopewise.model.record import Record
 from slopewise.output.layout import number
 from slopewise.output.plots.classes import event
-from slopewise.output.plots.inputs import input_names
+from slopewise.output.plots.inputs import active_inputs, input_names
 from slopewise.output.plots.subject import NoSuchPlot, Subject, rows_phrase
 from slopewise.output.plots.terms import influence, is_flag
 from slopewise.output.summary import headline, reading_line, rows_line
@@ -21,7 +21,7 @@ _TOO_FEW_TO_SPLIT = 20
 
 
 def what_was_fitted(record: Record) -> str:
-    names = input_names(record.recipe.effects)
+    names = active_inputs(record)
     inputs = f"It reads {listing(names, 10 if len(names) <= 10 else 4)}" if names else "It has no inputs"
     inputs += ", and adds an offset" * bool(record.recipe.offsets or record.recipe.offsets_given)
     return " ".join([f"{headline(record)}. {inputs}. {rows_line(record)}.", *reading_line(record.reading)])
