@@ -12,7 +12,9 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import slopewise as sw
 from slopewise.errors import InputError
+from slopewise.table import columnar
 from slopewise.table.files import read_table
 
 TABLE = {"x": [1.5, None], "g": ["a", "b"]}
@@ -197,3 +199,51 @@ def test_round_trip(
     path = tmp_path_factory.getbasetemp() / "round_trip.csv"
     path.write_bytes("".join(lines).encode(encoding))
     assert contents(read_table(path)) == dict(zip("xgy", map(list, zip(*rows, strict=True)), strict=True))
+
+
+def test_a_json_array(read, contents):
+    assert contents(read(pl.DataFrame(TABLE).write_json())) == TABLE
+    with pytest.raises(InputError, match="'oops' on row 3"):
+        read('[\n {"x": 1},\n {"x": 2}, {"x": "oops"}]').column("x")
+    with pytest.raises(InputError, match="Row 2 is not a JSON object"):
+        read('[{"x": 1}, 2]')
+    with pytest.raises(InputError, match=r"cut short .*line 2"):
+        read('[{"x": 1},\n{"x"')
+
+
+@pytest.fixture
+def grades():
+    pandas = pytest.importorskip("pandas")
+    cells, order = ["mid", "high", None, "low"] * 1000, ["none", "low", "mid", "high"]
+    ranked, plain = (pandas.Categorical(cells, order, ordered) for ordered in (True, False))
+    return pandas.DataFrame({"ranked": ranked, "plain": plain, "y": [k % 13 / 2 for k in range(4000)]})
+
+
+@pytest.mark.parametrize("form", ["parquet", "feather", "stream"])
+def test_an_ordered_categorical_keeps_its_order(read, cells, grades, form):
+    pa, buffer = pytest.importorskip("pyarrow"), io.BytesIO()
+    if form == "stream":
+        with pa.ipc.new_stream(buffer, (whole := pa.table(grades)).schema) as stream:
+            stream.write(whole)
+    else:
+        getattr(grades, f"to_{form}")(buffer)
+    table = read(buffer.getvalue())
+    assert table.column("ranked").levels == ("low", "mid", "high")
+    assert table.column("plain").levels == ("high", "low", "mid")
+    assert cells(table.column("ranked"))[:4] == ["mid", "high", None, "low"]
+
+
+def test_parquet_in_parts_has_the_baseline_of_its_frame(grades, tmp_path):
+    grades.sort_values("ranked", ascending=False).to_parquet(path := tmp_path / "a", row_group_size=500)
+    whole, parts = (
+        sw.fit(data, features="ranked", **o) for data, o in [(grades, {}), (path, {"memory": "50KB"})]
+    )
+    assert parts.to_dict()["coef"] == pytest.approx(whole.to_dict()["coef"])
+
+
+def test_an_order_that_cannot_be_read_is_mentioned(read, grades, monkeypatch):
+    monkeypatch.setattr(columnar, "find_spec", lambda name: None)
+    assert read(grades.to_parquet()).note.startswith("the levels of 'ranked' sorted (install pyarrow")
+    grades.to_feather(buffer := io.BytesIO())
+    with pytest.raises(InputError, match=r"missing categories .*install pyarrow"):
+        read(buffer.getvalue())

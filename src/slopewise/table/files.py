@@ -11,13 +11,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
 from slopewise.errors import InputError, NoRowsError
 from slopewise.table import libsvm
 from slopewise.table.base import Table
+from slopewise.table.columnar import is_columnar, read_columnar
 from slopewise.table.delimited import TextTable
-from slopewise.table.frames import from_polars
 from slopewise.table.layout import find_layout
 from slopewise.table.limits import MAX_UNPACKED_BYTES
 from slopewise.table.names import printable
@@ -26,7 +24,6 @@ from slopewise.table.spelling import Rules
 from slopewise.table.text import Data, to_utf8
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff"
 # Below this size a file is read whole, so the table does not depend on the file staying as it is.
 _MAP_FROM_BYTES = 2**24
 
@@ -60,8 +57,8 @@ def read_table(
         table = TextTable(text, replace(layout, remarks=(*remarks, *layout.remarks)), None, expected)
     elif sheet is not None:
         raise InputError("--sheet is for Excel workbooks, and this file is not one.")
-    elif magic.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)) or data[:4] == data[-4:] == _PARQUET[:4]:
-        table = from_polars(_read_columnar(magic, path or data[:]), rules)
+    elif is_columnar(magic, data[-4:]):
+        table = read_columnar(path or data[:], rules, magic)
     elif separator is None and header is None and libsvm.is_libsvm(data):
         table = libsvm.read_libsvm(data, expected)
     else:
@@ -108,18 +105,6 @@ def _unpack(data: Data) -> bytes:
     return unpacked.getvalue()
 
 
-def _read_columnar(magic: bytes, source: Path | bytes) -> pl.DataFrame:
-    try:
-        if magic.startswith(_ARROW_STREAM):
-            return pl.read_ipc_stream(source)
-        if magic.startswith(_ARROW_FILE):
-            return pl.scan_ipc(source, glob=False).collect()
-        return pl.read_parquet(source, glob=False, hive_partitioning=False)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        kind = "Parquet" if magic.startswith(b"PAR1") else "Arrow"
-        raise InputError(f"The {kind} file is damaged, cut short or has repeated column names.") from error
-
-
 def _read_text(
     data: Data,
     path: Path | None,
@@ -131,16 +116,14 @@ def _read_text(
 ) -> SeriesTable:
     text, remarks = to_utf8(data, encoding)
     opening = text[:1000].removeprefix(b"\xef\xbb\xbf").lstrip()
-    if re.match(rb'\{\s*["}]', opening):
-        from slopewise.table.json_lines import JsonLinesTable
+    if re.match(rb'(\[\s*)?\{\s*["}]', opening):
+        from slopewise.table.json_rows import JsonTable
 
-        table = JsonLinesTable(text, rules)
+        table = JsonTable(text, rules, is_array=opening.startswith(b"["))
         table.remark(*remarks)
         return table
     if re.match(rb"(?i)\[\s*[{\[]|<(!doctype|html|\?xml|table)|%PDF", opening):
-        raise InputError(
-            "The file is a web page, a document or one JSON array; save it as CSV or JSON Lines."
-        )
+        raise InputError("The file is a web page, a document or JSON without column names; save it as CSV.")
     layout = find_layout(text, rules, separator, header, expected)
     layout = replace(layout, remarks=(*remarks, *layout.remarks))
     return TextTable(text, layout, path if text is data else None, expected)

@@ -172,16 +172,11 @@ class ParquetRows:
         return f"{self.file.name}, counting from row {self.start + 1:,}"
 
     def open(self, *, located: bool = False) -> Table:
-        import polars as pl
+        from slopewise.table.columnar import read_columnar
 
-        from slopewise.table.frames import from_polars
-
+        rows = slice(self.start, self.start + self.count)
         try:
-            scan = pl.scan_parquet(self.file.path, glob=False, hive_partitioning=False)
-            frame = scan.slice(self.start, self.count).collect()
-            return self.file.keyed(from_polars(frame, self.file.rules()))
-        except (pl.exceptions.PolarsError, OSError):
-            raise InputError("The Parquet file is damaged or cut short.") from None
+            return self.file.keyed(read_columnar(self.file.path, self.file.rules(), rows=rows))
         finally:
             self.file.check()
 

@@ -1,9 +1,10 @@
-"""JSON Lines: an object on each line."""
+"""JSON with an object for each row: one on each line, or all in one array."""
 
 from __future__ import annotations
 
 import io
 import json
+from collections.abc import Iterator
 
 from slopewise.errors import InputError
 from slopewise.table.names import check_width
@@ -12,22 +13,17 @@ from slopewise.table.spelling import Rules
 from slopewise.table.text import Data
 
 
-class JsonLinesTable(SeriesTable):
+class JsonTable(SeriesTable):
     """A key that an object lacks is a missing value. polars' reader would refuse or recast mixed columns."""
 
-    def __init__(self, data: Data, rules: Rules) -> None:
+    def __init__(self, data: Data, rules: Rules, *, is_array: bool) -> None:
+        self._unit = "row" if is_array else "line"
         self._lines: list[int] = []
         columns: dict[str, list[object]] = {}
-        for number, line in enumerate(io.StringIO(str(data, "utf-8-sig")), 1):
-            if not line.strip():
-                continue
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
+        for number, row in (_in_array if is_array else _on_lines)(str(data, "utf-8-sig")):
             if not isinstance(row, dict):
                 raise InputError(
-                    f"Line {number} is not a JSON object; JSON Lines has one whole object on each line."
+                    f"{self._unit.title()} {number} is not a JSON object; each must be one whole object."
                 )
             for key in row:
                 if key not in columns:
@@ -42,4 +38,20 @@ class JsonLinesTable(SeriesTable):
             raise InputError("The file has a \\u escape that is half of a character; correct it.") from None
 
     def place(self, row: int) -> str:
-        return f"line {self._lines[row]}"
+        return f"{self._unit} {self._lines[row]}"
+
+
+def _on_lines(text: str) -> Iterator[tuple[int, object]]:
+    for number, line in enumerate(io.StringIO(text), 1):
+        if line.strip():
+            try:
+                yield number, json.loads(line)
+            except (ValueError, RecursionError):
+                yield number, None
+
+
+def _in_array(text: str) -> Iterator[tuple[int, object]]:
+    try:
+        return enumerate(json.loads(text), 1)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The JSON array is damaged or cut short ({str(error)[:80]}).") from None

@@ -1,0 +1,108 @@
+"""Parquet and Arrow files."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from slopewise.errors import InputError
+from slopewise.table.frames import from_polars
+from slopewise.table.names import listed
+from slopewise.table.series import SeriesTable
+from slopewise.table.spelling import Rules
+
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1\0", b"\xff\xff\xff\xff"
+
+
+def is_columnar(head: bytes, tail: bytes) -> bool:
+    """By a file's first eight bytes and its last four. A text file could start with PAR1 too."""
+    return head.startswith((_PARQUET + b"\x15", _ARROW_FILE, _ARROW_STREAM)) or head[:4] == tail == _PARQUET
+
+
+def read_columnar(
+    source: Path | bytes, rules: Rules, head: bytes = _PARQUET, rows: slice = slice(None)
+) -> SeriesTable:
+    is_parquet = head.startswith(_PARQUET)
+    try:
+        if is_parquet:
+            frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)[rows].collect()
+        else:
+            frame = _read_arrow(source, head)[rows]
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        kind = "Parquet" if is_parquet else "Arrow"
+        raise InputError(f"The {kind} file is damaged, cut short or has repeated column names.") from error
+    # polars forgets the order of any categorical that it did not write itself.
+    categories = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Categorical)]
+    if categories and find_spec("pyarrow"):
+        for name, order in _orders(source, head, categories).items():
+            others = sorted(set(frame[name].unique().drop_nulls()) - set(order))
+            frame = frame.with_columns(frame[name].cast(pl.Enum([*order, *others])))
+        categories = []
+    table = from_polars(frame, rules)
+    if categories and is_parquet and (lost := _ordered_by_pandas(source, categories)):
+        table.remark(f"the levels of {listed(lost)} sorted (install pyarrow to keep their own order)")
+    return table
+
+
+def _read_arrow(source: Path | bytes, head: bytes) -> pl.DataFrame:
+    try:
+        if head.startswith(_ARROW_STREAM):
+            return pl.read_ipc_stream(source)
+        return pl.scan_ipc(source, glob=False).collect()
+    except pl.exceptions.ComputeError as error:
+        # polars refuses the code -1, which pandas leaves under a missing category.
+        if "dictionary key" not in str(error):
+            raise
+    if not find_spec("pyarrow"):
+        raise InputError(
+            "This Arrow file has missing categories as pandas saves them; install pyarrow to read it."
+        )
+    import pyarrow as pa
+
+    try:
+        table = pa.Table.from_batches(_batches(source, head))
+        table.validate(full=True)
+    except pa.ArrowException as error:
+        raise OSError(error) from error
+    return pl.DataFrame(table)
+
+
+def _batches(source: Path | bytes, head: bytes, names: list[str] | None = None) -> Iterator[Any]:
+    """The rows through pyarrow, with at least the named columns."""
+    import pyarrow as pa
+    from pyarrow import ipc, parquet
+
+    with pa.BufferReader(source) if isinstance(source, bytes) else pa.OSFile(str(source)) as file:
+        if head.startswith(_PARQUET):
+            yield from parquet.ParquetFile(file).iter_batches(columns=names)
+        elif head.startswith(_ARROW_FILE):
+            reader = ipc.open_file(file)
+            yield from map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            yield from ipc.open_stream(file)
+
+
+def _orders(source: Path | bytes, head: bytes, names: list[str]) -> dict[str, list[str]]:
+    """The levels of those columns that are ordered. The first rows carry them all."""
+    import pyarrow as pa
+
+    try:
+        first = next(_batches(source, head, names))
+    except (pa.ArrowException, OSError, StopIteration):
+        # The file has no rows, or is of a kind that only polars reads.
+        return {}
+    ordered = [name for name in names if getattr(first[name].type, "ordered", False)]
+    return {name: first[name].dictionary.drop_null().unique().to_pylist() for name in ordered}
+
+
+def _ordered_by_pandas(source: Path | bytes, names: list[str]) -> list[str]:
+    try:
+        columns = json.loads(pl.read_parquet_metadata(source)["pandas"])["columns"]
+        return [c["name"] for c in columns if c["name"] in names and c["metadata"]["ordered"]]
+    except (KeyError, TypeError, ValueError):
+        return []
