@@ -52,6 +52,7 @@ def test_standard_input(contents, monkeypatch):
         *((KOREAN, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp949")),
         ("\ufeff" + KOREAN, "utf-16-be"),
         ("키,몸무게\n170,60\n180,75\n", "cp949"),
+        ("x,name,y\n" + "4,Nestlé®,6\n7,Rome,9\n" * 20, "cp1252"),
         ("größe,ville\n1,Orléans\n2,München\n", "cp1252"),
         ("item,unit\n1,€\n2,kg\n", "cp1252"),
         ("x,city\n" + "1,Paris\n" * 40_000 + "2,Besançon\n", "cp1252"),

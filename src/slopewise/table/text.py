@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import math
 import mmap
 import re
 from collections.abc import Iterator
@@ -18,7 +19,6 @@ from slopewise.table.names import quoted
 Data = bytes | mmap.mmap
 
 _ENCODINGS = {
-    "utf_8": "UTF-8",
     "utf_16": "UTF-16",
     "cp1252": "CP1252",
     "cp949": "CP949",
@@ -71,7 +71,8 @@ def _detect(data: Data) -> str:
         re.sub(rb"[^ -~]", b"", data[max(m.start() - 8, 0) : m.start()]) + m[0] for m in found
     )
     sample = data[:_BLOCK] if data[:2] in (b"\xff\xfe", b"\xfe\xff") else telling
-    best = from_bytes(sample, cp_isolation=list(_ENCODINGS), threshold=1.0).best()
+    # The text is known not to be UTF-8, and a name such as Nestlé® is no reason to give up.
+    best = from_bytes(sample, cp_isolation=list(_ENCODINGS), threshold=math.inf).best()
     if best is None:
         raise InputError(
             "The file is not a table in a known format or encoding; if it is text, pass --encoding."
