@@ -52,7 +52,8 @@ def test_prediction_takes_any_largest_index(rows, tmp_path, command):
         ("1 2:x", "Line 3 has .2:x. where"),
         ("1 2", "needs index:value"),
         ("1 -2:1", "needs index:value"),
-        ("1 2:nan", "needs index:value"),
+        ("1 2:nan", "needs a finite value"),
+        ("inf 2:1", "one finite number as its label"),
         ("1,2 2:1", "one number as its label"),
         ("1 2:1 5:1 2:3", "Line 3 has the index 2 twice"),
         ("1 99999999999:1", "an index up to 5,000,000"),
@@ -75,3 +76,18 @@ def test_columns_that_cannot_be_matched_are_refused():
 )
 def test_other_files_are_not_taken_for_it(text):
     assert not libsvm.is_libsvm(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("line", "words"), [("1,3 1:1 2:1", "'1,3' .* multi-label"), ("1 1:1 2:NaN", "'2:NaN' .* finite value")]
+)
+def test_a_bad_first_line_is_named_too(read, line, words):
+    with pytest.raises(sw.InputError, match=f"Line 1 has {words}"):
+        read(f"{line}\n0 2:1\n")
+
+
+def test_a_label_of_nan_is_a_missing_target(tmp_path):
+    (path := tmp_path / "a").write_text("nan 1:9\n1.5 1:1\n2.5 1:2\nNaN 1:5\n3.5 1:3\n")
+    model = sw.fit(path)
+    assert model.findings[0].message.startswith("2 of 5 rows had a missing value")
+    assert model.predict(path) == pytest.approx([9.5, 1.5, 2.5, 5.5, 3.5])

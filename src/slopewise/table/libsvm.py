@@ -20,11 +20,14 @@ from slopewise.table.text import Data
 # Every index up to the largest gets a name and a coefficient, so one stray index could fill memory.
 MAX_INDEX = 5_000_000
 _CHUNK_BYTES = 2**22
-_NUMBER = rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))"
+# Several labels are recognised only to be refused by name.
+_LABEL = rb"(?:%b|\d+(?:,\d+)++)" % _NUMBER
 _OPENING = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:%b[ \t]*)?(?:#[^\n]*)?\r?\n)*+[ \t]*%b(?:[ \t]+qid:\d+)?"
-    rb"(?:[ \t]+\d+:%b)++[ \t]*(?:[#\r\n]|\Z)" % ((_NUMBER,) * 3)
+    rb"(?:[ \t]+\d+:%b)++[ \t]*(?:[#\r\n]|\Z)" % (_LABEL, _LABEL, _NUMBER)
 )
+_ONE_LABEL = "one number as its label; for a multi-label file, fit a 0/1 model of each label"
 
 
 class LibsvmTable(ArrayTable):
@@ -99,12 +102,18 @@ def _parse(text: str, first_line: int) -> tuple[Array, ...]:
     word, line = cells["word"], cells["line"].to_numpy()
     opens = np.diff(line, prepend=0) != 0
     pairs = word.filter(~opens).str.splitn(":", 2).struct.unnest()
-    labels = word.filter(opens).cast(pl.Float64, strict=False).to_numpy()
+    firsts = word.filter(opens)
+    labels = firsts.cast(pl.Float64, strict=False).to_numpy()
+    # A label of nan is a missing target.
+    unknown = firsts.str.contains("^(?i)[-+]?nan$").to_numpy()
     indices = pairs.to_series(0).cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
-    values = pairs.to_series(1).cast(pl.Float64, strict=False).to_numpy()
+    numbers = pairs.to_series(1).cast(pl.Float64, strict=False)
+    values = numbers.to_numpy()
     for part, bad, wanted in (
-        (opens, ~np.isfinite(labels), "one number as its label"),
-        (~opens, (indices < 0) | ~np.isfinite(values), "index:value, as in 7:0.5"),
+        (opens, firsts.str.contains(r"^\d+(,\d+)+$").to_numpy(), _ONE_LABEL),
+        (opens, ~np.isfinite(labels) & ~unknown, "one finite number as its label"),
+        (~opens, (indices < 0) | numbers.is_null().to_numpy(), "index:value, as in 7:0.5"),
+        (~opens, ~np.isfinite(values), "a finite value; fill it in, or leave the pair out to mean 0"),
         (~opens, indices > MAX_INDEX, f"an index up to {MAX_INDEX:,}; renumber the columns"),
     ):
         if bad.any():
