@@ -278,3 +278,12 @@ def test_columns_that_were_left_out_are_not_read(agree, rows):
     extra = rows.with_columns(total=pl.col("x") + pl.col("z"), land=pl.lit("NO"), town="city")
     model = sw.fit(extra, formula="yes ~ x + z + city + total + land + town")
     assert agree(model, rows) == 0
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+def test_text_that_may_hold_thousands_is_not_read_as_a_fraction(database, missing):
+    model = sw.fit({"x": ["1,5", "2,5", "1.000,5"], "y": [3.0, 5.0, 2001.0]})
+    assert model.predict({"x": ["1.234"]}) == pytest.approx([2468])
+    text = database(model, pl.DataFrame({"x": ["1.234", " -12.500 ", "0.125", "1.5", "7"]}), missing=missing)
+    assert text["prediction"] == pytest.approx([None, None, 0.25, 3, 14])
+    assert database(model, pl.DataFrame({"x": [1.234]}))["prediction"] == pytest.approx([2.468])

@@ -15,7 +15,7 @@ from slopewise.errors import InputError
 from slopewise.findings import listing
 from slopewise.output.export.levels import INNER_SPACES, TYPOGRAPHY
 from slopewise.output.export.walk import refuse_unwritable
-from slopewise.table.base import Label
+from slopewise.table.base import CellType, Label
 from slopewise.table.names import quoted
 from slopewise.table.spelling import MISSING, MISSING_AMONG_VALUES, PADDING
 
@@ -36,6 +36,8 @@ class Habits:
     is_digits: str | None = None
     # Whether text holds one of `_ODD`, a tab or a line break.
     is_odd: str | None = None
+    # Whether the cell is text, and not a number that only prints like it. None if that cannot be asked.
+    is_text: str | None = None
     greatest: str = "GREATEST"
     # Stops the planner pasting a step's expressions into every use of them, which multiplies the work.
     fence: str = ""
@@ -58,6 +60,7 @@ _HABITS = {
         is_odd=f"_a GLOB '*[{_ODD}' || CHAR(9) || '-' || CHAR(13) || ']*'",
         # A bare CAST would read NA, or an empty cell, as 0.
         number="CASE WHEN CAST(_a AS NUMERIC) = _a THEN CAST(_a AS REAL) END",
+        is_text="TYPEOF(_a) = 'text'",
         greatest="MAX",
         fence="LIMIT -1 OFFSET 0",
         max_columns=2000,
@@ -66,8 +69,9 @@ _HABITS = {
         "EPOCH_US(TRY_CAST(_a AS TIMESTAMP))",
         number="NULLIF(TRY_CAST(_a AS DOUBLE), CAST('NaN' AS DOUBLE))",
         is_digits="TRY_CAST(CAST(_a AS TEXT) AS DOUBLE) BETWEEN 19e6 AND 21e6",
+        is_text="TYPEOF(_a) = 'VARCHAR'",
     ),
-    "postgres": _POSTGRES,
+    "postgres": replace(_POSTGRES, is_text="CAST(PG_TYPEOF(_a) AS TEXT) ~ '^(text|character)'"),
     "mysql": Habits(
         "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', _a)",
         number="CASE WHEN CAST(_a AS CHAR) REGEXP '^ *[-+]?[.]?[0-9][-+.0-9eE]* *$' "
@@ -115,6 +119,7 @@ _BOOLEAN = (
 )
 _TEXT = f"REPLACE(TRIM(CAST(_a AS TEXT), '{_SPACES}' || CHR(9) || CHR(10) || CHR(13)), '\xa0', ' ')"
 _IS_ISO = "CAST(_a AS TEXT) LIKE '____-__-__%'"
+_THREE_PLACES = "TRIM(CAST(_a AS TEXT)) LIKE '%.___'"
 _DASHED = " || '-' || ".join(f"SUBSTR(CAST(_a AS TEXT), {part})" for part in ("1, 4", "5, 2", "7, 2"))
 
 
@@ -131,8 +136,9 @@ class Dialect:
         """An expression in PostgreSQL's SQL, which is close to the standard, in this dialect."""
         return _translated(common, self.name)
 
-    def reader(self, kind: str) -> str:
-        """The template that reads a raw column of this kind."""
+    def reader(self, cells: CellType) -> str:
+        """The template that reads a raw column of this type."""
+        kind = cells.kind
         if kind == "text":
             return self.habits.text or self.template(_TEXT)
         if kind == "date":
@@ -143,7 +149,12 @@ class Dialect:
             return f"CASE {cases} END"
         if kind == "boolean":
             return self.template(_BOOLEAN)
-        return self.habits.number or self.template(_NUMBER)
+        number = self.habits.number or self.template(_NUMBER)
+        if cells.decimal == "," and self.habits.is_text:
+            # `predict` takes the text 1.234 for 1234 unless other cells say otherwise, which no row can know.
+            grouped = f"{self.template(_THREE_PLACES)} AND ABS({number}) BETWEEN 1 AND 999.9995"
+            return f"CASE WHEN {self.habits.is_text} AND {grouped} THEN NULL ELSE {number} END"
+        return number
 
     def is_gap(self) -> str:
         """The template that tells a missing number, boolean or date from one that could not be read."""

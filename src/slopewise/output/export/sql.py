@@ -78,7 +78,7 @@ class _SqlWalk(Walk[Sql]):
         return Sql(f"{TABLE_ALIAS}.{self.dialect.identifier(name)}")
 
     def read(self, source: Source, filling: float | None) -> Sql:
-        reader = self.dialect.reader(source.type.kind)
+        reader = self.dialect.reader(source.type)
         if filling is not None:
             reader = f"COALESCE({reader}, CASE WHEN {self.dialect.is_gap()} THEN {literal(filling)} END)"
         text = filled_in(reader, a=self.column(source.name).text)
