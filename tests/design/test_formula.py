@@ -85,3 +85,16 @@ def test_a_new_row_outside_a_transforms_domain_gets_no_prediction():
     with pytest.warns(sw.FindingWarning, match="has no finite value"):
         predictions = sw.fit(TABLE, formula="y ~ log(c)").predict({"c": [2.0, -1.0]})
     assert np.isnan(predictions).tolist() == [False, True]
+
+
+def test_names_and_factors_as_r_writes_them():
+    table = TABLE.rename(columns={"c": "S.F.Ratio", "y": "Grad.Rate", "rank": "top.rank"})
+    dotted = sw.fit(table, formula="log(Grad.Rate) ~ np.sqrt(S.F.Ratio) + I(S.F.Ratio^2) + factor(top.rank)")
+    plain = sw.fit(TABLE, formula="log(y) ~ sqrt(c) + I(c^2) + C(rank)")
+    assert dotted.predict(table) == pytest.approx(plain.predict(TABLE))
+
+
+@pytest.mark.parametrize(("term", "name"), [("1960", "1960"), ("log(1960)", "1960"), ("a + my c", "my c")])
+def test_a_name_that_needs_backticks_is_pointed_out(term, name):
+    with pytest.raises(sw.InputError, match=f"column '{name}', put it in backticks"):
+        sw.fit(TABLE.rename(columns={"b": "1960", "c": "my c"}), formula=f"y ~ {term}")

@@ -51,7 +51,7 @@ def parse_formula(text: str, names: Sequence[str], available: Sequence[str]) -> 
         try:
             return list(parser.get_terms(side, context={"__formulaic_variables_available__": dot}).root)
         except (FormulaicError, SyntaxError, ValueError, KeyError, RecursionError) as error:
-            reason = str(error).splitlines()[0].rstrip(".")
+            reason = str(error).splitlines()[0].rstrip(".") + _quoting_hint(text, names)
             raise InputError(f"The formula {quoted(text)} cannot be read: {reason}.") from None
 
     if tilde and left.strip():
@@ -73,11 +73,20 @@ def parse_formula(text: str, names: Sequence[str], available: Sequence[str]) -> 
     return formula
 
 
+def _quoting_hint(text: str, names: Sequence[str]) -> str:
+    bare = re.sub("`[^`]*`", "", text)
+    for name in names:
+        is_word = name.replace(".", "_").isidentifier()
+        if not is_word and name in bare and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+            return f"; to name the column {quoted(name)}, put it in backticks"
+    return ""
+
+
 def _factor(parsed: Any, names: Sequence[str], formula: Formula) -> Factor:
     if parsed.eval_method.value == "lookup":
         name = require_column(parsed.expr, names)
         return Factor(name, name)
-    wrapper, value = _read(parsed.expr, names, "C")
+    wrapper, value = _read(parsed.expr, names, "C", "factor")
     if wrapper:
         if not isinstance(value, str):
             raise InputError(f"C() takes one column, unlike {quoted(parsed.expr)}.")
@@ -85,8 +94,8 @@ def _factor(parsed: Any, names: Sequence[str], formula: Formula) -> Factor:
     return Factor(value if isinstance(value, str) else parsed.expr.replace(" ** ", "**"), value)
 
 
-def _read(text: str, names: Sequence[str], wrapper: str) -> tuple[bool, Expression]:
-    """Return whether the text is a call of `wrapper`, and the expression inside."""
+def _read(text: str, names: Sequence[str], *wrappers: str) -> tuple[bool, Expression]:
+    """Return whether the text is a call of one of `wrappers`, and the expression inside."""
     quoted_names: dict[str, str] = {}
 
     def stand_in(match: re.Match[str]) -> str:
@@ -96,13 +105,16 @@ def _read(text: str, names: Sequence[str], wrapper: str) -> tuple[bool, Expressi
     def refuse() -> InputError:
         return InputError(
             f"A formula cannot hold {quoted(text)}; it can hold columns, C(), offset(), I() with arithmetic "
-            f"and comparisons, and {', '.join(FUNCTIONS)}."
+            f"and comparisons, and {', '.join(FUNCTIONS)}{_quoting_hint(text, names)}."
         )
 
     def convert(node: ast.expr) -> Expression:
         match node:
             case ast.Name(name):
                 return require_column(quoted_names.get(name, name), names)
+            case ast.Attribute() if re.fullmatch(r"[\w.]+", dotted := ast.unparse(node)):
+                # R's tables have names such as Sepal.Length.
+                return require_column(dotted, names)
             case ast.Constant(int(value) | float(value)):
                 return float(value)
             case ast.UnaryOp(ast.USub(), operand):
@@ -121,7 +133,7 @@ def _read(text: str, names: Sequence[str], wrapper: str) -> tuple[bool, Expressi
         # R writes powers with a caret.
         tree = ast.parse(re.sub("`([^`]*)`", stand_in, text).replace("^", "**"), mode="eval").body
         match tree:
-            case ast.Call(ast.Name(name), [argument], []) if name == wrapper:
+            case ast.Call(ast.Name(name), [argument], []) if name in wrappers:
                 wrapped, value = True, convert(argument)
             case _:
                 wrapped, value = False, convert(tree)
