@@ -13,6 +13,7 @@ SAME_TABLE = {
     "pipes": PLAIN.replace(",", "|"),
     "spaces": PLAIN.replace(",", " "),
     "aligned": "  x  g   y\n1.5  a  10\n2.5  b\t20 \n  4  a  35\n",
+    "single-quoted names": "'x','g','y'\n" + ROWS,
     "spaces and decimal commas": PLAIN.replace(",", " ").replace(".", ","),
     "semicolons and decimal commas": PLAIN.replace(",", ";").replace(".", ","),
     "sep line": "sep=;\n" + PLAIN.replace(",", ";"),
@@ -233,3 +234,15 @@ def test_a_code_among_numbers_does_not_make_a_header(read):
 
 def test_a_sparse_last_row_is_not_a_footnote(read):
     assert read("g,y\na,1\nb,2\n\nc,\n").n_rows == 3
+
+
+def test_tabs_among_runs_of_spaces(read, contents):
+    table = read(
+        'mpg\thp weight\tname\n18.0   130.0  3504.\t"buick 320"\n15.0   ?  3693.\t"ford"\n9  95  4000\tvw\n'
+    )
+    assert contents(table) == {
+        "mpg": [18, 15, 9],
+        "hp": [130, None, 95],
+        "weight": [3504, 3693, 4000],
+        "name": ["buick 320", "ford", "vw"],
+    }

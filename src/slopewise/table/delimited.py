@@ -36,6 +36,9 @@ def _is_empty(column: pl.Series) -> bool:
 
 def column_names(layout: Layout) -> list[str]:
     labels = layout.header or numbered_names(layout.width)
+    # Some programs put every name in single quotes.
+    if all(len(label) > 2 and label[0] == label[-1] == "'" for label in labels if label):
+        labels = [label[1:-1] for label in labels]
     return [unicodedata.normalize("NFC", " ".join(label.split())) for label in labels]
 
 

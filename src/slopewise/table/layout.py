@@ -139,6 +139,8 @@ def _choose_separator(heads: dict[str, list[Record]], expected: Sequence[str]) -
             shares[mark] = share
     spaced = shares.pop(" ", None)
     best = max(shares, key=shares.__getitem__, default=None)
+    if best == "\t" and spaced == 1 and _tabs_only_align(heads["\t"]):
+        return " "
     if spaced is not None and best in (None, ","):
         rows = _uncommented(heads[" "])
         width = _usual_width(rows)[0]
@@ -153,6 +155,13 @@ def _choose_separator(heads: dict[str, list[Record]], expected: Sequence[str]) -
     if best is None:
         return ","
     return "\t" if best in " ," and _is_one_column(heads, best, expected) else best
+
+
+def _tabs_only_align(tabbed: list[Record]) -> bool:
+    """Whether tabs stand among runs of spaces: they leave several numbers in a cell, and the rows uneven."""
+    tabbed = _uncommented(tabbed)
+    crowded = (cell.split() for row in tabbed for cell in row.cells if "  " in cell)
+    return _usual_width(tabbed)[1] < 1 and any(all(map(is_number, words)) for words in crowded)
 
 
 def _is_one_column(heads: dict[str, list[Record]], mark: str, expected: Sequence[str]) -> bool:
