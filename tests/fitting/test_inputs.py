@@ -220,3 +220,10 @@ def test_held_out_rows_are_stratified_seeded_and_unseen():
 def test_bad_input_gets_one_clear_sentence(x, y, options, message):
     with pytest.raises(sw.InputError, match=message):
         sw.fit(x, y, **options)
+
+
+def test_advice_suits_an_empty_column_and_a_single_row():
+    model = sw.fit({"x": [1, 2, None, 4, 7.0], "blank": [None] * 5, "y": [1.5, 2, 3, 4.5, 6]})
+    messages = {finding.kind: finding.message for finding in model.findings}
+    assert messages["column_skipped"] == "blank is skipped: it is missing in every row."
+    assert messages["rows_dropped"].endswith("--missing fill would keep it.")

@@ -78,3 +78,14 @@ def test_models_on_different_rows_are_refused(table):
     gappy = table.assign(a=table.bill.mask(table.index == 1), b=table.mass.mask(table.index == 2))
     with pytest.raises(sw.InputError, match="different rows"):
         sw.compare(sw.fit(gappy, formula="male ~ a"), sw.fit(gappy, formula="male ~ b"))
+
+
+def test_compare_says_what_sets_two_models_apart():
+    rows = {"x": [1, 2, 3, 4, 6.0], "z": [2, None, 1, 7, 3], "w": [None, 1, 5, 2, 2], "y": [1.5, 2, 4, 3, 8]}
+    for first, second, words in [
+        ("y ~ x", "log(y) ~ x", r"different targets \(y and log\(y\)\)"),
+        ("y ~ x", "y ~ z", r"different rows \(5 and 4\)"),
+        ("y ~ w", "y ~ z", "each used 4 rows, but different rows"),
+    ]:
+        with pytest.raises(sw.InputError, match=words):
+            sw.compare(sw.fit(rows, formula=first), sw.fit(rows, formula=second))

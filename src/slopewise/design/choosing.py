@@ -18,6 +18,7 @@ _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|no\.?)|index|row(s|names?)?|#)|.*[a
 _SEQUENCE = re.compile(
     r"(?i)[xtn]|(.*[\W_])?(time|trend|hour|day|week|month|quarter|year|period|step|age|dose)s?"
 )
+_EMPTY = "it is missing in every row"
 
 
 def resolve_columns(wanted: Iterable[str | int] | None, names: Sequence[str]) -> list[str]:
@@ -86,6 +87,8 @@ class Profile:
 def reason_to_skip(name: str, profile: Profile, numbered: bool) -> str | None:
     """Why a column that nobody asked for would wreck the fit. Numbers are suspected only if `numbered`."""
     n_rows, n_present, distinct = profile.n_rows, profile.n_present, profile.distinct
+    if not n_present:
+        return _EMPTY
     if n_present < n_rows / 2:
         return f"it is missing in {n_rows - n_present:,} of {n_rows:,} rows"
     if distinct is not None and (distinct > max(n_present / 2, 10) or distinct == n_present > 4):
@@ -98,7 +101,8 @@ def reason_to_skip(name: str, profile: Profile, numbered: bool) -> str | None:
 
 
 def skipped(name: str, reason: str) -> Finding:
-    return Finding("column_skipped", [name], f"{name} is skipped: {reason}; name it in --features to use it.")
+    advice = "" if reason == _EMPTY else "; name it in --features to use it"
+    return Finding("column_skipped", [name], f"{name} is skipped: {reason}{advice}.")
 
 
 def possible_categories(columns: Iterable[Column]) -> list[Finding]:

@@ -34,8 +34,9 @@ class Account:
     def findings(self, options: Options) -> list[Finding]:
         """Raises if no row is left."""
         findings, dropped = [], self.n_dropped
+        every = "it" if dropped == 1 else "them"
         advice = (
-            f"--missing fill would keep {'them' if self.n_fillable == dropped else f'{self.n_fillable:,}'}"
+            f"--missing fill would keep {every if self.n_fillable == dropped else f'{self.n_fillable:,}'}"
         )
         advice = advice if self.n_fillable else "a row needs its target (and any --weights value) to be used"
         if dropped == self.n_rows:

@@ -29,10 +29,7 @@ def compare_records(records: Sequence[Record], names: Sequence[str]) -> list[dic
                 f"{names[0]} is {first.model} but {name} is {record.model}; compare like with like."
             )
         if (record.n_used, record.rows_digest) != (first.n_used, first.rows_digest):
-            raise InputError(
-                f"{names[0]} and {name} were fitted on different rows or targets ({first.n_used:,} and "
-                f"{record.n_used:,} rows), so they cannot be compared; refit both on the same complete rows."
-            )
+            raise InputError(f"{names[0]} and {name} cannot be compared: {_difference(first, record)}.")
     best = min(record.figures["aic"] for record in records)
     table = []
     for record, name in zip(records, names, strict=True):
@@ -48,6 +45,20 @@ def compare_records(records: Sequence[Record], names: Sequence[str]) -> list[dic
             row |= {"df": int(test.df), "p": test.p}
         table.append(row)
     return table
+
+
+def _difference(first: Record, second: Record) -> str:
+    if first.target.name != second.target.name:
+        return f"they have different targets ({first.target.name} and {second.target.name})"
+    if first.n_used != second.n_used:
+        return (
+            f"they were fitted on different rows ({first.n_used:,} and {second.n_used:,}); "
+            "refit both on the same complete rows"
+        )
+    return (
+        f"each used {first.n_used:,} rows, but different rows, weights or classes; "
+        "refit both on one table, with the same options for those"
+    )
 
 
 def _is_nested(small: Record, large: Record) -> bool:
