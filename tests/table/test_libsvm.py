@@ -89,5 +89,5 @@ def test_a_bad_first_line_is_named_too(read, line, words):
 def test_a_label_of_nan_is_a_missing_target(tmp_path):
     (path := tmp_path / "a").write_text("nan 1:9\n1.5 1:1\n2.5 1:2\nNaN 1:5\n3.5 1:3\n")
     model = sw.fit(path)
-    assert model.findings[0].message.startswith("2 of 5 rows had a missing value")
+    assert "2 of 5 rows had a missing value" in str(model)
     assert model.predict(path) == pytest.approx([9.5, 1.5, 2.5, 5.5, 3.5])

@@ -25,7 +25,7 @@ _NUMBER = rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)
 _LABEL = rb"(?:%b|\d+(?:,\d+)++)" % _NUMBER
 _OPENING = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:[ \t]*(?:%b[ \t]*)?(?:#[^\n]*)?\r?\n)*+[ \t]*%b(?:[ \t]+qid:\d+)?"
-    rb"(?:[ \t]+\d+:%b)++[ \t]*(?:[#\r\n]|\Z)" % (_LABEL, _LABEL, _NUMBER)
+    rb"(?:[ \t]+\d+:%b)++[ \t]*(?:[#\r\n]|\Z)" % (_NUMBER, _LABEL, _NUMBER)
 )
 _ONE_LABEL = "one number as its label; for a multi-label file, fit a 0/1 model of each label"
 
