@@ -1,6 +1,7 @@
 """slopewise fit"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,9 +44,9 @@ def fit(
     if out is not None and report is not None and out.resolve() == report.resolve():
         raise InputError("--out and --report name the same file; give each its own.")
     if options.descends:
-        from slopewise.cli.watching import watched
+        from slopewise.fitting.descent_watching import Log
 
-        options = watched(options, sys.stderr if json else sys.stdout)
+        options = replace(options, callback=Log(sys.stderr if json else sys.stdout))
     with showing_progress():
         fitted = fit_table(file, None, options)
         record = fitted.record

@@ -116,11 +116,17 @@ def coefficients_section(record: Record) -> Section:
         baselines.insert(0, f"{record.target.name}={record.target.class_names()[record.target.base]}")
     if baselines:
         notes.append(f"Measured against {listing(list(dict.fromkeys(baselines)), 10)}.")
+    return Section("Coefficients", [grid_of(table, HEADERS), *notes, *coefficient_notes(record)])
+
+
+def coefficient_notes(record: Record) -> list[str]:
+    """What any table of coefficients must say of its units and errors."""
+    notes = []
     if dates := [source.name for source in record.recipe.sources if source.type.kind == "date"]:
         notes.append(f"Dates count days since 1970-01-01: {listing(dates)}.")
     if record.inference is not None and record.inference.robust:
         notes.append(f"Standard errors are robust ({record.inference.robust.upper()}).")
-    return Section("Coefficients", [grid_of(table, HEADERS), *notes])
+    return notes
 
 
 def tests_section(record: Record) -> Section:

@@ -15,7 +15,7 @@ from slopewise.findings import listing
 from slopewise.model.figures import coefficient_table
 from slopewise.model.record import Record
 from slopewise.output.layout import Grid, number, p_value
-from slopewise.output.summary import headline
+from slopewise.output.summary import coefficient_notes, headline
 from slopewise.table.names import printable
 from slopewise.table.writing import csv_batches
 
@@ -108,8 +108,6 @@ def _notes(record: Record, rows: list[Row]) -> list[str]:
         notes.append(f"The base class is {record.target.class_names()[record.target.base]}.")
     if inference is None:
         notes.append("This fit has no standard errors, intervals or p-values.")
-    elif inference.robust:
-        notes.append(f"Standard errors are robust ({inference.robust.upper()}).")
     if inference is not None and inference.ratio_statistic is not None:
         wald = np.isnan(inference.ratio_statistic[0]) & ~np.isnan(inference.se[0])
         names = [name for name, is_wald in zip(record.recipe.term_names(), wald, strict=True) if is_wald]
@@ -117,8 +115,7 @@ def _notes(record: Record, rows: list[Row]) -> list[str]:
         notes.append(f"Intervals and p-values come from the penalized likelihood's profile{others}.")
     if any(row["note"] == "left out" for row in rows):
         notes.append("A term that is left out is determined by earlier ones.")
-    if dates := [source.name for source in record.recipe.sources if source.type.kind == "date"]:
-        notes.append(f"Dates count days since 1970-01-01: {listing(dates)}.")
+    notes += coefficient_notes(record)
     return notes + ([] if record.converged else ["The fit did not converge."])
 
 
