@@ -30,7 +30,7 @@ def read_columnar(
     is_parquet = head.startswith(_PARQUET)
     try:
         if is_parquet:
-            frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)[rows].collect()
+            frame = _scan_parquet(source)[rows].collect()
         else:
             frame = _read_arrow(source, head)[rows]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
@@ -47,6 +47,18 @@ def read_columnar(
     if categories and is_parquet and (lost := _ordered_by_pandas(source, categories)):
         table.remark(f"the levels of {listed(lost)} sorted (install pyarrow to keep their own order)")
     return table
+
+
+def parquet_shape(path: Path) -> tuple[int, int] | None:
+    try:
+        scan = _scan_parquet(path)
+        return scan.select(pl.len()).collect().item(), len(scan.collect_schema())
+    except pl.exceptions.PolarsError:
+        return None  # Reading it will say what is wrong.
+
+
+def _scan_parquet(source: Path | bytes) -> pl.LazyFrame:
+    return pl.scan_parquet(source, glob=False, hive_partitioning=False)
 
 
 def _read_arrow(source: Path | bytes, head: bytes) -> pl.DataFrame:

@@ -88,6 +88,14 @@ def is_index_name(name: str) -> bool:
     return re.fullmatch(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1", name) is not None
 
 
+def check_same_columns(name: str, names: Sequence[str], other: str, others: Sequence[str]) -> None:
+    if different := sorted(set(names) ^ set(others)):
+        raise InputError(
+            f"{name} and {other} have different columns (only one has {listed(different)}); "
+            "all parts of a table must have the same."
+        )
+
+
 def check_width(count: int) -> None:
     """Refuse a table with more columns than the limit."""
     if count > MAX_COLUMNS:

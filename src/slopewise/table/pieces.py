@@ -152,13 +152,9 @@ class File:
     def _parquet_shape(self, head: bytes) -> tuple[int, int] | None:
         if not head.startswith(b"PAR1") or self.read(max(self.stamp[0] - 4, 0), self.stamp[0]) != b"PAR1":
             return None
-        import polars as pl
+        from slopewise.table.columnar import parquet_shape
 
-        try:
-            frame = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
-            return frame.select(pl.len()).collect().item(), len(frame.collect_schema())
-        except pl.exceptions.PolarsError:
-            return None  # Reading it will say what is wrong.
+        return parquet_shape(self.path)
 
 
 @dataclass(frozen=True)

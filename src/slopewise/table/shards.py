@@ -11,7 +11,7 @@ from slopewise.errors import InputError
 from slopewise.linalg import Array
 from slopewise.table.arrays import NUMBER, ArrayTable
 from slopewise.table.base import CellType, Column, Table
-from slopewise.table.names import listed, quoted
+from slopewise.table.names import check_same_columns, listed, quoted
 from slopewise.table.pieces import Piece
 from slopewise.table.spelling import MANY_WORDS, na_is_place
 
@@ -177,14 +177,6 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
 def _is_one_stray(words: set[str]) -> bool:
     """A lone word among numbers is a marker to ask about, however many rows it fills."""
     return len(words) == 1 and not next(iter(words)).isdigit() and words != {MANY_WORDS}
-
-
-def check_same_columns(name: str, names: Sequence[str], other: str, others: Sequence[str]) -> None:
-    if different := sorted(set(names) ^ set(others)):
-        raise InputError(
-            f"{name} and {other} have different columns (only one has {listed(different)}); "
-            "all parts of a table must have the same."
-        )
 
 
 def join_shards(shards: Sequence[Shard], outline: Outline) -> Shard:

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from slopewise.errors import InputError
 from slopewise.table.atomic import check_writable, is_stream, replacing
 from slopewise.table.base import Table
-from slopewise.table.names import printable, quoted, unique_names
+from slopewise.table.names import check_same_columns, printable, quoted, unique_names
 from slopewise.table.series import SeriesTable, as_text, series_of
-from slopewise.table.shards import check_same_columns
 from slopewise.table.spelling import INFINITY, MISSING, NUMBER, PADDING, PLAIN
 
 _EXTENSIONS = (".csv", ".tsv", ".parquet", ".xlsx")
