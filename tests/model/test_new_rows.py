@@ -70,3 +70,11 @@ def test_a_column_that_was_left_out_is_not_an_input_of_the_report(shop, tmp_path
     assert model.plot("fit").axes[0].get_xlabel() == "age"
     model.report(tmp_path / "r.html", shop)
     assert "It reads age." in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_pandas_row_matches_by_name_even_if_it_lacks_a_column():
+    pd = pytest.importorskip("pandas")
+    model = sw.fit({"a": [1, 2, 3, 5], "one": [1] * 4, "b": [0, 1, 0, 2], "y": [1.5, 12.5, 3.5, 25.5]})
+    assert model.predict(pd.Series({"b": 1, "a": 4})) == pytest.approx([14.5])
+    with pytest.raises(sw.InputError, match="no column 'b'"):
+        model.predict(pd.Series({"a": 4, "one": 1, "c": 1}))

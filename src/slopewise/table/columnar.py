@@ -29,10 +29,7 @@ def read_columnar(
 ) -> SeriesTable:
     is_parquet = head.startswith(_PARQUET)
     try:
-        if is_parquet:
-            frame = _scan_parquet(source)[rows].collect()
-        else:
-            frame = _read_arrow(source, head)[rows]
+        frame = _scan_parquet(source)[rows].collect() if is_parquet else _read_arrow(source, head)[rows]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         kind = "Parquet" if is_parquet else "Arrow"
         raise InputError(f"The {kind} file is damaged, cut short or has repeated column names.") from error

@@ -29,7 +29,7 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         )
     cells = {name: reading[name] for name in ("na", "decimal", "dates") if name in reading}
     if _is_series(data):
-        if len(expected) > 1 and _pandas_index(data) is not None and set(expected) <= set(data.index):
+        if len(expected) > 1 and _pandas_index(data) is not None and set(expected) & set(data.index):
             return arrays.table_of_columns(data.to_dict(), **cells)
         if data.name not in (None, "") and len(expected) <= 1 and (not expected or data.name in expected):
             data = data.to_frame()
