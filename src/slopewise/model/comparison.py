@@ -95,7 +95,7 @@ def _levels(effect: Effect) -> dict[str, object]:
 def _test(small: Record, large: Record) -> Test:
     df = large.figures["parameters"] - small.figures["parameters"]
     gain = max(small.figures["deviance"] - large.figures["deviance"], 0.0)
-    if large.model != "linear":
+    if not large.loss.is_quadratic:
         return Test("likelihood ratio", gain, df)
     df_residual = large.training.total_weight - large.figures["parameters"]
     return Test("F", gain / df / (large.figures["deviance"] / df_residual), df, df_residual)

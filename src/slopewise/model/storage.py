@@ -11,6 +11,7 @@ import numpy as np
 
 from slopewise.design.expressions import columns_in
 from slopewise.errors import InputError
+from slopewise.losses import LOSSES
 from slopewise.model.record import Record
 from slopewise.table.atomic import replacing
 from slopewise.table.limits import MAX_MODEL_BYTES
@@ -83,10 +84,9 @@ def _check_consistent(record: Record) -> None:
     for layer in record.layers:
         _expect(layer.ndim == 2 and layer.shape[1] == inputs and np.isfinite(layer).all(), "coefficients")
         inputs = len(layer) + 1
+    _expect(record.model in LOSSES, "model name")
     n_classes = len(target.classes or [])
-    _expect(
-        {"linear": n_classes == 0, "logistic": n_classes == 2}.get(record.model, n_classes > 1), "classes"
-    )
+    _expect(n_classes == (max(len(record.coef), 2) if record.loss.classifies else 0), "classes")
     _expect(len(record.coef) == record.loss.n_scores and 0 <= target.base < max(n_classes, 1), "classes")
     _expect(len(recipe.offsets) in (0, len(record.coef)), "offsets")
     _expect(all(effect.factors for effect in recipe.effects), "terms")

@@ -11,7 +11,7 @@ def descent_phrase(record: Record) -> str:
 
 
 def cost_name(record: Record) -> str:
-    name = "mean squared error" if record.model == "linear" else "mean cross-entropy"
+    name = "mean cross-entropy" if record.loss.classifies else record.loss.cost_name
     return name + " plus the penalty" * (record.penalty is not None)
 
 

@@ -33,7 +33,7 @@ def selection_sections(record: Record) -> list[Section]:
         parts.append(f"{np.count_nonzero(slopes.any(axis=0)):,} of {slopes.shape[1]:,} terms are not zero.")
     if record.selection is not None and (curve := record.selection.curve) is not None:
         parts += [
-            _curve_grid(curve, "mean squared error" if record.model == "linear" else "log loss"),
+            _curve_grid(curve, record.loss.cost_name),
             f"This fit uses the alpha with the least held-out loss over {record.selection.folds} folds.",
         ]
         if curve.alpha_1se != curve.best_alpha:

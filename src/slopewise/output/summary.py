@@ -78,7 +78,7 @@ def _method(record: Record) -> str:
         return penalty_phrase(record)
     if record.method == "firth":
         return "by Firth's penalized likelihood"
-    return "by least squares" if record.model == "linear" else "by maximum likelihood"
+    return "by least squares" if record.loss.is_quadratic else "by maximum likelihood"
 
 
 def reading_line(note: str | None) -> list[str]:

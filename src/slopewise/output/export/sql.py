@@ -153,7 +153,7 @@ class _SqlWalk(Walk[Sql]):
         sizes = np.abs(weights[weights != 0]).tolist() or [1.0]
         finite = sys.float_info.max if number in self._raw else 0.999 * arithmetic.INFINITE
         least, most = 1e-305 / min(*sizes, 1.0), min(_LARGEST_TERM / max(sizes), finite)
-        template = arithmetic.WITHIN_RANGE if self.record.model == "linear" else arithmetic.HELD_IN_RANGE
+        template = arithmetic.WITHIN_RANGE if self.record.loss.is_quadratic else arithmetic.HELD_IN_RANGE
         round_most = literal(most) if most == finite else f"1e{math.floor(math.log10(most))}"
         bounds = f"{least:.0e}", round_most, literal(finite)
         return self._step("term", template, number, *map(Sql, bounds))

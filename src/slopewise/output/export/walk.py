@@ -41,6 +41,8 @@ class Walk(ABC, Generic[Value]):
                 "This model's offset was given as values, which an export cannot be given; "
                 "fit it with offset= naming a column."
             )
+        if not (record.loss.is_quadratic or record.loss.classifies):
+            raise InputError(f"A {record.model} model cannot be exported as SQL or ONNX.")
         self.record = record
         self._idle = record.recipe.idle(record.left_out)
         self.sources = {source.name: source for source in record.recipe.needed(self._idle)}

@@ -39,7 +39,7 @@ def fit(subject: Subject) -> Canvas:
     few_levels = 0 < len(inputs.axes[-1].levels or []) <= len(COLOURS)
     if len(names) == 1 or (few_levels and record.model != "softmax"):
         canvas, caption = (_class_curves if record.model == "softmax" else _curves)(subject, inputs)
-    elif record.model == "linear" or record.target.proportions:
+    elif not record.loss.classifies or record.target.proportions:
         canvas, caption = _surface(subject, inputs)
     else:
         canvas, caption = _regions(subject, inputs)
@@ -79,7 +79,7 @@ def _curves(subject: Subject, inputs: Inputs) -> tuple[Canvas, str]:
         canvas.legend(lines, groups, rest[0].name)
     if record.model == "linear" and record.target.type.kind == "date":
         date_ticks(canvas.axes.yaxis)
-    canvas.name_axes(across.name, record.target.name if record.model == "linear" else outcome(subject))
+    canvas.name_axes(across.name, outcome(subject) if record.loss.classifies else record.target.name)
     return canvas, caption
 
 
@@ -103,7 +103,7 @@ def _estimates(scored: Scored) -> Array:
     """By score and point: the estimate, then the ends of its interval if the model has them."""
     if _has_intervals(scored.record):
         ends = scored.intervals("confidence", 0.95)
-    elif scored.record.model == "linear":
+    elif not scored.record.loss.classifies:
         ends = scored.predictions()[..., None]
     else:
         ends = scored.probabilities()[:, -len(scored.scores) :, None]

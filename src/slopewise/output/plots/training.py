@@ -68,7 +68,7 @@ def cv(subject: Subject) -> Canvas:
         axes.axvline(curve.alpha_1se, color=GREY, linewidth=1.2, linestyle=":"),
     ]
     note = _spread_out(canvas, curve.loss)
-    _alpha_axis(canvas, f"held-out {_loss_name(record)}")
+    _alpha_axis(canvas, f"held-out {record.loss.cost_name}")
     canvas.legend(marks, [f"best: {number(curve.best_alpha, 3)}", f"one SE: {number(curve.alpha_1se, 3)}"])
     return canvas.finish(
         "The loss on rows left out of each fit, give or take one standard error. The dotted line is the "
@@ -95,7 +95,3 @@ def _alpha_axis(canvas: Canvas, height: str) -> None:
     canvas.axes.set_xscale("log")
     log_ticks(canvas.axes.xaxis)
     canvas.name_axes("alpha (stronger penalty →)", height)
-
-
-def _loss_name(record: Record) -> str:
-    return "mean squared error" if record.model == "linear" else "log loss"

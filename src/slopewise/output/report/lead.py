@@ -34,7 +34,7 @@ def how_good(subject: Subject) -> str:
         for name, quality in qualities.items()
     ]
     if record.selection is not None:
-        name, label = ("r2", "R²") if record.model == "linear" else ("accuracy", "accuracy")
+        name, label = ("accuracy", "accuracy") if record.loss.classifies else ("r2", "R²")
         if (figure := record.selection.figures.get(name)) is not None:
             sentences.append(
                 f"In {record.selection.folds}-fold cross-validation, {label} is {number(figure, 3)}."
@@ -59,7 +59,7 @@ def what_matters(subject: Subject) -> str | None:
         sizes = influence(subject)
     except NoSuchPlot:
         return None
-    if not sizes.any() or sizes.max() < 1e-9 * (record.model != "linear"):
+    if not sizes.any() or sizes.max() < 1e-9 * (not record.loss.is_quadratic):
         return "No input moves the predictions." if len(sizes) else None
     order = np.argsort(-sizes, kind="stable")[:3]
     names = [record.recipe.effects[place].name for place in order if sizes[place] > 0.01 * sizes.max()]
@@ -72,14 +72,14 @@ def what_matters(subject: Subject) -> str | None:
     if not record.converged:
         weights = "weights" if record.hidden else "coefficients"
         sentences.append(f"The fit has not converged, so its {weights} are not final.")
-    elif not record.hidden and record.model != "softmax":
+    elif not record.hidden and record.model in ("linear", "logistic"):
         sentences += _reading_of(subject, int(order[0]))
     return " ".join(sentences) or None
 
 
 def _quality_words(record: Record, quality: Quality) -> str:
     figures = quality.figures
-    if record.model == "linear":
+    if not record.loss.classifies:
         unit = " days" if record.target.type.kind == "date" else ""
         error = f"is off by {number(figures['mae'], 3)}{unit} on average"
         if "r2" not in figures:
