@@ -62,7 +62,7 @@ class Loss(ABC):
     @staticmethod
     @abstractmethod
     def terms(xp: Any, scores: Any, y: Any) -> tuple[Any, Any]:
-        """Each row's loss, and `mean`, which shares most of its work."""
+        """Each row's loss, never negative as tolerances are shares of it, and `mean` from the same work."""
 
     @abstractmethod
     def mean(self, scores: Array) -> Array:

@@ -34,6 +34,8 @@ def test_a_loaded_model_is_the_same_to_the_last_bit(options, penguins, tmp_path)
         (lambda file: file.update(version=2), "format version 2.*upgrade"),
         (lambda file: file.update(format="other"), "not a slopewise model"),
         (lambda file: file["record"].pop("recipe"), "damaged"),
+        (lambda file: file["record"].update(model="probit"), "damaged"),
+        (lambda file: file["record"].update(model="softmax"), "damaged"),
         (lambda file: file["record"]["coef"][0].pop(), "damaged"),
         (lambda file: file["record"]["coef"][0].__setitem__(0, None), "damaged"),
         (lambda file: file["record"].update(coef={"a": 1}), "damaged"),

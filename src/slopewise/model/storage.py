@@ -84,7 +84,7 @@ def _check_consistent(record: Record) -> None:
     for layer in record.layers:
         _expect(layer.ndim == 2 and layer.shape[1] == inputs and np.isfinite(layer).all(), "coefficients")
         inputs = len(layer) + 1
-    _expect(record.model in LOSSES, "model name")
+    _expect(record.model in LOSSES, "model and classes")
     n_classes = len(target.classes or [])
     _expect(n_classes == (max(len(record.coef), 2) if record.loss.classifies else 0), "classes")
     _expect(len(record.coef) == record.loss.n_scores and 0 <= target.base < max(n_classes, 1), "classes")
