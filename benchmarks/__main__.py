@@ -30,7 +30,7 @@ def main() -> None:
     )
     chosen = [races[name] for name in wanted if name not in skipped]
     if args.list:
-        print("\n".join(f"{race.name:48}{race.work}" for race in chosen))
+        print("\n".join(f"{race.name:50}{race.work}" for race in chosen))
         return
     rows = {}
     try:

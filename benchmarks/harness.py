@@ -8,8 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.report import Row, duration
-from benchmarks.timing import MAX_SECONDS, Entrant, measure, read_seconds
+from benchmarks.timing import MAX_SECONDS, Entrant, floor_of, measure
 from benchmarks.tuning import MAX_GAP, Gap, tune
 
 # A peer is abandoned once it is clearly behind the best so far. The extra seconds cover a cold start.
@@ -35,8 +37,14 @@ class Contest:
     judge: Callable[[Any], Gap]
     most_seconds: float = MAX_SECONDS
     notes: Sequence[str] = ()
-    # A large array, whose one reading is the least that any fit can take.
+    # A large array to find the machine's floor for, and whether the fit's standard errors need its X'X.
     floor: Any = None
+    needs_gram: bool = True
+
+
+def agreement(ours: Any) -> Gap:
+    """A judge for work that has no optimum: the peer must give our figures."""
+    return lambda answer: float(np.max(np.abs(np.subtract(answer, ours))))
 
 
 Setup = Callable[[float, Path], Contest]  # (scale, a temporary folder)
@@ -57,7 +65,8 @@ def _run(setup: Setup, target: float, scale: float, only_ours: bool) -> Row:
         gap = contest.judge(answer)
         row = Row(duration(ours), f"{target:g}x", gap=gap(answer), notes=list(contest.notes))
         if contest.floor is not None:
-            row.floor = duration(read_seconds(contest.floor))
+            seconds, cause = floor_of(contest.floor, contest.needs_gram)
+            row.floor = f"{duration(seconds)} ({cause})"
         _progress(f"slopewise: {row.ours}, gap {row.gap:.0e}")
 
         best = float("inf")
@@ -67,7 +76,7 @@ def _run(setup: Setup, target: float, scale: float, only_ours: bool) -> Row:
             row.notes.append(f"{peer.name}: {outcome}")
             _progress(row.notes[-1])
             if seconds is not None and seconds < best:
-                best, row.peer = seconds, row.notes[-1]
+                best, row.peer = seconds, f"{peer.name}, {duration(seconds)}"
                 row.speedup, row.ratio, row.met = best / ours, f"{best / ours:.2f}x", best / ours >= target
         if not row.gap <= MAX_GAP:
             row.met = False

@@ -25,7 +25,7 @@ LIBRARIES = (
     "dask-ml",
     "statsmodels",
 )
-HEADER = ("Work", "slopewise", "Fastest peer", "Ratio", "Target", "Result", "Our gap", "One read")
+HEADER = ("Work", "slopewise", "Fastest peer", "Ratio", "Target", "Result", "Our gap", "Floor")
 
 
 @dataclass

@@ -81,7 +81,17 @@ def measure(
     return in_child(repeat)
 
 
-def read_seconds(X: Any) -> float:
-    """One product of an array with a vector, on all cores."""
-    ones = np.ones(X.shape[1], X.dtype)
-    return measure(Entrant("one read", lambda _: X @ ones, lambda _: None), final=True)[0]
+def floor_of(X: Any, needs_gram: bool) -> tuple[float, str]:
+    """The least time that a fit of X can take on all cores, and what sets it.
+
+    That is one reading of X or, for a fit that needs X'X, its multiply-adds at BLAS's best speed.
+    """
+
+    def seconds(product: Callable[[], Any]) -> float:
+        return measure(Entrant("floor", lambda _: product(), lambda _: None), final=True)[0]
+
+    ones, square = np.ones(X.shape[1], X.dtype), np.ones((2000, 2000))
+    floors = [(seconds(lambda: X @ ones), "read")]
+    if needs_gram:
+        floors.append((seconds(lambda: square @ square) / 2000**3 * X.size * (X.shape[1] + 1) / 2, "X'X"))
+    return max(floors)

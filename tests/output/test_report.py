@@ -85,7 +85,12 @@ def unusual_models():
     drawn = ["fit", "coefficients"]
     return {
         "dates": ({"day": days, "y": days + (9 * noise).astype(int)}, None, {}, drawn + LINEAR),
-        "left out": (np.c_[x, z, x + z, 0 * x], x + noise, {}, ["importance", "coefficients", *LINEAR]),
+        "left out": (
+            np.c_[x, z, x + z, 0 * x],
+            x + noise,
+            {},
+            ["fit", "importance", "coefficients", *LINEAR],
+        ),
         "no intercept": (np.c_[x, z], x + noise, {"intercept": False}, drawn + LINEAR),
         "no inputs": ({"y": x}, None, {"formula": "y ~ 1"}, LINEAR),
         "exact": ([1, 2, 3], [2.5, 4.5, 6.5], {}, drawn + LINEAR[:2]),

@@ -57,7 +57,7 @@ class Cell:
         is_large = isinstance(problem.X, np.ndarray) and problem.X.size >= LARGE
         floor = (X if isinstance(X, np.ndarray) else problem.X) if is_large else None
         rivals = self._smooth_peers(data._replace(problem=problem))
-        return Contest(entrant, rivals, problem.judge, MOST_SECONDS, floor=floor)
+        return Contest(entrant, rivals, problem.judge, MOST_SECONDS, floor=floor, needs_gram=not self.penalty)
 
     def _smooth_peers(self, data: Table) -> list[Entrant]:
         problem, given, X = data

@@ -13,7 +13,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 import slopewise as sw
 from benchmarks import synthetic
 from benchmarks.entrants import BLAS_CHOICES, MAX_ITER, START_TOL
-from benchmarks.harness import Contest, Race, timed
+from benchmarks.harness import Contest, Race, agreement, timed
 from benchmarks.isolation import in_child
 from benchmarks.races.penalized import path_contest, peers, tasks
 from benchmarks.timing import Entrant
@@ -24,10 +24,6 @@ COLUMNS = 20
 Calls = Callable[..., tuple[Callable[[], Any], Callable[[], Any]]]
 
 
-def _agreement(ours: Any) -> Callable[[Any], float]:
-    return lambda answer: float(np.max(np.abs(np.subtract(answer, ours))))
-
-
 def _use(name: str, work: str, rows: int, calls: Calls, answer: Callable[[Any], Any] = np.asarray) -> Race:
     def setup(scale: float, folder: Path) -> Contest:
         problem = synthetic.logistic(max(rows * scale, 5000), COLUMNS)
@@ -36,7 +32,7 @@ def _use(name: str, work: str, rows: int, calls: Calls, answer: Callable[[Any], 
         models = in_child(lambda: (sw.fit(X, y), sw.LogisticRegression().fit(X, y), peer.fit(X, y)))
         ours, theirs = calls(*models, problem.X[:rows], problem.y[:rows], folder / "model")
         rival = Entrant("scikit-learn", lambda _: theirs(), answer, threads=BLAS_CHOICES)
-        return Contest(Entrant("slopewise", lambda _: ours(), answer), [rival], _agreement)
+        return Contest(Entrant("slopewise", lambda _: ours(), answer), [rival], agreement)
 
     return timed(f"use-{name}", work, target=1)(setup)
 
@@ -89,7 +85,7 @@ def folds(scale: float, _: Path) -> Contest:
         for solver in ("newton-cholesky", "lbfgs")
     ]
     ours = Entrant("slopewise", lambda _: sw.fit(X, y, folds=5), lambda m: m.to_dict()["cv"]["log_loss"])
-    return Contest(ours, rivals, _agreement)
+    return Contest(ours, rivals, agreement)
 
 
 @timed("use-lasso-cv", "Lasso path and 5-fold cross-validation, 5,000 x 50", target=1)
