@@ -42,3 +42,19 @@ def test_findings_are_warnings_in_the_users_names():
     x = pd.DataFrame({"a": [1, 2, 4, 7], "twice": [2, 4, 8, 14]})
     with pytest.warns(sw.FindingWarning, match=r"twice = 2 \* a"):
         assert sw.LinearRegression().fit(x, [1, 2, 4, 7]).coef_ == pytest.approx([1, 0])
+
+
+@pytest.mark.parametrize("alpha", [0.0, 100.0])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_is_refused_even_under_a_zero_coefficient(alpha, bad):
+    x, y = datasets.load_diabetes(return_X_y=True)
+    fitted = sw.LinearRegression(alpha, l1_ratio=1).fit(x, y)
+    x[7, 3] = bad
+    with pytest.raises(sw.InputError, match=r"NaN|infinity"):
+        fitted.predict(x)
+
+
+def test_a_refit_on_an_array_forgets_the_names_of_a_frame():
+    x, y = datasets.load_diabetes(return_X_y=True, as_frame=True)
+    fitted = sw.LinearRegression().fit(x, y).fit(x.to_numpy()[:, :3], y.to_numpy())
+    assert (hasattr(fitted, "feature_names_in_"), fitted.n_features_in_) == (False, 3)

@@ -18,7 +18,7 @@ from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import INTERCEPT
 from slopewise.design.roles import checked_weights
-from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.memory import MemoryEngine, map_rows
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
 from slopewise.fitting.fit import estimate_and_validate
@@ -43,6 +43,25 @@ def _as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+def _is_plain(X: Any) -> bool:
+    """Whether scikit-learn's checks, which take as long as a small fit, would leave X as it is."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in _FLOATS
+
+
+def _is_plain_target(y: Any, n_rows: int) -> bool:
+    is_vector = type(y) is np.ndarray and y.shape == (n_rows,)
+    return bool(is_vector and (y.dtype.kind in "biu" or (y.dtype.kind == "f" and np.isfinite(y).all())))
+
+
+def _classes_of(y: Array) -> Array:
+    if y.dtype.kind in "biuf":
+        # Two classes are found without the sort or hashing of `np.unique`.
+        ends = np.array([y.min(), y.max()])
+        if np.count_nonzero(y == ends[0]) + np.count_nonzero(y == ends[1]) == len(y):
+            return ends
+    return np.unique(y)
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     alpha: Any
     l1_ratio: float
@@ -59,11 +78,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _validate(self, X: Any, y: Any, sample_weight: Any, numeric: bool) -> tuple[Any, Array, Array | None]:
         check_same_order(X, y, "y")
         given = X
-        # The fit's own first pass finds what is not finite in X, so it is not searched twice.
-        with _as_input_errors():
-            X, y = validate_data(
-                self, X, y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False, y_numeric=numeric
-            )
+        if _is_plain(X) and _is_plain_target(y, len(X)) and not hasattr(self, "feature_names_in_"):
+            self.n_features_in_ = X.shape[1]
+        else:
+            # The fit's own first pass finds what is not finite in X, so it is not searched twice.
+            with _as_input_errors():
+                X, y = validate_data(
+                    self, X, y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False, y_numeric=numeric
+                )
         if sample_weight is None:
             return X, y, None
         if np.isscalar(sample_weight):
@@ -98,13 +120,25 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return estimate.coef
 
     def _scores(self, X: Any) -> Array:
-        check_is_fitted(self, "coef_")
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        coef = np.column_stack([np.atleast_1d(self.intercept_), np.atleast_2d(self.coef_)])
+        if _is_plain(X) and X.shape[1] == self.n_features_in_ and not hasattr(self, "feature_names_in_"):
+            scores = _times(X, coef)
+            # A value that is not finite shows in its row's score, unless BLAS passed over a zero.
+            if np.isfinite(scores).all() and (coef[0, 1:].all() or np.isfinite(X).all()):
+                return scores
         with _as_input_errors():
             X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
-        coef = np.column_stack([np.atleast_1d(self.intercept_), np.atleast_2d(self.coef_)])
-        rows = Block(Matrix.of(X), np.empty(X.shape[0]))
-        with single_threaded_blas():
-            return np.hstack(MemoryEngine(rows).sum(lambda block: [block.x.shifted().times(coef)]))
+        return _times(X, coef)
+
+
+def _times(X: Any, coef: Array) -> Array:
+    def of_rows(block: Block) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return [block.x.shifted().times(coef)]
+
+    return map_rows(of_rows, Matrix.of(X))
 
 
 class LinearRegression(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -160,8 +194,8 @@ class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._validate(X, y, sample_weight, numeric=False)
-        classes = np.unique(y)
-        if y.dtype.kind not in "biuU":
+        classes = _classes_of(y)
+        if y.dtype.kind not in "biuU" and not (y.dtype.kind == "f" and classes.tolist() == [0, 1]):
             with _as_input_errors():
                 check_classification_targets(classes if len(classes) < 20 else y)
         if len(classes) < 2:

@@ -40,6 +40,9 @@ def map_rows(
     threads: int | None = None,
 ) -> Array:
     """Join what `function` gives for each block of rows that have no target."""
-    rows = Block(x, np.broadcast_to(0.0, x.n_rows), offset=offset)
+    rows = Block(x, np.empty(x.n_rows, np.bool_), offset=offset)
+    if x.n_rows == 1 and x.width <= 1000:
+        # Holding BLAS to one thread would take longer than the row does.
+        return np.concatenate(function(rows), axis=-1)
     with single_threaded_blas():
         return np.concatenate(MemoryEngine(rows, threads).sum(function), axis=-1)
