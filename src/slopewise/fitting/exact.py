@@ -9,6 +9,7 @@ import numpy as np
 from slopewise.design.basis import Basis, Scaling
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
+from slopewise.fitting.far_rows import solve_despite_far_rows
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import fit_ridge, has_room_for_hessian, sample_for, solve, unfinished
 from slopewise.linalg import Array
@@ -125,7 +126,12 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
         solution = solve(problem, objective, gram, is_separated if is_classifier else None)
         if not found and is_classifier and not has_hessian:
             is_separated(solution.parameters)
-    if found:
+    # One column's threshold is found by comparing values, which no scale can blur.
+    in_doubt = found[0].jointly if found else solution.status != "converged"
+    kept = objective.basis.scaling.kept
+    if in_doubt and is_classifier and has_hessian and (second := solve_despite_far_rows(problem, kept)):
+        objective, solution = second
+    elif found:
         return _fit_separated(problem, objective, found[0])
     curvature = solution.point.curvature
     estimate = Estimate(objective.basis.to_user(solution.parameters), "mle", steps=solution.steps)

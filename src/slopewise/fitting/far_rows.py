@@ -1,0 +1,62 @@
+"""A second look at classes that seem separated, where a few rows lie very far from the rest.
+
+Such a row sets its column's scale, on which the other rows are too close together to be seen to overlap.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from slopewise.engines.memory import MemoryEngine
+from slopewise.fitting.problem import Problem
+from slopewise.linalg import Array
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.solvers.newton import Plan, Solution, minimize
+from slopewise.stats.separation import find_separation
+
+# In typical distances from the column's median.
+_FAR = 1e7
+_ROWS_FOR_MEDIANS = 2000
+
+
+def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, Solution] | None:
+    """The maximum on the `kept` columns, if the near rows alone have one. More rows cannot take it away."""
+    engine = problem.engine
+    if not isinstance(engine, MemoryEngine) or not (far := _far_rows(engine.rows.x.dense)).any():
+        return None
+    rows = MemoryEngine(engine.rows.take(np.flatnonzero(~far)), engine.threads, problem.loss.n_scores)
+    near = replace(problem, engine=rows, sums=None)
+    scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
+    if not (np.isin(kept, scaling.kept).all() and 0 < shares.min() <= shares.max() < 1):
+        return None
+    scaling = scaling.keeping(np.searchsorted(scaling.kept, kept))
+    inner, whole, start = near.likelihood(scaling), problem.likelihood(scaling), near.start(scaling)
+
+    def is_separated(parameters: Array) -> bool:
+        return find_separation(inner, parameters, problem.term_names(), problem.categories) is not None
+
+    first = minimize(inner, start, Plan(), is_separated)
+    if first.status != "converged":
+        return None
+    if whole.evaluate(first.parameters).value * whole.total_weight <= (
+        first.point.value * inner.total_weight * (1 + 1e-12)
+    ):
+        start = first.parameters
+    else:
+        # Some far row opposes the others, and steps that are tiny to them are long to it.
+        reach = np.maximum(problem.moments.spread[kept] / scaling.scale, 1.0)
+        start = minimize(whole, start, Plan(reach=reach)).parameters
+    solution = minimize(whole, start, Plan(most_steps=10))
+    return (whole, solution) if solution.status == "converged" else None
+
+
+def _far_rows(dense: Array) -> Array:
+    far = np.zeros(len(dense), dtype=bool)
+    for column in dense.T:
+        some = column[:: len(column) // _ROWS_FOR_MEDIANS + 1].astype(np.float64)
+        middle = np.median(some)
+        if len(distances := np.abs(some[some != middle] - middle)):
+            far |= np.abs(column - middle) > _FAR * np.median(distances)
+    return far
