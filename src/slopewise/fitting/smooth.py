@@ -17,7 +17,7 @@ from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full, Proportional
-from slopewise.objectives.few_rows import FewRows, has_few_rows
+from slopewise.objectives.few_rows import FewRows, RowSpan, has_few_rows, is_too_weak
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.sampling import draw_sample
@@ -56,15 +56,15 @@ def solve(
     engine, n_scores, start = problem.engine, problem.loss.n_scores, problem.start(objective.basis)
     sample, has_hessian = objective.sample, has_room_for_hessian(objective)
     if problem.loss.is_quadratic and has_hessian:
-        return minimize(objective, start, Plan(step_tolerance=1e-8 * _unit(problem), is_quadratic=True))
+        plan = Plan(step_tolerance=1e-8 * _unit(problem), ridge=objective.ridge, is_quadratic=True)
+        return minimize(objective, start, plan)
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
     cheap = 20 * worth * engine.n_stored * n_scores + start.size**3 < _CHEAP_HESSIAN
     opening = _opening(problem, objective, gram)
     if sample is None and has_hessian and cheap:
-        return minimize(
-            objective, start, replace(opening, estimated_steps=int(bool(opening.curvature))), stop_if_drifting
-        )
+        plan = replace(opening, estimated_steps=int(bool(opening.curvature)), ridge=objective.ridge)
+        return minimize(objective, start, plan, stop_if_drifting)
 
     finishes_exactly = objective.ridge is None and has_hessian
     reach = _reach(objective, sample or engine) if sample or finishes_exactly else 1.0
@@ -213,25 +213,55 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
     scaling = problem.scaling()
     ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
     objective = problem.likelihood(scaling, ridge)
-    start, plan = problem.start(scaling), _gap_plan(objective)
-    if scaling.size > _FEW_TERMS // 4 and has_few_rows(objective):
-        cost = problem.engine.n_rows**2 / scaling.size / 60
-        plan = replace(
-            plan,
-            is_quadratic=problem.loss.is_quadratic,
-            estimate_cost=cost,
-            refresh_at=(1, 2, 3, 5, *plan.refresh_at[2:]),
-        )
-        solution = minimize(FewRows(objective), start, plan)
-    elif objective.is_too_wide or scaling.width**2 > max(problem.engine.n_stored, _FEW_TERMS**2):
-        solution = solve_without_matrix(objective, start, plan)
-    else:
-        solution = solve(problem, replace(objective, sample=sample_for(problem, scaling)))
+    solution = _solve_ridge(problem, objective)
     coef = scaling.to_user(solution.parameters)
     if len(coef) > 1:
         coef -= coef.mean(axis=0)
     converged = solution.status == "converged"
     return Estimate(coef, "penalized", converged, solution.steps, unfinished(solution), penalty=penalty)
+
+
+def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
+    scaling, engine = objective.basis.scaling, problem.engine
+    start, plan = problem.start(scaling), _gap_plan(objective)
+    if few_rows := has_few_rows(objective):
+        if is_too_weak(objective):
+            if engine.n_rows * engine.n_stored < _CHEAP_HESSIAN:
+                return _solve_in_row_span(problem, objective)
+        elif scaling.size > _FEW_TERMS // 4 and engine.n_rows <= 0.75 * engine.width:
+            return _solve_by_rows(objective, start)
+    if objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
+        # Conjugate gradients that need more steps than this are crawling.
+        brief = replace(plan, most_steps=4 if problem.loss.is_quadratic else 25)
+        first = solve_without_matrix(objective, start, brief if few_rows else plan)
+    else:
+        first = solve(problem, replace(objective, sample=sample_for(problem, scaling)))
+    if first.status == "converged" or not few_rows:
+        return first
+    if is_too_weak(objective):
+        return _solve_in_row_span(problem, objective)
+    return _solve_by_rows(objective, first.parameters)
+
+
+def _solve_by_rows(objective: Likelihood, start: Array) -> Solution:
+    plan = _gap_plan(objective)
+    plan = replace(
+        plan,
+        is_quadratic=objective.loss.is_quadratic,
+        # On its own Hessian a quadratic's step says what is left, and needs no proof.
+        ridge=None if objective.loss.is_quadratic else plan.ridge,
+        estimate_cost=objective.engine.n_rows**2 / objective.basis.size / 60,
+        refresh_at=(1, 2, 3, 5, *plan.refresh_at[2:]),
+    )
+    return minimize(FewRows(objective), start, plan)
+
+
+def _solve_in_row_span(problem: Problem, objective: Likelihood) -> Solution:
+    span = RowSpan(objective)
+    small, is_quadratic = span.likelihood, problem.loss.is_quadratic
+    plan = Plan(step_tolerance=1e-8 * _unit(problem), ridge=small.ridge, is_quadratic=is_quadratic)
+    solution = minimize(small, problem.start(small.basis), plan)
+    return replace(solution, parameters=span.widened(solution.parameters))
 
 
 def unfinished(solution: Solution) -> list[Finding]:

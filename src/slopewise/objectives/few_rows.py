@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import in_order
 from slopewise.linalg import Array, solve_by_cholesky
@@ -21,32 +24,72 @@ _MOST_CONDITION = 1e11
 
 
 def has_few_rows(objective: Likelihood) -> bool:
-    engine, ridge = objective.engine, objective.ridge
-    return bool(
+    engine = objective.engine
+    return (
         type(engine) is MemoryEngine
         and engine.rows.x.sparse is None
         and objective.loss.n_scores == 1
-        and engine.n_rows <= min(_MOST_ROWS, 0.75 * engine.width)
+        and engine.n_rows <= min(_MOST_ROWS, engine.width)
         and engine.n_stored <= _MOST_VALUES
-        and ridge is not None
-        and np.sum(1 / np.maximum(ridge[objective.basis.scaling.kept > 0], 1e-100)) < _MOST_CONDITION
     )
 
 
+def is_too_weak(objective: Likelihood) -> bool:
+    """Whether the ridge needs `RowSpan` rather than `FewRows`."""
+    assert objective.ridge is not None
+    ridge = objective.ridge[objective.basis.scaling.kept > 0]
+    return bool(np.sum(1 / np.maximum(ridge, 1e-100)) >= _MOST_CONDITION)
+
+
+def _scaled_rows(likelihood: Likelihood) -> tuple[Array, Array]:
+    """The rows in units in which the ridge is 1 on every column, and what turns those into parameters."""
+    engine, scaling, ridge = likelihood.engine, likelihood.basis.scaling, likelihood.ridge
+    assert isinstance(engine, MemoryEngine) and ridge is not None
+    slopes = slice(int(scaling.has_intercept), None)
+    unit = 1 / np.sqrt(np.maximum(ridge[slopes], 1e-200))
+    dense, columns = scaling.prepare(engine.rows).x.dense, scaling.kept[slopes] - 1
+    rows = (dense if len(columns) == dense.shape[1] else dense[:, columns]) - scaling.centre[slopes]
+    rows *= unit / scaling.scale[slopes]
+    return rows, unit
+
+
+class RowSpan:
+    """The same problem on the rows' principal components, among which a ridge's slopes always lie."""
+
+    def __init__(self, whole: Likelihood) -> None:
+        engine, self.first_slope = whole.engine, int(whole.basis.scaling.has_intercept)
+        assert isinstance(engine, MemoryEngine)
+        rows, unit = _scaled_rows(whole)
+        shares = engine.rows.weigh(np.ones((1, len(rows)))) / whole.total_weight
+        # What rounding left of the means would be a component that repeats the intercept.
+        means = shares[0] @ rows * self.first_slope
+        rows -= means
+        # With the largest columns first, the factorization keeps the digits of the small ones.
+        order = np.argsort(-np.einsum("ij,ij->j", rows, rows))
+        axes, spreads, _ = np.linalg.svd(rows.T[order] * np.sqrt(shares), full_matrices=False)
+        real = spreads > 1e-15 * spreads[0]
+        axes, spreads = axes[np.argsort(order)][:, real] / spreads[real], spreads[real]
+        components = MemoryEngine(engine.rows.with_x(Matrix.of(rows @ axes)), engine.threads)
+        kept = np.arange(1 - self.first_slope, components.width)
+        basis = Scaling(components.width, kept, np.zeros(len(kept)), np.ones(len(kept)))
+        ridge = np.append(0.0, spreads**-2.0)[kept]
+        self.likelihood = replace(whole, engine=components, basis=basis, ridge=ridge)
+        self.axes, self.means = axes.T * unit, means @ axes
+
+    def widened(self, parameters: Array) -> Array:
+        """As parameters of the whole problem."""
+        intercept, slopes = np.split(parameters[0], [self.first_slope])
+        return np.append(intercept - slopes @ self.means, slopes @ self.axes)[None]
+
+
 class FewRows:
-    """Keeps the scaled rows, in units in which the ridge is 1 on every column, and their inner products."""
+    """Keeps the scaled rows and their inner products."""
 
     def __init__(self, likelihood: Likelihood) -> None:
-        engine, scaling, ridge = likelihood.engine, likelihood.basis.scaling, likelihood.ridge
-        assert isinstance(engine, MemoryEngine) and ridge is not None
-        self.likelihood, self.first_slope = likelihood, int(scaling.has_intercept)
-        slopes = slice(self.first_slope, None)
-        self.unit = 1 / np.sqrt(ridge[slopes])
-        dense, columns = scaling.prepare(engine.rows).x.dense, scaling.kept[slopes] - 1
-        self.rows = (dense if len(columns) == dense.shape[1] else dense[:, columns]) - scaling.centre[slopes]
-        self.rows *= self.unit / scaling.scale[slopes]
+        self.likelihood, self.first_slope = likelihood, int(likelihood.basis.scaling.has_intercept)
+        self.rows, self.unit = _scaled_rows(likelihood)
         halves = np.array_split(self.rows, 2, axis=1)
-        self.products, other = in_order(lambda half: half @ half.T, halves, engine.threads)
+        self.products, other = in_order(lambda half: half @ half.T, halves, likelihood.engine.threads)
         self.products += other
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
@@ -63,11 +106,10 @@ def _row_weights(loss: Loss, block: Block, mean: Array) -> list[Array]:
 class _Woodbury:
     """(I + A'A)^-1 = I - A'(I + AA')^-1 A, for the rows A times the roots of their weights."""
 
-    # L-BFGS may correct it, for it is kept over several steps.
-    exact = False
-
     def __init__(self, objective: FewRows, weights: Array) -> None:
         self.objective, self.roots = objective, np.sqrt(weights)
+        # A classifier's is kept over several steps, so L-BFGS may correct it.
+        self.exact = objective.likelihood.loss.is_quadratic
         matrix = objective.products * self.roots
         matrix *= self.roots[:, None]
         matrix.flat[:: len(matrix) + 1] += 1

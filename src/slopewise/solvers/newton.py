@@ -23,6 +23,8 @@ Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
 _PROVEN_GAP = 1e-6
 _ROUNDING = 1e-14
 _MOST_STRETCH = 2.5
+# After this many small steps in a row that gain none of what they promise, rounding is taken to be why.
+_MOST_IDLE = 3
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ def minimize(
     pairs: deque[tuple[Array, Array, float]] = deque(maxlen=plan.memory)
     curvature, last_size, exact_steps, slow_steps = plan.curvature, np.inf, 0, 0
     decreases: deque[float] = deque(maxlen=4)
+    idle_steps, is_judged_by_value = 0, plan.estimated_steps is None or plan.ridge is not None
     for steps in range(1, plan.most_steps + 1):
         curvature = point.curvature or curvature
         if curvature is None:
@@ -88,9 +91,16 @@ def minimize(
             # Rounding keeps the steps of an ill-conditioned fit from shrinking any further.
             done = size <= plan.step_tolerance or (last_size / 2 < size < 1e-6 and exact_steps > 1)
         else:
-            done = plan.estimated_steps is None and _is_near(point, decrease, plan)
+            done = plan.estimated_steps is None and _is_near(point, decrease, plan.ridge, plan.gap_tolerance)
         if done and not singular:
             return Solution(point.parameters + step, "converged", steps, point)
+        # A nearly perfect fit has a value so small that rounding hides the last gains.
+        if is_judged_by_value and idle_steps >= _MOST_IDLE:
+            needs_proof = singular or not (exact and isinstance(curvature, Full))
+            if _is_near(point, decrease, plan.ridge if needs_proof else None, _PROVEN_GAP / 10):
+                return Solution(point.parameters, "converged", steps, point)
+            if idle_steps >= 5 * _MOST_IDLE:
+                return Solution(point.parameters, "stalled", steps, point)
 
         exact_steps += exact
         slow_steps = slow_steps + 1 if size > last_size / 2 else 0
@@ -125,6 +135,8 @@ def minimize(
             taken, change = moved.parameters - point.parameters, moved.gradient - point.gradient
             if (bend := float(np.vdot(taken, change))) > 0:
                 pairs.append((taken, change, bend))
+        is_idle = 100 * (point.value - moved.value) < decrease < _PROVEN_GAP * abs(point.value)
+        idle_steps = idle_steps + 1 if is_idle else 0
         point, last_size = moved, max(size, 1e-300)
     return Solution(point.parameters, "out_of_steps", plan.most_steps, point)
 
@@ -141,15 +153,15 @@ def _refresh_pays(plan: Plan, decreases: deque[float], size: float, value: float
     return math.log(max(shortfall, 1.0)) > gain_per_step * (2 + 2 * plan.estimate_cost)
 
 
-def _is_near(point: Point, decrease: float, plan: Plan) -> bool:
+def _is_near(point: Point, decrease: float, ridge: Array | None, tolerance: float) -> bool:
     value = abs(point.value)
-    if decrease > plan.gap_tolerance * value:
+    if decrease > tolerance * value:
         return False
-    if plan.ridge is None or decrease <= _ROUNDING * value:
+    if ridge is None or decrease <= _ROUNDING * value:
         return True
     # No direction curves less than the ridge alone does.
-    penalized = plan.ridge > 0
-    return float(np.sum(point.gradient[:, penalized] ** 2 / plan.ridge[penalized])) / 2 <= _PROVEN_GAP * value
+    penalized = ridge > 0
+    return float(np.sum(point.gradient[:, penalized] ** 2 / ridge[penalized])) / 2 <= _PROVEN_GAP * value
 
 
 def _precondition(gradient: Array, curvature: Curvature, pairs: deque[tuple[Array, Array, float]]) -> Array:
