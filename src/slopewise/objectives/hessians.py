@@ -20,18 +20,21 @@ def is_sparse(objective: Likelihood) -> bool:
     return 4 * engine.n_stored < engine.n_rows * (engine.width - 1)
 
 
-def has_room_for_blocks(objective: Likelihood) -> bool:
+def has_room_for_blocks(objective: Likelihood, overlapping: bool = False) -> bool:
     """Sparse columns seldom overlap, so their diagonal says most, and their X'WX costs many passes."""
-    most = MOST_BLOCK_TERMS // 4 if is_sparse(objective) else MOST_BLOCK_TERMS
+    most = MOST_BLOCK_TERMS // 4 if is_sparse(objective) and not overlapping else MOST_BLOCK_TERMS
     return objective.engine.width**2 * max(objective.loss.n_scores / 3, 1) <= most**2
 
 
-def hessian_blocks(objective: Likelihood, parameters: Array, share: float, rough: bool) -> Array:
+def hessian_blocks(
+    objective: Likelihood, parameters: Array, share: float, rough: bool, overlapping: bool = False
+) -> Array:
     """One block over everything, one for each class, or one for each parameter.
 
     A class's block is measured on about `share` of the rows, and if `rough` in single precision.
+    `overlapping` says that the diagonal has proved too little, even if the columns are sparse.
     """
-    if not has_room_for_blocks(objective):
+    if not has_room_for_blocks(objective, overlapping):
         return objective.diagonal(*objective.measure(parameters, diagonals)[1]).diagonal.reshape(-1, 1, 1)
     size = parameters.size
     if len(parameters) > 1 and size <= _MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9:

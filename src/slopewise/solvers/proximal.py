@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import hessian_blocks, is_sparse
+from slopewise.objectives.hessians import has_room_for_blocks, hessian_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.local_model import ElasticNet, LocalModel
@@ -20,6 +20,8 @@ _MOST_STEPS = 3000
 _CHEAP_HESSIAN = 2e6
 _ROWS_PER_TERM = 40
 _MOST_PAIRS = 20
+# Steps at one alpha after which the diagonal has proved too little. A tight tolerance gets more.
+_MOST_DIAGONAL_STEPS = 100
 # Each step is solved to within this share of its gain.
 _SHARE = 1e-2
 
@@ -49,7 +51,7 @@ class Tracker:
         self.trail: list[tuple[float, Array]] = []
         self.pairs: list[tuple[Array, Array]] = []
         self.rows_per_term = _ROWS_PER_TERM if len(start) == 1 else _ROWS_PER_TERM // 3
-        self.rough = rough
+        self.rough, self.overlapping = rough, False
         self._measure()
         # Along nearly equal columns each sweep gains too little to notice, however much is left.
         n_rows = np.inf if isinstance(objective, Quadratic) else objective.engine.n_rows
@@ -89,9 +91,21 @@ class Tracker:
             else:
                 target = centre
                 break
+            if steps == _MOST_DIAGONAL_STEPS * (1 if tolerance > 1e-8 else 4):
+                self._leave_diagonal()
             guess = self.point.parameters.ravel()
         self.trail = [*self.trail[-1:], (alpha, target)]
         return Stop(target.reshape(self.shape), converged, steps)
+
+    def _leave_diagonal(self) -> None:
+        """Sparse columns that nearly repeat each other need their X'WX, if there is room for it."""
+        objective = self.objective
+        if isinstance(objective, Quadratic) or self.overlapping or has_room_for_blocks(objective):
+            return
+        if self.shape[0] == 1 and has_room_for_blocks(objective, overlapping=True):
+            self.overlapping, self.rough, self.strictness = True, False, 1e-8
+            self.pairs.clear()
+            self._measure()
 
     def _extrapolate(self, alpha: float) -> Array:
         """Between changes of its zeros, the lasso's path is nearly straight."""
@@ -155,8 +169,9 @@ class Tracker:
         self.share = (
             1 if is_sparse(objective) else min(self.rows_per_term * max(size, 100) / engine.n_rows, 1)
         )
+        rough = self.rough and not is_cheap
         self.model = LocalModel(
-            hessian_blocks(objective, self.point.parameters, self.share, self.rough and not is_cheap)
+            hessian_blocks(objective, self.point.parameters, self.share, rough, self.overlapping)
         )
         n_blocks, block_size, _ = self.model.blocks.shape
         self.patience = 1 if is_cheap and n_blocks == 1 else _MOST_PAIRS
