@@ -38,3 +38,10 @@ def test_weak_logistic_ridge(shape, decades, alpha):
     pulls = np.sign(z) * special.expit(-np.sign(z) * (coef[0] + X @ coef[1:]))
     assert model.converged
     assert np.linalg.norm(pulls @ X / len(z) / alpha - coef[1:]) < 1e-3 * np.linalg.norm(coef[1:])
+
+
+def test_components_lost_to_rounding_are_owned_up_to():
+    X, y = draw(20, 300)
+    X[:, 0] *= 1e20
+    model = sw.fit(X, y, alpha=1e-3, standardize=False)
+    assert not model.converged or np.abs(model.predict(X) - y).max() < 0.01

@@ -261,7 +261,8 @@ def _solve_in_row_span(problem: Problem, objective: Likelihood) -> Solution:
     small, is_quadratic = span.likelihood, problem.loss.is_quadratic
     plan = Plan(step_tolerance=1e-8 * _unit(problem), ridge=small.ridge, is_quadratic=is_quadratic)
     solution = minimize(small, problem.start(small.basis), plan)
-    return replace(solution, parameters=span.widened(solution.parameters))
+    status = solution.status if span.is_complete else "stalled"
+    return replace(solution, parameters=span.widened(solution.parameters), status=status)
 
 
 def unfinished(solution: Solution) -> list[Finding]:

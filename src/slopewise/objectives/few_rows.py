@@ -68,6 +68,8 @@ class RowSpan:
         order = np.argsort(-np.einsum("ij,ij->j", rows, rows))
         axes, spreads, _ = np.linalg.svd(rows.T[order] * np.sqrt(shares), full_matrices=False)
         real = spreads > 1e-15 * spreads[0]
+        # Whether components too small to tell from rounding are also too small to matter beside the ridge.
+        self.is_complete = spreads[0] < 1e15 or np.count_nonzero(~real) <= self.first_slope
         axes, spreads = axes[np.argsort(order)][:, real] / spreads[real], spreads[real]
         components = MemoryEngine(engine.rows.with_x(Matrix.of(rows @ axes)), engine.threads)
         kept = np.arange(1 - self.first_slope, components.width)
