@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.fitting.problem import Problem
-from slopewise.fitting.smooth import has_room_for_hessian, penalty_scales, sample_for
+from slopewise.fitting.ridge import penalty_scales
+from slopewise.fitting.smooth import has_room_for_hessian, sample_for
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.likelihood import Detail, Likelihood, Point

@@ -11,7 +11,8 @@ from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
 from slopewise.fitting.far_rows import solve_despite_far_rows
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.fitting.smooth import fit_ridge, has_room_for_hessian, sample_for, solve, unfinished
+from slopewise.fitting.ridge import fit_ridge
+from slopewise.fitting.smooth import has_room_for_hessian, sample_for, solve, unfinished
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full

@@ -12,7 +12,8 @@ from slopewise.design.basis import Scaling
 from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.fitting.smooth import fit_ridge, penalty_scales, solve_without_matrix
+from slopewise.fitting.ridge import fit_ridge, penalty_scales
+from slopewise.fitting.smooth import solve_without_matrix
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.hessians import MOST_BLOCK_TERMS

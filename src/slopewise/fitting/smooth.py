@@ -1,4 +1,4 @@
-"""Newton's method set up for the size of the problem, and the ridge fit."""
+"""Newton's method set up for the size of the problem."""
 
 from __future__ import annotations
 
@@ -13,22 +13,18 @@ from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.findings import Finding
-from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
-from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full, Proportional
-from slopewise.objectives.few_rows import FewRows, RowSpan, has_few_rows, is_too_weak
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.sampling import draw_sample
 
 # Multiply-adds below which an exact Hessian, or a pass, costs too little to be worth saving.
-_CHEAP_HESSIAN = 3e8
+CHEAP_HESSIAN = 3e8
 _CHEAP_PASS = 5e6
 # Steps after which a Hessian estimated from some rows gives way to one from all.
 _PATIENCE = 70
-# Past this many terms, a ridge does without a Hessian that would be larger than the data.
-_FEW_TERMS = 1000
 # A column that reaches further than this has rare rows that a plain draw would miss.
 _EVEN_REACH = 2.0
 
@@ -56,11 +52,11 @@ def solve(
     engine, n_scores, start = problem.engine, problem.loss.n_scores, problem.start(objective.basis)
     sample, has_hessian = objective.sample, has_room_for_hessian(objective)
     if problem.loss.is_quadratic and has_hessian:
-        plan = Plan(step_tolerance=1e-8 * _unit(problem), ridge=objective.ridge, is_quadratic=True)
+        plan = Plan(step_tolerance=1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=True)
         return minimize(objective, start, plan)
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
-    cheap = 20 * worth * engine.n_stored * n_scores + start.size**3 < _CHEAP_HESSIAN
+    cheap = 20 * worth * engine.n_stored * n_scores + start.size**3 < CHEAP_HESSIAN
     opening = _opening(problem, objective, gram)
     if sample is None and has_hessian and cheap:
         plan = replace(opening, estimated_steps=int(bool(opening.curvature)), ridge=objective.ridge)
@@ -79,7 +75,7 @@ def solve(
         plan = replace(opening, estimated_steps=int(min(8 + 3 * worth, 60)), step_tolerance=2e-6, reach=reach)
         return minimize(objective, start, plan, stop_if_drifting)
     # Steps on a sample's full Hessian gain digits so fast that all of them are worth having.
-    plan = _gap_plan(objective, exactly=isinstance(opening.curvature, Full))
+    plan = gap_plan(objective, exactly=isinstance(opening.curvature, Full))
     patient = replace(
         opening,
         estimated_steps=None,
@@ -142,7 +138,7 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
     return replace(solution, steps=steps + solution.steps)
 
 
-def _gap_plan(objective: Likelihood, exactly: bool = False) -> Plan:
+def gap_plan(objective: Likelihood, exactly: bool = False) -> Plan:
     rough = objective.ridge is not None and objective.engine.n_stored * objective.loss.n_scores > _CHEAP_PASS
     tolerance = 2e-7 if rough and not exactly else 1e-16
     return Plan(None, gap_tolerance=tolerance, ridge=objective.ridge, most_steps=2000)
@@ -175,7 +171,7 @@ def _start_from_sample(
     return solution.parameters, Plan(curvature=found, refresh_at=(1, 5, 10))
 
 
-def _unit(problem: Problem) -> float:
+def score_unit(problem: Problem) -> float:
     """The size of a score. Only a linear model's has units."""
     if not problem.loss.is_quadratic:
         return 1.0
@@ -200,69 +196,6 @@ def _fourth_powers(scaling: Scaling, block: Block) -> Array:
     with np.errstate(all="ignore"):
         sums = scaling.prepare(block).x.shifted(centre).squared().gram_diagonal(block.weights)
         return np.asarray(np.nan_to_num(sums[scaling.kept] / scaling.scale**4, posinf=0.0))
-
-
-def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Array:
-    """What turns each parameter into the coefficient that the penalty sees. The intercept is free."""
-    spread = problem.moments.spread[scaling.kept]
-    unit = np.where(spread > 0, spread, scaling.scale) if standardize else 1.0
-    return np.asarray(np.where(scaling.kept > 0, unit / scaling.scale, 0.0))
-
-
-def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
-    scaling = problem.scaling()
-    ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
-    objective = problem.likelihood(scaling, ridge)
-    solution = _solve_ridge(problem, objective)
-    coef = scaling.to_user(solution.parameters)
-    if len(coef) > 1:
-        coef -= coef.mean(axis=0)
-    converged = solution.status == "converged"
-    return Estimate(coef, "penalized", converged, solution.steps, unfinished(solution), penalty=penalty)
-
-
-def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
-    scaling, engine = objective.basis.scaling, problem.engine
-    start, plan = problem.start(scaling), _gap_plan(objective)
-    if few_rows := has_few_rows(objective):
-        if is_too_weak(objective):
-            if engine.n_rows * engine.n_stored < _CHEAP_HESSIAN:
-                return _solve_in_row_span(problem, objective)
-        elif scaling.size > _FEW_TERMS // 4 and engine.n_rows <= 0.75 * engine.width:
-            return _solve_by_rows(objective, start)
-    if objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
-        # Conjugate gradients that need more steps than this are crawling.
-        brief = replace(plan, most_steps=4 if problem.loss.is_quadratic else 25)
-        first = solve_without_matrix(objective, start, brief if few_rows else plan)
-    else:
-        first = solve(problem, replace(objective, sample=sample_for(problem, scaling)))
-    if first.status == "converged" or not few_rows:
-        return first
-    if is_too_weak(objective):
-        return _solve_in_row_span(problem, objective)
-    return _solve_by_rows(objective, first.parameters)
-
-
-def _solve_by_rows(objective: Likelihood, start: Array) -> Solution:
-    plan = _gap_plan(objective)
-    plan = replace(
-        plan,
-        is_quadratic=objective.loss.is_quadratic,
-        # On its own Hessian a quadratic's step says what is left, and needs no proof.
-        ridge=None if objective.loss.is_quadratic else plan.ridge,
-        estimate_cost=objective.engine.n_rows**2 / objective.basis.size / 60,
-        refresh_at=(1, 2, 3, 5, *plan.refresh_at[2:]),
-    )
-    return minimize(FewRows(objective), start, plan)
-
-
-def _solve_in_row_span(problem: Problem, objective: Likelihood) -> Solution:
-    span = RowSpan(objective)
-    small, is_quadratic = span.likelihood, problem.loss.is_quadratic
-    plan = Plan(step_tolerance=1e-8 * _unit(problem), ridge=small.ridge, is_quadratic=is_quadratic)
-    solution = minimize(small, problem.start(small.basis), plan)
-    status = solution.status if span.is_complete else "stalled"
-    return replace(solution, parameters=span.widened(solution.parameters), status=status)
 
 
 def unfinished(solution: Solution) -> list[Finding]:

@@ -1,0 +1,90 @@
+"""The ridge fit, by the method that suits the table's shape."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from slopewise.design.basis import Scaling
+from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.smooth import (
+    CHEAP_HESSIAN,
+    gap_plan,
+    sample_for,
+    score_unit,
+    solve,
+    solve_without_matrix,
+    unfinished,
+)
+from slopewise.linalg import Array
+from slopewise.model.record import Penalty
+from slopewise.objectives.few_rows import FewRows, RowSpan, has_few_rows, is_too_weak
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.solvers.newton import Plan, Solution, minimize
+
+# Past this many terms, a ridge does without a Hessian that would be larger than the data.
+_FEW_TERMS = 1000
+
+
+def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Array:
+    """What turns each parameter into the coefficient that the penalty sees. The intercept is free."""
+    spread = problem.moments.spread[scaling.kept]
+    unit = np.where(spread > 0, spread, scaling.scale) if standardize else 1.0
+    return np.asarray(np.where(scaling.kept > 0, unit / scaling.scale, 0.0))
+
+
+def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
+    scaling = problem.scaling()
+    ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
+    objective = problem.likelihood(scaling, ridge)
+    solution = _solve_ridge(problem, objective)
+    coef = scaling.to_user(solution.parameters)
+    if len(coef) > 1:
+        coef -= coef.mean(axis=0)
+    converged = solution.status == "converged"
+    return Estimate(coef, "penalized", converged, solution.steps, unfinished(solution), penalty=penalty)
+
+
+def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
+    scaling, engine = objective.basis.scaling, problem.engine
+    start, plan = problem.start(scaling), gap_plan(objective)
+    if few_rows := has_few_rows(objective):
+        if is_too_weak(objective):
+            if engine.n_rows * engine.n_stored < CHEAP_HESSIAN:
+                return _solve_in_row_span(problem, objective)
+        elif scaling.size > _FEW_TERMS // 4 and engine.n_rows <= 0.75 * engine.width:
+            return _solve_by_rows(objective, start)
+    if objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
+        # Conjugate gradients that need more steps than this are crawling.
+        brief = replace(plan, most_steps=4 if problem.loss.is_quadratic else 25)
+        first = solve_without_matrix(objective, start, brief if few_rows else plan)
+    else:
+        first = solve(problem, replace(objective, sample=sample_for(problem, scaling)))
+    if first.status == "converged" or not few_rows:
+        return first
+    if is_too_weak(objective):
+        return _solve_in_row_span(problem, objective)
+    return _solve_by_rows(objective, first.parameters)
+
+
+def _solve_by_rows(objective: Likelihood, start: Array) -> Solution:
+    plan = gap_plan(objective)
+    plan = replace(
+        plan,
+        is_quadratic=objective.loss.is_quadratic,
+        # On its own Hessian a quadratic's step says what is left, and needs no proof.
+        ridge=None if objective.loss.is_quadratic else plan.ridge,
+        estimate_cost=objective.engine.n_rows**2 / objective.basis.size / 60,
+        refresh_at=(1, 2, 3, 5, *plan.refresh_at[2:]),
+    )
+    return minimize(FewRows(objective), start, plan)
+
+
+def _solve_in_row_span(problem: Problem, objective: Likelihood) -> Solution:
+    span = RowSpan(objective)
+    small, is_quadratic = span.likelihood, problem.loss.is_quadratic
+    plan = Plan(step_tolerance=1e-8 * score_unit(problem), ridge=small.ridge, is_quadratic=is_quadratic)
+    solution = minimize(small, problem.start(small.basis), plan)
+    status = solution.status if span.is_complete else "stalled"
+    return replace(solution, parameters=span.widened(solution.parameters), status=status)
