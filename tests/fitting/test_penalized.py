@@ -317,3 +317,13 @@ def test_a_ridge_on_fewer_rows_than_columns_is_optimal(model, intercept, alpha):
     weights, offset = np.random.default_rng(1).random((2, 120))
     fitted = sw.fit(X, y, alpha=alpha, intercept=intercept, weights=weights, offset=offset)
     assert violation(X, y, coef_of(fitted), alpha, 0, weights, offset[:, None], intercept=intercept) < 1e-6
+
+
+@given(st.integers(0, 999), st.sampled_from([1.0, 0.4]), st.sampled_from([0.0, 1e-9, 1e-3]))
+def test_a_small_linear_path_is_optimal_beside_repeated_columns(seed, l1_ratio, blur):
+    X, y = draw("linear", 60, 8, seed)
+    X = np.c_[X, X[:, :2] * (1 + blur * np.random.default_rng(seed).normal(size=(60, 2)))]
+    path = sw.path(X, y, l1_ratio=l1_ratio)
+    for at in range(0, len(path.alphas), 9):
+        coef = np.append(path.intercept[at], path.coef[at])[None]
+        assert violation(X, y, coef, path.alphas[at], l1_ratio) < 1e-5

@@ -18,9 +18,11 @@ MOST_SECONDS = float(os.environ.get("PEER_SECONDS", "60"))
 
 
 def path_contest(task: Task, folder: Path, *in_process: Entrant) -> Contest:
+    # The peers' folds keep the scale of all rows, where ours would each take their own.
+    folds = {"folds": task.n_folds, "standardize": False} if task.n_folds else {}
     ours = Entrant(
         "slopewise",
-        lambda _: sw.path(task.X, task.y, alphas=task.alphas, model=task.model, folds=task.n_folds or None),
+        lambda _: sw.path(task.X, task.y, alphas=task.alphas, model=task.model, **folds),
         lambda path: task.answer(path.intercept, path.coef, path.loss),
     )
     outside, notes = peers.in_other_processes(task, folder)

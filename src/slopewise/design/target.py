@@ -146,11 +146,11 @@ def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options:
 
 def is_grouped(shares: Array, weights: Array | None) -> bool:
     """Whether each share is a whole number of successes out of its weight, to the digits people keep."""
-    if weights is None:
+    if weights is None or not np.array_equal(weights, np.rint(weights)):
         return False
     successes = shares * weights
     close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-3 * weights, 0.1) + 1e-7 * weights
-    return bool(np.all(close) and np.array_equal(weights, np.rint(weights)))
+    return bool(np.all(close))
 
 
 def encode_target(target: Target, model: str, column: Column) -> Array:
@@ -168,7 +168,9 @@ def encode_target(target: Target, model: str, column: Column) -> Array:
     places = match_labels(labels, target.classes)
     if target.against_rest:
         places = (places == 1).astype(np.intp)
-    encoded = places.astype(np.intp if model == "softmax" else np.float64).take(codes)
+    dtype = np.intp if model == "softmax" else np.float64
+    is_in_order = places.tolist() == list(range(len(places)))
+    encoded = codes.astype(dtype) if is_in_order else places.astype(dtype).take(codes)
     if places.min() < 0 and encoded.min() < 0:
         unknown = quoted(label_text(labels[codes[encoded.argmin()]]))
         raise InputError(

@@ -37,21 +37,24 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 @cache
 def _blas(scipy_loaded: bool) -> Any:
     """Looked up again once SciPy has loaded its own copy of BLAS."""
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 _lock = threading.Lock()
 _holders = 0
-_limit: Any = None
+_threads_before: list[tuple[Any, int]] = []
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """The limit is process-wide, so concurrent fits share it and the last to leave lifts it."""
-    global _holders, _limit
+    global _holders
     with _lock:
         if not _holders:
-            _limit = _blas("scipy.linalg" in sys.modules).limit(limits=1)
+            # threadpoolctl's own `limit` first describes every library, which a small fit would feel.
+            _threads_before[:] = [(blas, blas.num_threads) for blas in _blas("scipy.linalg" in sys.modules)]
+            for blas, _ in _threads_before:
+                blas.set_num_threads(1)
         _holders += 1
     try:
         yield
@@ -59,4 +62,5 @@ def single_threaded_blas() -> Iterator[None]:
         with _lock:
             _holders -= 1
             if not _holders:
-                _limit.restore_original_limits()
+                for blas, count in _threads_before:
+                    blas.set_num_threads(count)

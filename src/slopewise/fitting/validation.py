@@ -25,6 +25,7 @@ from slopewise.model.record import Penalty
 from slopewise.model.selection import Curve, Selection
 from slopewise.objectives.quadratic import Quadratic, Sums, sums_of
 from slopewise.options import Options
+from slopewise.solvers.signs import MOST_SIGNS
 from slopewise.stats.metrics import block_scores, measure_quality
 
 # A ridge's curve is smooth, and has no terms entering along it.
@@ -92,7 +93,9 @@ class Search:
             alphas = course.grid(count)
         if sums is not None:
             trial = partial(_trial_from_sums, course, sums, alphas, options.standardize)
-            return cls(course, alphas, list(in_order(trial, range(folds.count), problem.engine.threads)))
+            # Small paths spend their time in the interpreter, for which threads would only queue.
+            threads = problem.engine.threads if course.scaling.size > MOST_SIGNS else 1
+            return cls(course, alphas, list(in_order(trial, range(folds.count), threads)))
         return cls(course, alphas, [_trial(folds, options, alphas, fold) for fold in range(folds.count)])
 
     def losses(self) -> tuple[Array, Array]:

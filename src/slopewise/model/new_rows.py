@@ -105,6 +105,14 @@ class NewRows:
         return encode(recipe, columns, n_rows, fill)
 
     def score(self) -> Scored:
+        record, table = self.record, self.table
+        has_offset = record.recipe.offsets_given or self.options.offset is not None
+        # Under a coefficient that is not zero, a gap shows in the score, so one reading will do.
+        shows_gaps = not record.hidden and not has_offset and record.coef[0, 1:].all()
+        if shows_gaps and isinstance(table, ArrayTable) and _uses_whole_array(record.recipe, table):
+            scored = Scored.of(record, Encoded(Matrix.of(table.values)), self.options.threads)
+            if np.isfinite(scored.scores).all():
+                return scored
         return Scored.of(self.record, self.encode(), self.options.threads)
 
     def weights(self) -> Array | None:

@@ -14,6 +14,7 @@ from slopewise.objectives.hessians import has_room_for_blocks, hessian_blocks, i
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.local_model import ElasticNet, LocalModel
+from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
 _MOST_STEPS = 3000
 # Multiply-adds below which a new Hessian at every step is the cheapest way.
@@ -59,10 +60,16 @@ class Tracker:
         if rough and self.model.has_near_repeats(start.shape[1], jointly=n_rows > 4 * start.shape[1]):
             self.rough, self.strictness = False, 1e-8
             self._measure()
+        self.signs = None
+        if isinstance(objective, Quadratic) and start.size <= MOST_SIGNS and l1_ratio:
+            self.signs = SignGuesser(objective, self.l1 > 0)
 
     def solve(self, alpha: float, tolerance: float) -> Stop:
         """Stop when the objective is within `tolerance` of its minimum, relatively."""
         penalty = ElasticNet(alpha * self.l1, alpha * self.l2)
+        if self.signs is not None and (point := self.signs.minimum(penalty, self.point.parameters)):
+            self.point, self.trail = point, [*self.trail[-1:], (alpha, point.parameters.ravel())]
+            return Stop(point.parameters)
         guess, last_gain = self._extrapolate(alpha), np.inf
         for steps in range(1, _MOST_STEPS + 1):
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()

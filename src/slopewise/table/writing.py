@@ -129,6 +129,8 @@ def _write_parquet(outputs: Iterator[Output], file: BinaryIO) -> None:
 def _series(values: NDArray[Any] | list[Any]) -> pl.Series:
     if isinstance(values, np.ndarray) and values.dtype != object:
         return pl.Series(values, nan_to_null=True)
+    if isinstance(values, np.ndarray) and np.equal(values, None).all():  # type: ignore[call-overload]
+        return pl.Series(dtype=pl.Null).extend_constant(None, len(values))
     items = [x.item() if isinstance(x, np.generic) else x for x in values]
     series = series_of(items) if any(x is not None for x in items) else pl.Series(items, dtype=pl.Null)
     return series.fill_nan(None) if series.dtype.is_float() else series
