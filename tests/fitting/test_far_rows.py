@@ -17,7 +17,7 @@ def figures(model):
     return model.coefficients().select("coef", "se").to_numpy()
 
 
-@pytest.mark.parametrize(("far", "columns"), [(1e10, [0]), (1e13, [0]), (1e30, [0]), (1e13, [0, 1])])
+@pytest.mark.parametrize(("far", "columns"), [*((10.0**e, [0]) for e in (*range(4, 14), 30)), (1e13, [0, 1])])
 def test_far_row_that_agrees_changes_nothing(far, columns):
     X, y = draw()
     X[0, columns], y[0] = far * (1 + np.arange(len(columns))), 1

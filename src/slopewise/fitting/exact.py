@@ -9,7 +9,7 @@ import numpy as np
 from slopewise.design.basis import Basis, Scaling
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
-from slopewise.fitting.far_rows import solve_despite_far_rows
+from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge
 from slopewise.fitting.smooth import has_room_for_hessian, sample_for, solve, unfinished
@@ -128,7 +128,7 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
         if not found and is_classifier and not has_hessian:
             is_separated(solution.parameters)
     # One column's threshold is found by comparing values, which no scale can blur.
-    in_doubt = found[0].jointly if found else solution.status != "converged"
+    in_doubt = found[0].jointly if found else is_blurred(solution)
     kept = objective.basis.scaling.kept
     if in_doubt and is_classifier and has_hessian and (second := solve_despite_far_rows(problem, kept)):
         objective, solution = second

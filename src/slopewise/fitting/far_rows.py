@@ -1,4 +1,4 @@
-"""A second look at classes that seem separated, where a few rows lie very far from the rest.
+"""A second look at a fit of classes, where a few rows lie very far from the rest.
 
 Such a row sets its column's scale, on which the other rows are too close together to be seen to overlap.
 """
@@ -12,13 +12,24 @@ import numpy as np
 from slopewise.engines.memory import MemoryEngine
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
+from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.separation import find_separation
 
 # In typical distances from the column's median.
-_FAR = 1e7
+_FAR = 1e5
+# A variance this large on the scaled columns leaves the standard errors too few digits.
+_MOST_VARIANCE = 1e9
 _ROWS_FOR_MEDIANS = 2000
+
+
+def is_blurred(solution: Solution) -> bool:
+    """Whether the fit failed or lost digits, as it does on a scale that a far row has set."""
+    hessian = solution.point.curvature
+    if solution.status != "converged":
+        return True
+    return isinstance(hessian, Full) and float(np.vdot(hessian.root, hessian.root)) > _MOST_VARIANCE
 
 
 def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, Solution] | None:
