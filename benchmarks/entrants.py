@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import statsmodels.api as sm
-from glum import GeneralizedLinearRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
@@ -72,6 +71,8 @@ def sklearn_linear(problem: Problem, solver: str, X: Any = None) -> Entrant:
 
 def glum(problem: Problem, solver: str, frame: Any = None) -> Entrant:
     """`frame` is the problem's X in another form, such as the categorical columns that X expands."""
+    from glum import GeneralizedLinearRegressor
+
     family = {"linear": "normal", "logistic": "binomial"}[problem.model]
     X = problem.X if frame is None else frame
 

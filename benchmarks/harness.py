@@ -77,7 +77,11 @@ def _run(setup: Setup, target: float, scale: float, only_ours: bool) -> Row:
             _progress(row.notes[-1])
             if seconds is not None and seconds < best:
                 best, row.peer = seconds, f"{peer.name}, {duration(seconds)}"
-                row.speedup, row.ratio, row.met = best / ours, f"{best / ours:.2f}x", best / ours >= target
+        if row.peer:
+            # A peer keeps its best of several processes, spread over minutes, so we get a second one.
+            ours = min(ours, measure(contest.ours, final=True)[0])
+            row.ours, row.speedup = duration(ours), best / ours
+            row.ratio, row.met = f"{row.speedup:.2f}x", row.speedup >= target
         if not row.gap <= MAX_GAP:
             row.met = False
         return row

@@ -34,8 +34,11 @@ def namespace_of(array: Any) -> Any:
 
 def beside(array: Any, values: Array) -> Any:
     """NumPy's `values`, on the device that holds `array`."""
-    # A copy, since PyTorch takes no negative strides and warns of arrays that are read-only.
-    return namespace_of(array).asarray(np.array(values, order="C"), device=array.device)
+    # PyTorch takes no negative strides and warns of read-only arrays. Others are not copied on the
+    # host, which takes twice as long as sending them.
+    is_awkward = not values.flags.writeable or min(values.strides, default=0) < 0
+    values = np.array(values, order="C", copy=True if is_awkward else None)
+    return namespace_of(array).asarray(values, device=array.device, copy=True)
 
 
 def to_host(array: Any) -> Array:

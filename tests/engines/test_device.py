@@ -209,6 +209,20 @@ def test_a_full_gpu(same_fit, monkeypatch):
         sw.fit(x, y, device="cuda")
 
 
+def test_a_real_gpu_that_is_too_small(torch, same_fit):
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    x, y = numbers(200_000, 20, 2)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(x.nbytes / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.raises(InputError, match="ran out of memory"):
+            sw.fit(x, y, device="cuda")
+        same_fit(sw.fit(x, y, device="auto"), sw.fit(x, y))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
 def test_without_pytorch(same_fit, monkeypatch):
     x, y = numbers(100, 3, 2)
     expected = sw.fit(x, y)

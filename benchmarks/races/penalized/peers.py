@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from glum import GeneralizedLinearRegressor
 from scipy import sparse
 from sklearn.linear_model import ElasticNet, LassoCV, LogisticRegression, lasso_path
 from sklearn.model_selection import PredefinedSplit
@@ -157,6 +156,8 @@ def skglm(task: Task) -> list[Entrant]:
 
 
 def glum(task: Task) -> Entrant:
+    from glum import GeneralizedLinearRegressor
+
     X = np.asfortranarray(task.X)
 
     def fit(tol: float) -> Any:
