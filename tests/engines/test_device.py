@@ -209,12 +209,13 @@ def test_a_full_gpu(same_fit, monkeypatch):
         sw.fit(x, y, device="cuda")
 
 
-def test_a_real_gpu_that_is_too_small(torch, same_fit):
+@pytest.mark.parametrize("megabytes", [0, 64])
+def test_a_real_gpu_that_is_too_small(torch, same_fit, megabytes):
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     x, y = numbers(200_000, 20, 2)
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(x.nbytes / torch.cuda.mem_get_info()[1])
+    torch.cuda.set_per_process_memory_fraction(megabytes * 1e6 / torch.cuda.mem_get_info()[1])
     try:
         with pytest.raises(InputError, match="ran out of memory"):
             sw.fit(x, y, device="cuda")
@@ -246,6 +247,9 @@ def test_gpus_that_are_absent_or_broken(torch, monkeypatch):
     with pytest.raises(InputError, match="the last one here is cuda:1"):
         find_device("cuda:2")
     with pytest.raises(InputError, match=r"\(CUDA error: no kernel image is available\)"):
+        find_device("cuda")
+    monkeypatch.setattr(torch.cuda, "current_device", failing("CUDA out of memory. Tried to allocate 2 MiB."))
+    with pytest.raises(InputError, match=r"\(it ran out of memory\); leave out device"):
         find_device("cuda")
     with pytest.raises(InputError, match="not mps"):
         find_device(torch.device("mps"))

@@ -40,6 +40,10 @@ class Device:
         return self.xp.empty(size, dtype=self.xp.float64, device=self.place)
 
 
+def _is_full(error: Exception) -> bool:
+    return any(sign in str(error) for sign in _SIGNS_OF_FULL)
+
+
 def find_device(asked: Any) -> Device:
     """`asked` is "auto", "cuda", "cuda:N", a `torch.device` or a `Device`."""
     if isinstance(asked, Device):
@@ -72,8 +76,8 @@ def find_device(asked: Any) -> Device:
         # A GPU that is busy, or that this PyTorch has no code for, fails only when it is first used.
         float(xp.sum(xp.ones(2, dtype=xp.float64, device=place)))
     except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"The GPU does not work ({reason}); leave out device, or set it to auto.") from None
+        reason = "it ran out of memory" if _is_full(error) else str(error).partition("\n")[0]
+        raise InputError(f"The GPU cannot be used ({reason}); leave out device, or set it to auto.") from None
     return Device(xp, place)
 
 
@@ -104,7 +108,7 @@ class DeviceEngine(MemoryEngine):
         try:
             yield
         except RuntimeError as error:
-            if not any(sign in str(error) for sign in _SIGNS_OF_FULL):
+            if not _is_full(error):
                 raise
             raise InputError(
                 "The GPU ran out of memory for this fit, whose rows take "
