@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -226,9 +227,12 @@ def test_the_grid_starts_where_the_first_term_enters(model):
     assert sw.path(X, y, [0.999 * path.alphas[0]], offset=offset).coef.any()
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("difference", [1, 0.2, 1e-3])
-def test_a_large_path_is_within_a_millionth_of_each_optimum(difference):
+def test_a_large_path_is_within_a_millionth_of_each_optimum(difference, compiled, monkeypatch):
     """The target follows the difference of two columns, so a small one needs large coefficients."""
+    if compiled:
+        monkeypatch.setattr("slopewise.fitting.penalized._LEAST_REREAD_LASSO", 0)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40_000, 30))
     y = X[:, 0] + X[:, 2] > rng.logistic(size=len(X))
@@ -241,6 +245,34 @@ def test_a_large_path_is_within_a_millionth_of_each_optimum(difference):
             z = X @ coef + intercept
             values.append(np.mean(np.logaddexp(0, z) - y * z) + alpha * np.abs(coef).sum())
         assert -1e-12 < values[0] / values[1] - 1 < 1e-6
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("shape", [(300, 7), (60, 400)])
+def test_compiled_passes_choose_the_same_alpha(l1_ratio, shape, monkeypatch):
+    from slopewise.kernels import rows
+
+    (X, y), rng = draw("logistic", *shape), np.random.default_rng(1)
+    options = {
+        "l1_ratio": l1_ratio,
+        "weights": rng.uniform(0.2, 3, len(y)),
+        "offset": rng.normal(size=len(y)),
+    }
+    plain = sw.fit(X, y, alpha="cv", **options)
+    for name in "LASSO", "RIDGE":
+        monkeypatch.setattr(f"slopewise.fitting.penalized._LEAST_REREAD_{name}", 0)
+    monkeypatch.setattr(rows, "sweep", sweep := Mock(wraps=rows.sweep))
+    np.testing.assert_allclose(coef_of(sw.fit(X, y, alpha="cv", **options)), coef_of(plain), atol=1e-7)
+    assert sweep.called
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_a_weak_lasso_on_a_tall_table_is_optimal_without_screening(model, l1_ratio, monkeypatch):
+    X, y = draw(model, 1500, 310)
+    monkeypatch.delattr("slopewise.solvers.screening._WorkingSet")
+    fitted = sw.fit(X, y, alpha=0.005, l1_ratio=l1_ratio)
+    assert fitted.converged and violation(X, y, coef_of(fitted), 0.005, l1_ratio) < 1e-4
 
 
 def test_a_given_grid_keeps_its_order():

@@ -98,6 +98,13 @@ class Matrix:
             return self.sweep(Squared(), np.zeros(self.n_rows), weights, None, coef)[1]
         return self.transpose_times(weights * self.times(coef))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are dense, and lie as the compiled loops read them."""
+        dense = self.dense
+        is_numpy = self.sparse is None and isinstance(dense, np.ndarray)
+        return is_numpy and dense.flags.c_contiguous and dense.dtype.char in "fd"
+
     def sweep(
         self, loss: Loss, y: Array, weights: Array | None, offset: Array | None, coef: Array
     ) -> tuple[float, Array, Array]:

@@ -29,6 +29,8 @@ N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
 TIGHT, ROUGH = 1e-16, 4e-7
 _CHEAP_PASS = 5e5
+# Values over which a path repays a compiled pass. A lasso loads the compiler anyway.
+_LEAST_REREAD_LASSO, _LEAST_REREAD_RIDGE = 4_000_000, 10_000_000
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
@@ -55,13 +57,13 @@ class Course:
         """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
         scaling = problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
-        course = cls(problem, problem.likelihood(scaling), scaling, unit, options.l1_ratio)
+        least = _LEAST_REREAD_LASSO if options.l1_ratio else _LEAST_REREAD_RIDGE
+        objective = replace(problem.likelihood(scaling), rereads=many and problem.engine.n_stored >= least)
+        course = cls(problem, objective, scaling, unit, options.l1_ratio)
         if sums is not None:
             return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
         if many and fits_in_sums(problem):
-            return replace(
-                course, objective=Quadratic.of(problem.likelihood(scaling), problem.start(scaling))
-            )
+            return replace(course, objective=Quadratic.of(objective, problem.start(scaling)))
         return course
 
     @property

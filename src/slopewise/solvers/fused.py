@@ -17,6 +17,6 @@ class FusedCost(Cost):
 
     def _sums(self, layers: list[Array], with_gradient: bool, block: Block) -> tuple[Any, ...]:
         x = block.x
-        if x.sparse is not None or not x.dense.flags.c_contiguous or x.dense.dtype.char not in "fd":
+        if not x.is_plain:
             return super()._sums(layers, with_gradient, block)
         return x.sweep(self.loss, block.y, block.weights, block.offset, layers[0])[:2]

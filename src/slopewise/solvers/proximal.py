@@ -25,6 +25,9 @@ _MOST_PAIRS = 20
 _MOST_DIAGONAL_STEPS = 100
 # Each step is solved to within this share of its gain.
 _SHARE = 1e-2
+# After a step that gains the first share of the objective, the Hessian is measured again at the first step
+# that gains less than the second.
+_FAR, _NEAR = 0.1, 0.01
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Tracker:
         if self.signs is not None and (point := self.signs.minimum(penalty, self.point.parameters)):
             self.point, self.trail = point, [*self.trail[-1:], (alpha, point.parameters.ravel())]
             return Stop(point.parameters)
-        guess, last_gain = self._extrapolate(alpha), np.inf
+        guess, last_gain, is_far = self._extrapolate(alpha), np.inf, False
         for steps in range(1, _MOST_STEPS + 1):
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
             value = abs(self.point.value) + penalty.value(centre)
@@ -91,7 +94,9 @@ class Tracker:
                 break
             moved = self._search_line(target, slope, value, penalty)
             if moved is not None:
-                self._move(moved, struggling=steps % 12 == 0)
+                arrived = is_far and gain < _NEAR * value
+                is_far = not arrived and (is_far or gain > _FAR * value)
+                self._move(moved, struggling=steps % 12 == 0, arrived=arrived)
             elif steps == 1 or self.pairs:
                 self.pairs.clear()
                 self._measure()
@@ -143,7 +148,7 @@ class Tracker:
             target, length = centre + 0.3 * (target - centre), 0.3 * length
         return None
 
-    def _move(self, moved: Point, struggling: bool) -> None:
+    def _move(self, moved: Point, struggling: bool, arrived: bool) -> None:
         pair = (
             (moved.parameters - self.point.parameters).ravel(),
             (moved.gradient - self.point.gradient).ravel(),
@@ -156,7 +161,10 @@ class Tracker:
         resample = struggling and (self.share < 1 or self.rough)
         if resample:
             self.rows_per_term, self.rough = 4 * self.rows_per_term, self.rough and self.share < 1
-        if resample or len(self.pairs) >= self.patience:
+        if arrived and len(self.model.blocks) == 1:
+            self.pairs.clear()
+            self._measure()
+        elif resample or len(self.pairs) >= self.patience:
             self.pairs = self.pairs[len(self.pairs) - self.patience // 4 :]
             self._measure()
         else:

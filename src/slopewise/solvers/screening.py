@@ -12,7 +12,7 @@ from slopewise.design.block import Block
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.views import View, rows_of
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import has_room_for_blocks
+from slopewise.objectives.hessians import has_room_for_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.proximal import Stop, Tracker
@@ -22,6 +22,7 @@ FEW_COLUMNS = 300
 # Alphas within this factor share a working set, and one pass confirms them all.
 _RUN = 0.7
 _LEAST_CANDIDATES = 50
+_COLUMNS_PER_LEAD_IN = 250
 
 
 def tracker_for(
@@ -43,6 +44,10 @@ def screened_path(
     """The answer at each alpha, from the largest down."""
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
+    if _is_long_way_in(objective, len(queue) - len(alphas)):
+        tracker = tracker_for(objective, start, unit, l1_ratio, tolerance)
+        yield from (tracker.solve(alpha, tolerance) for alpha in alphas)
+        return
     spent, failed = 0, np.zeros(0, dtype=np.intp)
     while queue:
         run = [item for item in queue[:16] if item[0] >= _RUN * queue[0][0]]
@@ -87,6 +92,13 @@ def _with_lead_in(alphas: Sequence[float], last: float, tolerance: float) -> lis
         queue.append((alpha, tolerance, True))
         last = min(alpha, 2 * last)
     return queue
+
+
+def _is_long_way_in(objective: Likelihood, n_lead_ins: int) -> bool:
+    """Whether a tall, dense table's whole Hessian costs less than that many working sets."""
+    engine = objective.engine
+    is_tall = engine.n_rows > 2 * engine.width and not is_sparse(objective)
+    return is_tall and has_room_for_blocks(objective) and engine.width < _COLUMNS_PER_LEAD_IN * n_lead_ins
 
 
 def _working_set(parameters: Array, entry: Array, alpha: float) -> Array:
