@@ -58,7 +58,8 @@ class Course:
         scaling = problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
         least = _LEAST_REREAD_LASSO if options.l1_ratio else _LEAST_REREAD_RIDGE
-        objective = replace(problem.likelihood(scaling), rereads=many and problem.engine.n_stored >= least)
+        rereads = many and problem.loss.n_scores == 1 and problem.engine.n_stored >= least
+        objective = replace(problem.likelihood(scaling), rereads=rereads)
         course = cls(problem, objective, scaling, unit, options.l1_ratio)
         if sums is not None:
             return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))

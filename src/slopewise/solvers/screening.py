@@ -44,15 +44,13 @@ def screened_path(
     """The answer at each alpha, from the largest down."""
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
-    if _is_long_way_in(objective, len(queue) - len(alphas)):
-        tracker = tracker_for(objective, start, unit, l1_ratio, tolerance)
-        yield from (tracker.solve(alpha, tolerance) for alpha in alphas)
-        return
+    if unscreened := _is_long_way_in(objective, len(queue) - len(alphas)):
+        queue = [(alpha, tolerance, True) for alpha in alphas]
     spent, failed = 0, np.zeros(0, dtype=np.intp)
     while queue:
         run = [item for item in queue[:16] if item[0] >= _RUN * queue[0][0]]
         places = np.union1d(_working_set(parameters, entry, run[-1][0]), failed)
-        if 2 * len(places) > objective.engine.width:
+        if unscreened or 2 * len(places) > objective.engine.width:
             tracker = tracker_for(objective, parameters, unit, l1_ratio, tolerance)
             for alpha, its_tolerance, wanted in queue:
                 stop = tracker.solve(alpha, its_tolerance)
