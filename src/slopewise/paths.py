@@ -66,6 +66,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
     findings, validated = training.findings + findings, {}
     order = np.arange(count) if given is None else np.argsort(-given, kind="stable")
     asked = np.argsort(order)
+    problem.require_room()
     with single_threaded_blas():
         if checked.folds:
             folds = Folds.deal(

@@ -1,10 +1,13 @@
 """What people pass in, and what the defaults make of it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy import sparse
 
 import slopewise as sw
 
@@ -227,3 +230,14 @@ def test_advice_suits_an_empty_column_and_a_single_row():
     messages = {finding.kind: finding.message for finding in model.findings}
     assert messages["column_skipped"] == "blank is skipped: it is missing in every row."
     assert messages["rows_dropped"].endswith("--missing fill would keep it.")
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [sw.fit, sw.path, partial(sw.fit, alpha="cv"), partial(sw.fit, solver="gd"), sw.LogisticRegression().fit],
+)
+def test_coefficients_that_cannot_fit_in_memory_are_refused(fit, monkeypatch):
+    monkeypatch.setattr("slopewise.fitting.problem.available_memory", lambda: 10**8)
+    X, y = sparse.eye_array(3000, 19_999, format="csr"), np.repeat(np.arange(200), 15).astype(str)
+    with pytest.raises(sw.InputError, match=r"4,000,000 coefficients needs at least 0\.192 GB.*fewer"):
+        fit(X, y)

@@ -143,6 +143,8 @@ def estimate_and_validate(
         raise InputError("A penalized fit takes neither firth nor robust; leave out alpha to use them.")
     if options.l1_ratio and not options.alpha:
         raise InputError("l1_ratio does nothing without a penalty; give alpha a number, or cv to choose it.")
+    if not options.hidden:
+        problem.require_room()
     if options.alpha != "cv" and not options.folds:
         return estimate_coefficients(problem, options), None
     if options.alpha == "cv" and options.descends:

@@ -11,6 +11,7 @@ import numpy as np
 from slopewise.design.basis import Basis, Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
+from slopewise.engines.opening import available_memory
 from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.linalg import Array
@@ -23,6 +24,11 @@ from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.moments import Moments, measure
 from slopewise.stats.separation import Category
 from slopewise.table.names import quoted
+
+# The leanest solver holds about six arrays of the coefficients' size, and others several times that.
+_LEAST_BYTES_PER_COEFFICIENT = 48
+# Below this, no fit pays for asking how much memory there is.
+_SURELY_AVAILABLE = 2**26
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,16 @@ class Problem:
                 f"{name} holds NaN, infinity or values too large to square; correct or rescale it."
             )
         return moments
+
+    def require_room(self) -> None:
+        """Refuse a fit whose coefficients alone would fill the memory."""
+        count = self.engine.width * self.loss.n_scores
+        needed = _LEAST_BYTES_PER_COEFFICIENT * count
+        if needed > _SURELY_AVAILABLE and needed > (available := available_memory()):
+            raise InputError(
+                f"A fit of {count:,} coefficients needs at least {needed / 1e9:.3g} GB of memory, and "
+                f"{available / 1e9:.3g} GB is free; use fewer columns, levels or classes."
+            )
 
     def scaling(self) -> Scaling:
         scaling = self.moments.scaling(self.intercept)
