@@ -75,6 +75,12 @@ def shards(tmp_path):
 
 
 @pytest.fixture
+def compile_passes(monkeypatch):
+    """Once called, a table of any size is fitted with the compiled passes."""
+    return lambda: monkeypatch.setattr("slopewise.fitting.compiling._LEAST_IN_MEMORY", 0)
+
+
+@pytest.fixture
 def same_fit():
     """Asserts that two models agree as closely as every engine must."""
 

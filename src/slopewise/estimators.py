@@ -21,6 +21,7 @@ from slopewise.design.roles import checked_weights
 from slopewise.engines.memory import MemoryEngine, map_rows
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
+from slopewise.fitting.compiling import compiled_if_worthwhile
 from slopewise.fitting.fit import estimate_and_validate
 from slopewise.fitting.preparing import rounding_of, weigh_classes
 from slopewise.fitting.problem import Problem
@@ -29,6 +30,7 @@ from slopewise.losses import Loss, Squared, class_probabilities, loss_for
 from slopewise.options import Options
 from slopewise.stats.metrics import predicted_class
 from slopewise.table.arrays import ArrayTable
+from slopewise.table.distinct import distinct
 from slopewise.table.names import numbered_names
 from slopewise.table.sources import check_same_order, number_columns
 
@@ -51,15 +53,6 @@ def _is_plain(X: Any) -> bool:
 def _is_plain_target(y: Any, n_rows: int) -> bool:
     is_vector = type(y) is np.ndarray and y.shape == (n_rows,)
     return bool(is_vector and (y.dtype.kind in "biu" or (y.dtype.kind == "f" and np.isfinite(y).all())))
-
-
-def _classes_of(y: Array) -> Array:
-    if y.dtype.kind in "biuf":
-        # Two classes are found without the sort or hashing of `np.unique`.
-        ends = np.array([y.min(), y.max()])
-        if np.count_nonzero(y == ends[0]) + np.count_nonzero(y == ends[1]) == len(y):
-            return ends
-    return np.unique(y)
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -106,9 +99,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         def term_names() -> list[str]:
             return [INTERCEPT, *getattr(self, "feature_names_in_", numbered_names(X.shape[1]))]
 
-        engine = MemoryEngine(
-            Block(Matrix.of(X).with_far_columns_dense(), y, weights, weights), None, loss.n_scores
-        )
+        x = compiled_if_worthwhile(Matrix.of(X).with_far_columns_dense(), options, loss.n_scores)
+        engine = MemoryEngine(Block(x, y, weights, weights), None, loss.n_scores)
         problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype))
         with single_threaded_blas():
             estimate, selection = estimate_and_validate(problem, options, classes)
@@ -194,13 +186,13 @@ class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._validate(X, y, sample_weight, numeric=False)
-        classes = _classes_of(y)
+        classes, codes = distinct(y) if y.dtype.kind in "biuf" else (np.unique(y), None)
         if y.dtype.kind not in "biuU" and not (y.dtype.kind == "f" and classes.tolist() == [0, 1]):
             with _as_input_errors():
                 check_classification_targets(classes if len(classes) < 20 else y)
         if len(classes) < 2:
             raise InputError(f"y holds only one class, {classes[0]}, so nothing can be learned.")
-        codes = np.searchsorted(classes, y) if len(classes) > 2 else (y == classes[1]).astype(np.intp)
+        codes = np.searchsorted(classes, y) if codes is None else codes
         if self.class_weight is not None:
             class_weight = Options.checked({"class_weight": self.class_weight}).class_weight
             weights = weigh_classes(class_weight, classes.tolist(), codes, weights)
@@ -215,7 +207,7 @@ class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
         loss = loss_for("softmax" if len(classes) > 2 else "logistic", len(classes))
         coef = self._solve(
             X,
-            codes if len(classes) > 2 else codes.astype(np.float64),
+            codes.astype(np.intp if len(classes) > 2 else np.float64, copy=False),
             weights,
             loss,
             classes.astype(str).tolist(),

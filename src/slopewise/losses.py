@@ -68,8 +68,9 @@ class Loss(ABC):
     def mean(self, scores: Array) -> Array:
         """The expected target: fitted values or probabilities."""
 
+    @staticmethod
     @abstractmethod
-    def curvature(self, mean: Array) -> Array | None:
+    def curvature(mean: Array) -> Array | None:
         """The second derivative in each score, or None where it is always 1."""
 
     @abstractmethod
@@ -116,7 +117,8 @@ class Squared(Loss):
     def mean(self, scores: Array) -> Array:
         return scores
 
-    def curvature(self, mean: Array) -> None:
+    @staticmethod
+    def curvature(mean: Array) -> None:
         return None
 
     def link(self, mean: Array) -> Array:
@@ -145,7 +147,8 @@ class Logistic(Loss):
         mean: Array = sigmoid_and_normalizer(namespace_of(scores), scores)[0]
         return mean
 
-    def curvature(self, mean: Array) -> Array:
+    @staticmethod
+    def curvature(mean: Array) -> Array:
         return mean * (1.0 - mean)
 
     def link(self, mean: Array) -> Array:
@@ -182,7 +185,8 @@ class Softmax(Loss):
     def value_and_mean(self, scores: Array, y: Array) -> tuple[Array, Array]:
         return self.terms(namespace_of(scores), scores, y)
 
-    def curvature(self, mean: Array) -> Array:
+    @staticmethod
+    def curvature(mean: Array) -> Array:
         return mean * (1.0 - mean)
 
     def link(self, mean: Array) -> Array:

@@ -7,6 +7,7 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from slopewise.errors import InputError
@@ -254,7 +255,7 @@ class Options:
                     raise InputError(f"{name} must be {kind.expected}, not {value!r:.60}.") from None
         return cls(**values)
 
-    @property
+    @cached_property
     def descends(self) -> bool:
         """Whether the fit is by gradient descent rather than an exact solver."""
         settings = (getattr(self, name) for name in _DESCENT_OPTIONS)

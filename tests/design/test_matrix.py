@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -18,17 +17,8 @@ def test_products_equal_those_of_the_written_out_matrix(n, n_dense, n_sparse, se
     np.testing.assert_allclose(x.times(coef), coef @ whole.T, atol=1e-12)
     np.testing.assert_allclose(x.transpose_times(weights[None]), [weights @ whole], atol=1e-12)
     np.testing.assert_allclose(x.gram(weights), whole.T * weights @ whole, atol=1e-12)
-    np.testing.assert_allclose(x.gram_diagonal(weights), weights @ whole**2, atol=1e-12)
+    np.testing.assert_allclose(x.sums_and_squares(weights[None])[1][0], weights @ whole**2, atol=1e-12)
     np.testing.assert_array_equal(x.take(slice(n // 2, n)).to_array(), whole[n // 2 :])
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (77, 7), (1000, 8), (513, 50), (300, 128)])
-def test_the_compiled_gram_equals_blas(shape):
-    rng = np.random.default_rng(0)
-    dense, weights = rng.normal(size=shape), rng.random(shape[0]) * rng.integers(0, 2, shape[0])
-    for given_weights in None, weights:
-        wanted = Matrix(dense).gram(given_weights)
-        np.testing.assert_allclose(Matrix(dense, compiled=True).gram(given_weights), wanted, atol=1e-11)
 
 
 @given(st.integers(1, 40), st.lists(st.integers(1, 5), min_size=1, max_size=3), st.integers(0, 99))

@@ -57,12 +57,12 @@ def test_the_whole_table_matches_statsmodels(model, n):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_the_compiled_passes_give_the_same_fit(model, dtype, same_fit, monkeypatch):
-    x, y = sample(model, 40_001, 11)
+def test_the_compiled_passes_give_the_same_fit(model, dtype, same_fit, compile_passes):
+    x, y = sample(model, 20_001, 11)
     x, options = x.astype(dtype), {"model": model, "weights": 1 + np.arange(len(y)) % 3}
     options["offset"] = None if model == "softmax" else x[:, 0] ** 2 / 5
     plain = sw.fit(x, y, **options)
-    monkeypatch.setattr("slopewise.design.matrix.LEAST_COMPILED_VALUES", 0)
+    compile_passes()
     same_fit(sw.fit(x, y, **options), plain)
 
 

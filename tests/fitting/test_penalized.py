@@ -15,7 +15,6 @@ from scipy import sparse, special
 from sklearn import linear_model
 
 import slopewise as sw
-from slopewise.design import matrix
 from slopewise.objectives import hessians
 
 MODELS = ["linear", "logistic", "softmax"]
@@ -140,8 +139,8 @@ def test_a_hundred_thousand_levels_need_no_square_matrix(model, l1_ratio):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_compiled_sparse_products_reach_the_optimum(model, monkeypatch):
-    monkeypatch.setattr(matrix, "_LEAST_COMPILED_ENTRIES", 1)
+def test_compiled_sparse_products_reach_the_optimum(model, compile_passes):
+    compile_passes()
     (X, y), rng = draw(model, 200, 1100, density=0.05), np.random.default_rng(0)
     options = {
         "weights": rng.uniform(1, 3, 200),
@@ -231,8 +230,7 @@ def test_the_grid_starts_where_the_first_term_enters(model):
 @pytest.mark.parametrize("difference", [1, 0.2, 1e-3])
 def test_a_large_path_is_within_a_millionth_of_each_optimum(difference, compiled, monkeypatch):
     """The target follows the difference of two columns, so a small one needs large coefficients."""
-    if compiled:
-        monkeypatch.setattr("slopewise.fitting.penalized._LEAST_REREAD_LASSO", 0)
+    monkeypatch.setattr("slopewise.fitting.compiling._LEAST_IN_MEMORY", 0 if compiled else np.inf)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40_000, 30))
     y = X[:, 0] + X[:, 2] > rng.logistic(size=len(X))
@@ -249,8 +247,8 @@ def test_a_large_path_is_within_a_millionth_of_each_optimum(difference, compiled
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 @pytest.mark.parametrize("shape", [(300, 7), (60, 400)])
-def test_compiled_passes_choose_the_same_alpha(l1_ratio, shape, monkeypatch):
-    from slopewise.kernels import rows
+def test_compiled_passes_choose_the_same_alpha(l1_ratio, shape, monkeypatch, compile_passes):
+    from slopewise.kernels import passes
 
     (X, y), rng = draw("logistic", *shape), np.random.default_rng(1)
     options = {
@@ -259,9 +257,8 @@ def test_compiled_passes_choose_the_same_alpha(l1_ratio, shape, monkeypatch):
         "offset": rng.normal(size=len(y)),
     }
     plain = sw.fit(X, y, alpha="cv", **options)
-    for name in "LASSO", "RIDGE":
-        monkeypatch.setattr(f"slopewise.fitting.penalized._LEAST_REREAD_{name}", 0)
-    monkeypatch.setattr(rows, "sweep", sweep := Mock(wraps=rows.sweep))
+    compile_passes()
+    monkeypatch.setattr(passes, "sweep", sweep := Mock(wraps=passes.sweep))
     np.testing.assert_allclose(coef_of(sw.fit(X, y, alpha="cv", **options)), coef_of(plain), atol=1e-7)
     assert sweep.called
 

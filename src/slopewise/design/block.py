@@ -12,6 +12,7 @@ from slopewise.linalg import Array
 
 # Below this many values in a pass, handing half of it to another thread costs more than it saves.
 _LEAST_SHARED_WORK = 600_000
+_CACHED_VALUES = 100_000
 
 
 @dataclass(slots=True)
@@ -57,6 +58,10 @@ class Block:
         starts = range(0, self.x.n_rows, n_rows)
         return [self.take(slice(start, start + n_rows), self.first_row + start) for start in starts]
 
+    def in_cache(self) -> list[Block]:
+        """Pieces so small that copies of their dense columns stay in cache."""
+        return self.split(max(_CACHED_VALUES // max(self.x.dense.shape[1], 1), 64))
+
     @staticmethod
     def stack(blocks: Sequence[Block]) -> Block:
         y, weights, given, offset = (
@@ -73,11 +78,13 @@ class Block:
 def _rows_per_block(x: Matrix, n_scores: int) -> int:
     """Enough rows to hide Python's cost per call, few enough to be read again from cache."""
     per_row = max(x.n_stored // max(x.n_rows, 1), 1)
+    # A compiled pass keeps its own few rows in cache, so its blocks can be larger.
+    room = 2 if x.compiled else 1
     # A wide block needs more rows than that, or merging its X'WX would cost more than computing it.
-    most = max(800_000 // per_row, min(4096, 4_000_000 // per_row), 16)
-    most = min(most, max(100_000 // n_scores, 4 * x.width, 1024))
+    most = max(room * 800_000 // per_row, min(4096, 4_000_000 // per_row), 16)
+    most = min(most, max(room**2 * 100_000 // n_scores, 4 * x.width, 1024))
     # And a sparse one needs many values for each column, or merging its X'r would.
-    most = max(min(most, 32_768), min(32 * x.width // per_row, 65_536))
+    most = max(min(most, room * 32_768), min(32 * x.width // per_row, 65_536))
     n_blocks = -(-x.n_rows // most)
     if n_blocks > 1 or x.n_rows * (per_row + 10 * n_scores) > _LEAST_SHARED_WORK:
         n_blocks += n_blocks % 2

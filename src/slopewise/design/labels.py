@@ -27,31 +27,10 @@ def label_text(label: Label) -> str:
 
 def codes_and_labels(column: Column) -> tuple[Array, list[Label]]:
     """Any column as codes into its sorted labels, with -1 where missing."""
-    values = column.values
     if column.type.kind == "text":
-        return values, list(column.levels)
-    missing = np.isnan(values)
-    if not missing.any():
-        distinct, codes = _distinct(values)
-    else:
-        codes = np.full(len(values), -1)
-        distinct, codes[~missing] = _distinct(values[~missing])
+        return column.values, list(column.levels)
+    distinct, codes = column.coded
     return codes, _labels_of(distinct, column.type.kind)
-
-
-def _distinct(values: Array) -> tuple[Array, Array]:
-    """`np.unique` with its inverse. Two values, or small whole numbers, need no sorting."""
-    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, np.inf)
-    is_high = values == high
-    if low < high and np.count_nonzero(is_high) + np.count_nonzero(values == low) == len(values) > 0:
-        return np.array([low, high], values.dtype), is_high.view(np.int8)
-    if high - low < 100_000 and low.is_integer():
-        steps = np.subtract(values, low, dtype=np.float64)
-        if np.array_equal(codes := steps.astype(np.intp), steps):
-            occurs = np.bincount(codes) > 0
-            distinct = (np.flatnonzero(occurs) + low).astype(values.dtype)
-            return distinct, codes if occurs.all() else (np.cumsum(occurs) - 1)[codes]
-    return np.unique(values, return_inverse=True)
 
 
 def _labels_of(distinct: Array, kind: str) -> list[Label]:
@@ -73,7 +52,7 @@ def used_labels(
     if weights is None and len(labels) <= 4:
         totals = np.array([np.count_nonzero(codes == code) for code in range(len(labels))], np.float64)
     else:
-        totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:].astype(np.float64)
+        totals = np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(labels) + 1)[1:].astype(np.float64)
     groups: dict[object, list[int]] = defaultdict(list)
     for index in np.flatnonzero(totals).tolist():
         groups[folded_label(labels[index])].append(index)

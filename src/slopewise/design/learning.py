@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -89,13 +90,15 @@ def learn_source(column: Column, weights: Array | None) -> Source:
 
 def whole_array_parts(dense: Array, names: Sequence[str]) -> tuple[list[Source], list[Effect]]:
     """Each column of an array is one term. The columns of a sparse matrix are filled with 0."""
-    medians = _medians(dense[_spaced(len(dense))].T) if dense.shape[1] else [0.0] * len(names)
-    sources = [Source(name, NUMBER, median) for name, median in zip(names, medians, strict=True)]
-    return sources, [Effect((Factor(name, name),)) for name in names]
+    medians = _medians(dense[_spaced(len(dense))].copy("K").T) if dense.shape[1] else [0.0] * len(names)
+    # `map` spares a Python step for each column, and `zip` makes each factor a tuple of one.
+    sources = list(map(Source, names, repeat(NUMBER), medians))
+    return sources, list(map(Effect, zip(map(Factor, names, names), strict=True)))
 
 
 def _medians(rows: Array) -> list[float]:
-    rows = np.sort(rows.astype(np.float64, order="C"), axis=1)
+    rows = rows.astype(np.float64, order="C")
+    rows.sort(axis=1)
     return list((rows[:, (rows.shape[1] - 1) // 2] / 2 + rows[:, rows.shape[1] // 2] / 2).tolist())
 
 

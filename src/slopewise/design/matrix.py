@@ -17,11 +17,8 @@ if TYPE_CHECKING:
 
 Rows = slice | Array
 
-# Loading the compiler takes longer than any smaller fit, and BLAS is at full speed on more columns.
-LEAST_COMPILED_VALUES = 20_000_000
-MOST_COMPILED_COLUMNS = 128
-# Only the blocks of a large and very wide sparse matrix hold this many.
-_LEAST_COMPILED_ENTRIES = 1_000_000
+# BLAS is as fast as the compiled X'WX on more columns than this, and in single precision on fewer.
+_MOST_COMPILED_COLUMNS: dict[type, int] = {np.float64: 1024, np.float32: 256}
 
 
 @dataclass(slots=True)
@@ -36,7 +33,7 @@ class Matrix:
     sparse: Any = None
     dense_at: Rows = None  # type: ignore[assignment]
     sparse_at: Rows = None  # type: ignore[assignment]
-    # Set from the shape of the whole array, so that every block and every run rounds alike.
+    # Whether passes are compiled. It is set for a whole table, so that every block and run rounds alike.
     compiled: bool = False
     # Where the sparse part is plain categories: the columns of each. Every row then has one entry for each
     # category, which is 0 for its baseline level.
@@ -51,8 +48,7 @@ class Matrix:
     def of(cls, values: Any) -> Matrix:
         """Wrap a 2-D array or a SciPy sparse matrix."""
         if isinstance(values, np.ndarray):
-            tall = values.size >= LEAST_COMPILED_VALUES and values.shape[1] <= MOST_COMPILED_COLUMNS
-            return cls(values, compiled=tall and values.flags.c_contiguous)
+            return cls(values)
         rows = values.tocsr().astype(np.float64, copy=False)
         if not rows.has_canonical_format:
             # A cell stored in two parts would be squared part by part.
@@ -82,86 +78,75 @@ class Matrix:
 
     def transpose_times(self, residuals: Array) -> Array:
         """X' r, for each row of residuals."""
-        return self._joined(residuals, None if self.sparse is None else (self._transposed() @ residuals.T).T)
-
-    def _joined(self, residuals: Array, of_sparse: Array | None) -> Array:
         product = np.empty((len(residuals), self.width))
         product[:, 0] = residuals.sum(axis=1)
         product[:, self.dense_at] = residuals @ self.dense
-        if of_sparse is not None:
-            product[:, self.sparse_at] = of_sparse
+        if self.sparse is not None:
+            product[:, self.sparse_at] = (self._transposed() @ residuals.T).T
         return product
 
     def gram_times(self, weights: Array, coef: Array) -> Array:
         """X' W X w, for one row of coefficients, without X' W X."""
-        if self.is_large_sparse:
+        if self.compiled:
             return self.sweep(Squared(), np.zeros(self.n_rows), weights, None, coef)[1]
         return self.transpose_times(weights * self.times(coef))
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the rows are dense, and lie as the compiled loops read them."""
-        dense = self.dense
-        is_numpy = self.sparse is None and isinstance(dense, np.ndarray)
-        return is_numpy and dense.flags.c_contiguous and dense.dtype.char in "fd"
-
     def sweep(
-        self, loss: Loss, y: Array, weights: Array | None, offset: Array | None, coef: Array
-    ) -> tuple[float, Array, Array]:
-        """A one-score loss's total, its gradient and the rows' means, from one compiled reading."""
-        if self.sparse is None:
-            from slopewise.kernels.rows import sweep
+        self,
+        loss: Loss,
+        y: Array,
+        weights: Array | None,
+        offset: Array | None,
+        coef: Array,
+        with_grams: bool = False,
+    ) -> tuple[float, Array, Array, Any]:
+        """From one compiled reading: the total loss, its gradient, the rows' means and any `all_grams`."""
+        from slopewise.kernels.passes import sweep
 
-            return sweep(loss, self.dense, y, weights, offset, coef)
-        from slopewise.kernels.sparse import sparse_sweeper
+        by_part, back = self._orders()
+        total, gradient, means, grams = sweep(
+            loss, *self._parts(), y, weights, offset, coef[:, by_part], with_grams
+        )
+        return total, gradient[:, back], means, None if grams is None else grams[:, back][:, :, back]
 
-        rows, pairs = np.empty((2, self.n_rows)), np.zeros(2 * self.sparse.shape[1])
-        pairs[0::2] = coef[0, self.sparse_at]
-        rows[0] = self._with(self.dense, None).times(coef) + (0 if offset is None else offset)
-        weights = np.ones(self.n_rows) if weights is None else weights
-        total = sparse_sweeper(type(loss))(*self._entries, y, weights, rows, pairs)
-        return total, self._joined(rows[1:], pairs[1::2]), rows[:1]
+    def has_compiled_gram(self, dtype: type = np.float64) -> bool:
+        return self.compiled and self.dense.shape[1] <= _MOST_COMPILED_COLUMNS[dtype]
 
-    def sums_and_squares(self, weights: Array) -> tuple[Array, Array]:
+    def sums_and_squares(self, weights: Array | None) -> tuple[Array, Array]:
         """Each column's weighted sum and sum of squares, for each row of weights."""
-        if self.compiled and len(weights) == 1:
-            from slopewise.kernels import rows
+        if self.compiled:
+            from slopewise.kernels.passes import sums_and_squares
 
-            totals = rows.sums_and_squares(self.dense, weights[0])
-            return totals[:1], totals[1:]
-        if not self.is_large_sparse:
-            return self.transpose_times(weights), self.squared().transpose_times(weights)
-        from slopewise.kernels.sparse import sums_and_squares
+            sums, squares = sums_and_squares(*self._parts(), weights)[..., self._orders()[1]]
+            return sums, squares
+        rows = np.ones((1, self.n_rows)) if weights is None else weights
+        if weights is None and self.sparse is None:
+            squares = np.concatenate([[self.n_rows], np.einsum("ij,ij->j", self.dense, self.dense)])
+            return self.transpose_times(rows), squares[None]
+        return self.transpose_times(rows), self.squared().transpose_times(rows)
 
-        pairs = np.zeros((len(weights), 2 * self.sparse.shape[1]))
-        for row, its_pairs in zip(np.ascontiguousarray(weights), pairs, strict=True):
-            sums_and_squares(*self._entries, row, its_pairs)
-        squared = self._with(np.square(self.dense), self.sparse)
-        return self._joined(weights, pairs[:, 0::2]), squared._joined(weights, pairs[:, 1::2])
+    def _parts(self) -> tuple[Array, Any]:
+        return self.shifted().dense, self.sparse
 
-    @property
-    def is_large_sparse(self) -> bool:
-        return self.sparse is not None and self.sparse.nnz >= _LEAST_COMPILED_ENTRIES
-
-    @property
-    def _entries(self) -> tuple[Array, Array, Array]:
-        return self.sparse.indptr, self.sparse.indices, self.sparse.data
+    def _orders(self) -> tuple[Rows, Rows]:
+        """What puts the dense columns before the sparse ones, as compiled passes have them, and back."""
+        if isinstance(self.dense_at, slice):
+            return slice(None), slice(None)
+        by_part = np.concatenate([[0], self.dense_at, self.sparse_at])
+        back = np.empty_like(by_part)
+        back[by_part] = np.arange(len(by_part))
+        return by_part, back
 
     def gram(self, weights: Array | None, dtype: type = np.float64) -> Array:
         """X' W X, for weights that are not negative. `dtype` is the least precision that will do."""
-        if weights is not None and not self.compiled and 2 * np.count_nonzero(weights) < self.n_rows:
+        if weights is not None and 2 * np.count_nonzero(weights) < self.n_rows:
             rows = np.flatnonzero(weights)
             return self.take(rows).gram(weights[rows], dtype)
+        if self.has_compiled_gram(dtype):
+            return np.asarray(self._compiled_grams(None if weights is None else weights[None])[0])
         if self.sparse is not None:
             return np.asarray(self.grams(np.ones((1, self.n_rows)) if weights is None else weights[None])[0])
-        if self.compiled:
-            from slopewise.kernels.gram import compiled_gram
-
-            inner, edge = compiled_gram(
-                self.dense, np.ones(self.n_rows) if weights is None else np.sqrt(weights)
-            )
-        else:
-            inner, edge = dense_gram(self.dense, weights, dtype)
+        inner, edge = dense_gram(self.dense, weights, dtype)
         gram: Array = np.empty((len(inner) + 1,) * 2, inner.dtype)
         gram[0, 0] = self.n_rows if weights is None else weights.sum()
         gram[0, 1:] = gram[1:, 0] = edge
@@ -170,6 +155,8 @@ class Matrix:
 
     def grams(self, weights: Array) -> Array:
         """X' W X for each row of weights."""
+        if self.has_compiled_gram():
+            return self._compiled_grams(weights)
         if self.sparse is None:
             if len(weights) > 1 and self.width <= min(6 * len(weights), 100):
                 return many_dense_grams(self.dense, weights)
@@ -190,19 +177,16 @@ class Matrix:
                 gram[sparse_at[:, None], sparse_at] = (scaled.T.tocsr() @ self.sparse).toarray()
         return grams
 
-    def gram_diagonal(self, weights: Array | None) -> Array:
-        """The weighted sum of squares of each column."""
-        if weights is None and self.sparse is None:
-            return np.concatenate([[self.n_rows], np.einsum("ij,ij->j", self.dense, self.dense)])
-        weights = np.ones(self.n_rows) if weights is None else weights
-        if self.is_large_sparse:
-            return np.asarray(self.sums_and_squares(weights[None, :])[1][0])
-        return np.asarray(self.squared().transpose_times(weights[None, :])[0])
+    def _compiled_grams(self, weights: Array | None) -> Array:
+        from slopewise.kernels.passes import grams
+
+        back = self._orders()[1]
+        return grams(*self._parts(), weights)[:, back][:, :, back]
 
     def squared(self) -> Matrix:
         is_own_square = self.sparse is None or self.widths
         sparse = self.sparse if is_own_square else self._sparse_with(np.square(self.sparse.data))
-        return self._with(np.square(self.dense), sparse)
+        return self._with(np.square(self.dense, dtype=np.float64), sparse)
 
     def ranges(self) -> Array:
         """Each column's least and greatest value, in two rows."""
@@ -215,17 +199,18 @@ class Matrix:
         return ranges
 
     def shifted(self, shift: Array | None = None) -> Matrix:
-        """The matrix as float64 that BLAS can read, less `shift` on its dense columns."""
+        """The matrix as floats that a pass can read in place, less `shift` on its dense columns."""
         dense = self.dense
         if shift is not None:
             return self._with(dense - shift[self.dense_at], self.sparse)
-        if dense.dtype == np.float64 and (8 in dense.strides or not dense.size):
+        is_readable = dense.dtype == np.float64 or (self.compiled and dense.dtype == np.float32)
+        if is_readable and (dense.itemsize in dense.strides or not dense.size):
             return self
         return self._with(dense.astype(np.float64), self.sparse)
 
     def rotated(self, scaling: Scaling, rotation: Array) -> Matrix:
         """The scaled columns times `rotation`."""
-        return Matrix(scaling.rows(self) @ rotation)
+        return Matrix(scaling.rows(self) @ rotation, compiled=self.compiled)
 
     def take(self, rows: Rows) -> Matrix:
         """Some of the rows. A slice copies nothing."""
@@ -249,12 +234,14 @@ class Matrix:
     def columns(self, places: Array) -> Matrix:
         """The ones, then the columns at these rising places."""
         if self.sparse is None:
-            return Matrix(self.dense[:, places - 1])
+            return Matrix(self.dense[:, places - 1], compiled=self.compiled)
         new = np.zeros(self.width, dtype=np.intp)
         new[places] = np.arange(1, 1 + len(places))
         dense_at, sparse_at = new[self.dense_at], new[self.sparse_at]
         dense, sparse = np.flatnonzero(dense_at), np.flatnonzero(sparse_at)
-        return Matrix(self.dense[:, dense], self.sparse[:, sparse], dense_at[dense], sparse_at[sparse])
+        return Matrix(
+            self.dense[:, dense], self.sparse[:, sparse], dense_at[dense], sparse_at[sparse], self.compiled
+        )
 
     def with_far_columns_dense(self) -> Matrix:
         """A column far from zero, such as a timestamp, must be shifted, and no sparse one can be."""
@@ -268,7 +255,7 @@ class Matrix:
         if not len(far):
             return self
         rest = np.setdiff1d(np.arange(self.sparse.shape[1]), far)
-        return Matrix(self.sparse[:, far].toarray(), self.sparse[:, rest], far + 1, rest + 1)
+        return Matrix(self.sparse[:, far].toarray(), self.sparse[:, rest], far + 1, rest + 1, self.compiled)
 
     def to_array(self) -> Array:
         """Every column written out, the ones included."""
@@ -298,7 +285,7 @@ class Matrix:
         from scipy.sparse import csc_array
 
         view = csc_array(self.sparse.shape[::-1])
-        view.indptr, view.indices, view.data = self._entries
+        view.indptr, view.indices, view.data = self.sparse.indptr, self.sparse.indices, self.sparse.data
         return view
 
     def _sparse_view(self, data: Array, indices: Array, pointers: Array) -> Any:

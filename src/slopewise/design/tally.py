@@ -9,6 +9,7 @@ import numpy as np
 from slopewise.design.labels import codes_and_labels
 from slopewise.linalg import Array
 from slopewise.table.base import Column, Label
+from slopewise.table.distinct import distinct
 from slopewise.table.shards import join_columns
 
 
@@ -29,7 +30,7 @@ class Tally:
         return *codes_and_labels(self.column), self.weights
 
     def condensed(self) -> Tally:
-        values, codes = _distinct(self.column.values)
+        values, codes = distinct(self.column.values)
         weights, repeats = (
             np.bincount(codes, part, len(values)).astype(np.float64) for part in (self.weights, self.repeats)
         )
@@ -43,13 +44,3 @@ class Tally:
     def __add__(self, other: Tally) -> Tally:
         weights, repeats = np.hstack([np.array([part.weights, part.repeats]) for part in (self, other)])
         return Tally(join_columns([self.column, other.column]), weights, repeats, self.most).condensed()
-
-
-def _distinct(values: Array) -> tuple[Array, Array]:
-    """Rising values, of which some may not occur, and each row's place among them."""
-    if len(values) and 0 <= values.min() <= values.max() < len(values):
-        # Classes and codes are small whole numbers, which need no sorting.
-        codes = values.astype(np.intp)
-        if np.array_equal(codes, values):
-            return np.arange(codes.max() + 1, dtype=values.dtype), codes
-    return np.unique(values, return_inverse=True)

@@ -75,9 +75,9 @@ def learn_target(
         return options.model, plain, []
     asked = options.model is not None or options.positive is not None or options.class_weight is not None
     asked = asked or options.firth or is_labels or base is not None
-    whole = numeric and all(
-        np.array_equal(part, np.rint(part)) for part in (column.values[:99], column.values)
-    )
+    whole = numeric and _is_whole(column.values[:99])
+    # Within so narrow a range, whole numbers are about to be coded anyway.
+    whole = whole and _is_whole(column.coded[0] if high - low <= 9 else column.values)
     shares = numeric and not whole and low >= 0 and high <= 1
     if shares and (options.model == "logistic" or (grouped and options.model is None)):
         return "logistic", msgspec.structs.replace(plain, classes=[0, 1], proportions=True), []
@@ -110,6 +110,10 @@ def learn_target(
             Finding("rare_class", lonely, message + "check for a typing slip, or merge the class.")
         )
     return model, target, findings
+
+
+def _is_whole(values: Array) -> bool:
+    return np.array_equal(values, np.rint(values))
 
 
 def _copies(codes: Array, tally: Tally) -> Array:
@@ -146,7 +150,7 @@ def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options:
 
 def is_grouped(shares: Array, weights: Array | None) -> bool:
     """Whether each share is a whole number of successes out of its weight, to the digits people keep."""
-    if weights is None or not np.array_equal(weights, np.rint(weights)):
+    if weights is None or not _is_whole(weights):
         return False
     successes = shares * weights
     close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-3 * weights, 0.1) + 1e-7 * weights
@@ -170,7 +174,9 @@ def encode_target(target: Target, model: str, column: Column) -> Array:
         places = (places == 1).astype(np.intp)
     dtype = np.intp if model == "softmax" else np.float64
     is_in_order = places.tolist() == list(range(len(places)))
-    encoded = codes.astype(dtype) if is_in_order else places.astype(dtype).take(codes)
+    if is_in_order and labels == [0, 1] and column.values.dtype == dtype:
+        return np.ascontiguousarray(column.values)
+    encoded = codes.astype(dtype, copy=False) if is_in_order else places.astype(dtype).take(codes)
     if places.min() < 0 and encoded.min() < 0:
         unknown = quoted(label_text(labels[codes[encoded.argmin()]]))
         raise InputError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from slopewise import progress
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine, Result, add
-from slopewise.engines.threads import available_threads, in_order, single_threaded_blas
+from slopewise.engines.threads import available_threads, merged, single_threaded_blas
 from slopewise.linalg import Array
 
 
@@ -30,7 +29,7 @@ class MemoryEngine(Engine):
         if len(self.blocks) == 1:
             return function(self.blocks[0])
         progress.report(f"pass {self.passes} over {self.n_rows:,} rows")
-        return reduce(merge, in_order(function, self.blocks, self.threads))
+        return merged(function, self.blocks, merge, self.threads)
 
 
 def map_rows(

@@ -10,11 +10,12 @@ from typing import Any
 
 from slopewise import progress
 from slopewise.design.block import Block
-from slopewise.design.matrix import LEAST_COMPILED_VALUES, MOST_COMPILED_COLUMNS
 from slopewise.engines.base import Engine, Result, add
 from slopewise.engines.spill import Spill
 from slopewise.engines.threads import in_order
 from slopewise.table.pieces import File
+
+_LEAST_COMPILED_VALUES = 20_000_000
 
 Merge = Callable[[Any, Any], Any]
 
@@ -117,7 +118,7 @@ class StoreEngine(Engine):
         self.n_rows, self.n_stored = (sum(size[place] for size in sizes) for place in (0, 1))
         self.width = sizes[0][2] if sizes else 0
         # As for one array, the whole table's size decides whether the compiler is worth loading.
-        self._tall = self.n_stored >= LEAST_COMPILED_VALUES and self.width <= MOST_COMPILED_COLUMNS
+        self._tall = self.n_stored >= _LEAST_COMPILED_VALUES
 
     def sum(
         self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add
@@ -133,6 +134,6 @@ class StoreEngine(Engine):
 
 
 def _over_blocks(function: Callable[[Block], Result], merge: Merge, tall: bool, part: Block) -> Result:
-    if tall and part.x.sparse is None and part.x.dense.flags.c_contiguous:
+    if tall:
         part = part.with_x(replace(part.x, compiled=True))
     return reduce(merge, map(function, part.split()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,6 +27,45 @@ def in_order(function: Callable[[Item], Result], items: Sequence[Item], threads:
     if threads == 1 or len(items) < 2:
         return map(function, items)
     return _pool(threads, os.getpid()).map(function, items)
+
+
+def merged(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    merge: Callable[[Result, Result], Result],
+    threads: int,
+) -> Result:
+    """`reduce` over `in_order`, but the caller works too, and no thread is woken for each item."""
+    waiting, lock = deque(enumerate(items)), threading.Lock()
+    finished: dict[int, Result] = {}
+    total: list[Result] = []
+    n_merged = 0
+
+    def work() -> None:
+        nonlocal n_merged
+        try:
+            while True:
+                with lock:
+                    if not waiting:
+                        return
+                    place, item = waiting.popleft()
+                finished[place] = function(item)
+                with lock:
+                    while n_merged in finished:
+                        result = finished.pop(n_merged)
+                        total[:] = [merge(total[0], result) if total else result]
+                        n_merged += 1
+        finally:
+            # After an error or Ctrl-C, the others stop too.
+            with lock:
+                waiting.clear()
+
+    helpers = [_pool(threads, os.getpid()).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return total[0]
 
 
 @cache

@@ -24,6 +24,7 @@ from slopewise.design.roles import (
 from slopewise.engines.memory import MemoryEngine, map_rows
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
+from slopewise.fitting.compiling import compiled_if_worthwhile
 from slopewise.fitting.roles import Roles, assign_roles
 from slopewise.linalg import Array
 from slopewise.options import Options
@@ -129,7 +130,7 @@ def with_columns(inputs: Inputs, typed: Mapping[str, Column]) -> Inputs:
 
 def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
     """Read an array in place, unless it has gaps to fill."""
-    x = Matrix.of(table.values)
+    x = compiled_if_worthwhile(Matrix.of(table.values), options, from_file=table.source is not None)
     # The fit needs these sums anyway, and they are finite only if every value is.
     with single_threaded_blas(), np.errstate(all="ignore"):
         sums = MemoryEngine(Block(x, inputs.target.values), options.threads).sum(column_sums)

@@ -29,8 +29,6 @@ N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
 TIGHT, ROUGH = 1e-16, 4e-7
 _CHEAP_PASS = 5e5
-# Values over which a path repays a compiled pass. A lasso loads the compiler anyway.
-_LEAST_REREAD_LASSO, _LEAST_REREAD_RIDGE = 4_000_000, 10_000_000
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
@@ -57,9 +55,7 @@ class Course:
         """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
         scaling = problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
-        least = _LEAST_REREAD_LASSO if options.l1_ratio else _LEAST_REREAD_RIDGE
-        rereads = many and problem.loss.n_scores == 1 and problem.engine.n_stored >= least
-        objective = replace(problem.likelihood(scaling), rereads=rereads)
+        objective = problem.likelihood(scaling)
         course = cls(problem, objective, scaling, unit, options.l1_ratio)
         if sums is not None:
             return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))

@@ -22,6 +22,7 @@ from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted, listing
+from slopewise.fitting.compiling import compiled_if_worthwhile
 from slopewise.fitting.inputs import Inputs
 from slopewise.fitting.problem import Problem
 from slopewise.fitting.roles import Roles
@@ -155,9 +156,14 @@ def choose_model(
 def label_rows(inputs: Inputs, options: Options) -> Labelled:
     rows, account = usable_rows(inputs, options)
     findings, tally = inputs.roles.findings + account.findings(options), target_tally(inputs, rows)
-    model, target, more = choose_model(
-        inputs.roles, tally, is_grouped(tally.column.values, tally.weights), options
+    values, weights = tally.column.values, tally.weights
+    # Only shares can be grouped, which the first rows of most targets rule out.
+    grouped = (
+        weights is not None
+        and 0 <= values[:99].min() <= values[:99].max() <= 1
+        and is_grouped(values, weights)
     )
+    model, target, more = choose_model(inputs.roles, tally, grouped, options)
     y = encode_target(target, model, tally.column)
     if rows is not None and target.classes and not (target.proportions or target.against_rest):
         labels = codes_and_labels(inputs.target)[1]
@@ -246,6 +252,9 @@ def training_block(training: Labelled, recipe: Recipe, class_weight: Any) -> Blo
 def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Problem:
     block, inputs = training_block(training, recipe, options.class_weight), training.inputs
     loss = loss_for(training.model, len(training.target.classes or []))
+    block.x = compiled_if_worthwhile(
+        block.x, options, loss.n_scores, from_file=inputs.table.source is not None
+    )
     engine, intercept = MemoryEngine(block, options.threads, loss.n_scores), inputs.roles.formula.intercept
     if inputs.whole is None:
         return problem_of(engine, loss, intercept, recipe, inputs.columns)

@@ -98,7 +98,7 @@ def assign_roles(table: Table, y_name: str | None, options: Options) -> Roles:
         ]
         taken |= {*roles.target_columns, *table.index_names}
         roles.candidates = [name for name in names if name not in taken]
-    used = roles.sources()
+    used = roles.sources() if dropped or roles.target_columns else {}
     for name in dropped:
         if name in used and name not in offsets:
             raise InputError(

@@ -18,6 +18,7 @@ from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full, Proportional
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
+from slopewise.stats.moments import column_sums
 from slopewise.stats.sampling import draw_sample
 
 # Multiply-adds below which an exact Hessian, or a pass, costs too little to be worth saving.
@@ -194,7 +195,8 @@ def _fourth_powers(scaling: Scaling, block: Block) -> Array:
     centre = np.zeros(scaling.width)
     centre[scaling.kept] = scaling.centre
     with np.errstate(all="ignore"):
-        sums = scaling.prepare(block).x.shifted(centre).squared().gram_diagonal(block.weights)
+        squares = (p.with_x(scaling.prepare(p).x.shifted(centre).squared()) for p in block.in_cache())
+        sums = np.sum([column_sums(piece)[1] for piece in squares], axis=0)
         return np.asarray(np.nan_to_num(sums[scaling.kept] / scaling.scale**4, posinf=0.0))
 
 

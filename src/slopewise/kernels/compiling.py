@@ -3,9 +3,12 @@
 import sys
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Callable[..., Any], name: str | None = None, **options: Any) -> Callable[..., Any]:
@@ -18,6 +21,12 @@ def compiled(function: Callable[..., Any], name: str | None = None, **options: A
     except RuntimeError:  # No folder can hold the cache.
         result = numba.njit(function, **options)
     return result
+
+
+def helper(function: Function) -> Function:
+    """A function that only compiled code calls. Its callers' digests must cover its file."""
+    register_jitable(error_model="numpy", fastmath={"contract"}, _nrt=False)(function)
+    return function
 
 
 def sources_digest(*names: str) -> int:

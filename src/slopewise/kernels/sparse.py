@@ -1,63 +1,83 @@
-"""Two products of a large CSR matrix, compiled, which each read it once where SciPy would twice.
+"""The sparse part of a tile's rows, read in place from a CSR matrix.
 
-A column's two numbers lie side by side, so that the second is in cache when the first has been read.
-Unsigned indices spare Numba its test for negative ones.
+A column's two numbers lie side by side in `pairs`, so that the second is in cache when the first has
+been read. Unsigned indices spare Numba its test for negative ones.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from slopewise.kernels import vector_math as xp
-from slopewise.kernels.compiling import compiled, sources_digest
-from slopewise.kernels.rows import SOURCES
+from slopewise.kernels.compiling import helper, read_only
 from slopewise.linalg import Array
-from slopewise.losses import Loss
 
-_compiled = partial(compiled, error_model="numpy", fastmath={"contract", "reassoc"})
-# Rows taken together, so that the way back need not wait for each row's exponential.
-_PIECE = 8
+_ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
-@cache
-def sparse_sweeper(loss: type[Loss]) -> Callable[..., float]:
-    terms, sources = loss.terms, sources_digest(*SOURCES)
-
-    def sweep_rows(
-        pointers: Array, indices: Array, data: Array, y: Array, weights: Array, rows: Array, pairs: Array
-    ) -> float:
-        """Return the total loss at the scores rows[0] + X @ pairs[0::2], and add X'r to pairs[1::2].
-
-        `rows` leave as the means and the weighted residuals r.
-        """
-        _ = sources
-        one, two, total = np.uint64(1), np.uint64(2), 0.0
-        for first in range(0, len(y), _PIECE):
-            last = min(first + _PIECE, len(y))
-            for row in range(first, last):
-                score = rows[0, row]
-                for at in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-                    score += data[at] * pairs[two * np.uint64(indices[at])]
-                value, rows[0, row] = terms(xp, score, y[row])
-                rows[1, row] = weights[row] * (rows[0, row] - y[row])
-                total += weights[row] * value
-            for row in range(first, last):
-                residual = rows[1, row]
-                for cell in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-                    pairs[two * np.uint64(indices[cell]) + one] += residual * data[cell]
-        return total
-
-    return _compiled(sweep_rows, f"sparse_sweep_of_{loss.name}")
+# The row pointers, the column indices, the values, and the number of columns.
+Sparse = tuple[Array, Array, Array, int]
+_NO_INDICES = read_only(np.zeros(0, np.uint32))
+_NO_ENTRIES = _NO_INDICES, _NO_INDICES, read_only(np.zeros(0)), 0
 
 
-@_compiled
-def sums_and_squares(pointers: Array, indices: Array, data: Array, weights: Array, pairs: Array) -> None:
+def entries_of(matrix: Any) -> Sparse:
+    if matrix is None:
+        return _NO_ENTRIES
+    kind = np.promote_types(matrix.indptr.dtype, matrix.indices.dtype)
+    pointers, indices = (
+        read_only(np.ascontiguousarray(part, kind).view(f"u{kind.itemsize}"))
+        for part in (matrix.indptr, matrix.indices)
+    )
+    return pointers, indices, read_only(np.ascontiguousarray(matrix.data)), matrix.shape[1]
+
+
+@helper
+def add_scores(x: Sparse, start: int, count: int, pairs: Array, scores: Array) -> None:
+    """scores += X @ pairs[0::2]"""
+    pointers, indices, data, _ = x
+    for row in range(count):
+        at, stop = np.uint64(pointers[start + row]), np.uint64(pointers[start + row + 1])
+        # Two sums run twice as fast as one.
+        even, odd = scores[row], 0.0
+        while at + _ONE < stop:
+            even += data[at] * pairs[_TWO * indices[at]]
+            odd += data[at + _ONE] * pairs[_TWO * indices[at + _ONE]]
+            at += _TWO
+        scores[row] = even + odd + (data[at] * pairs[_TWO * indices[at]] if at < stop else 0.0)
+
+
+@helper
+def add_gradient(x: Sparse, start: int, count: int, residuals: Array, pairs: Array) -> None:
+    """pairs[1::2] += X.T @ residuals"""
+    pointers, indices, data, _ = x
+    for row in range(count):
+        residual = residuals[row]
+        for at in range(np.uint64(pointers[start + row]), np.uint64(pointers[start + row + 1])):
+            pairs[_TWO * indices[at] + _ONE] += residual * data[at]
+
+
+@helper
+def add_powers(x: Sparse, start: int, count: int, weights: Array, pairs: Array) -> None:
     """pairs[0::2] += X.T @ weights, and pairs[1::2] += (X * X).T @ weights."""
-    one, two = np.uint64(1), np.uint64(2)
-    for row in range(len(weights)):
+    pointers, indices, data, _ = x
+    for row in range(count):
         weight = weights[row]
-        for at in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-            place, value = two * np.uint64(indices[at]), weight * data[at]
+        for at in range(np.uint64(pointers[start + row]), np.uint64(pointers[start + row + 1])):
+            place, value = _TWO * indices[at], weight * data[at]
             pairs[place] += value
-            pairs[place + one] += value * data[at]
+            pairs[place + _ONE] += value * data[at]
+
+
+@helper
+def add_gram(x: Sparse, start: int, count: int, tile: Array, weights: Array, gram: Array) -> None:
+    """The sparse columns' rows of X'WX: against the tile's columns, then each pair of entries once."""
+    pointers, indices, data, n_columns = x
+    n_dense = np.uint64(gram.shape[1] - n_columns)
+    for row in range(count):
+        first = np.uint64(pointers[start + row])
+        for at in range(first, np.uint64(pointers[start + row + 1])):
+            own, value = indices[at], weights[row] * data[at]
+            for column in range(n_dense):
+                gram[own, column] += value * tile[column, row]
+            for other in range(first, at + _ONE):
+                gram[own, n_dense + indices[other]] += value * data[other]

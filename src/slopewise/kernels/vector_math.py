@@ -6,13 +6,15 @@ in the last place: exp between -700 and 700, and log from 1.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from slopewise.kernels.compiling import Function
+from slopewise.losses import Loss, sigmoid_and_normalizer, softmax_and_log_normalizer
 
 # Reordering sums would undo the exact range reductions below, so only fused multiply-adds are allowed.
 STRICT: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
@@ -32,6 +34,16 @@ def inlined(function: Function) -> Function:
     """Let compiled code call a plain function, in line so that the loop around it vectorises."""
     register_jitable(forceinline=True, **STRICT)(function)
     return function
+
+
+inlined(sigmoid_and_normalizer)
+inlined(softmax_and_log_normalizer)
+
+
+@cache
+def compiled_terms(loss: type[Loss]) -> Callable[..., Any]:
+    """The loss's own source, for compiled code to call with this module as its namespace."""
+    return inlined(loss.terms)
 
 
 def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -55,8 +55,6 @@ class Likelihood:
     sample: Engine | None = None
     # Whether an estimate of the curvature may leave rows out.
     thins: bool = True
-    # Whether the rows will be read often enough to repay a compiled loop, whatever their shape.
-    rereads: bool = False
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         n_scores = self.loss.n_scores
@@ -75,7 +73,7 @@ class Likelihood:
 
     def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
         """One pass: the point, and the sums that are `wanted` there."""
-        sums = partial(_sums, self.loss, self.basis, self.basis.expand(parameters), wanted, self.rereads)
+        sums = partial(_sums, self.loss, self.basis, self.basis.expand(parameters), wanted)
         value, gradient, grams = self.engine.sum_on_device(sums)
         point = Point(parameters, value / self.total_weight, self.basis.pull(gradient) / self.total_weight)
         if self.ridge is not None:
@@ -158,12 +156,15 @@ class Likelihood:
 
 
 def _sums(
-    loss: Loss, basis: Basis, coef: Array, grams: Grams | None, rereads: bool, block: Block
+    loss: Loss, basis: Basis, coef: Array, grams: Grams | None, block: Block
 ) -> tuple[float, Array, Any]:
     """One fused pass: the block is read from memory once, and from cache after that."""
     block = basis.prepare(block)
-    if loss.n_scores == 1 and (block.x.compiled or block.x.is_large_sparse or (rereads and block.x.is_plain)):
-        total, gradient, mean = block.x.sweep(loss, block.y, block.weights, block.offset, coef)
+    if block.x.compiled:
+        at_once = grams is all_grams and block.x.has_compiled_gram()
+        total, gradient, mean, sums = block.x.sweep(loss, block.y, block.weights, block.offset, coef, at_once)
+        if at_once:
+            return total, gradient, sums
     else:
         value, mean = loss.value_and_mean(block.scores(coef), block.y)
         total = block.total(value)

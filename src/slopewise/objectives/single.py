@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,7 @@ def rounded_rows(objective: Likelihood, n_blocks: int | None = None) -> MemoryEn
     rounded = copy(engine)
     if n_blocks is not None:
         rounded.blocks = engine.rows.split(-(-engine.n_rows // n_blocks))
-    rounded.blocks = rounded.sum(partial(_rounded, objective.rereads))
+    rounded.blocks = rounded.sum(_rounded)
     return rounded
 
 
@@ -73,6 +72,6 @@ class _Rounded(Matrix):
         return np.column_stack([residuals.sum(axis=1), residuals.astype(np.float32) @ self.dense])
 
 
-def _rounded(by_rows: bool, block: Block) -> list[Block]:
-    dense = block.x.dense.astype(np.float32, order="C" if by_rows else "K", copy=False)
-    return [block.with_x(_Rounded(dense))]
+def _rounded(block: Block) -> list[Block]:
+    dense = block.x.dense.astype(np.float32, copy=False)
+    return [block.with_x(Matrix(dense, compiled=True) if block.x.compiled else _Rounded(dense))]

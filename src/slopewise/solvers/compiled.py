@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from numba.extending import register_jitable
 
 from slopewise.kernels import vector_math as xp
 from slopewise.kernels.compiling import compiled, sources_digest
-from slopewise.kernels.rows import SOURCES, add_product, dot
 from slopewise.kernels.vector_math import STRICT, inlined
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Softmax
@@ -19,6 +19,32 @@ from slopewise.solvers.updates import Rule, adam_corrections, adam_step, momentu
 
 for _shared in silu, silu_slope, momentum_step, adam_corrections, adam_step:
     inlined(_shared)
+
+
+def _dot(first: Array, second: Array) -> float:
+    total = 0.0
+    for place in range(len(first)):
+        total += first[place] * second[place]
+    return total
+
+
+# A sum vectorises only if it may be reordered.
+register_jitable(fastmath={"contract", "reassoc"})(_dot)
+
+
+@inlined
+def _add_product(weights: Array, inputs: Array, scores: Array) -> None:
+    """scores += weights @ inputs, four rows at a time. A call to BLAS would cost more than the arithmetic."""
+    odd = len(weights) % 4
+    for row in range(odd):
+        weight, values = weights[row], inputs[row]
+        for place in range(len(scores)):
+            scores[place] += weight * values[place]
+    for row in range(odd, len(weights), 4):
+        a, b, c, d = weights[row], weights[row + 1], weights[row + 2], weights[row + 3]
+        p, q, r, s = inputs[row], inputs[row + 1], inputs[row + 2], inputs[row + 3]
+        for place in range(len(scores)):
+            scores[place] += a * p[place] + b * q[place] + c * r[place] + d * s[place]
 
 
 @inlined
@@ -49,9 +75,9 @@ def _update(rule: Rule, count: int, gradient: Array, state: Array) -> None:
 @cache
 def stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
     """The loop for one kind of model. Numba drops the branches for the others, and compiles sooner."""
-    terms, is_softmax = loss.terms, loss is Softmax
+    terms, is_softmax = xp.compiled_terms(loss), loss is Softmax
     uses_blas = has_hidden or is_softmax
-    sources = sources_digest(*SOURCES, "predictors.network", "solvers.updates")
+    sources = sources_digest("losses", "kernels.vector_math", "predictors.network", "solvers.updates")
 
     def take_steps(
         x: Array,
@@ -91,7 +117,7 @@ def stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
             for depth in range(last + 1):
                 if units[depth] == 1:
                     scores[depth].fill(0.0)
-                    add_product(layers[depth][0], inputs[depth], scores[depth][0])
+                    _add_product(layers[depth][0], inputs[depth], scores[depth][0])
                 elif uses_blas:
                     np.dot(layers[depth], inputs[depth], scores[depth])
                 if has_hidden:  # noqa: SIM102
@@ -112,7 +138,7 @@ def stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
                     values[place], mean = terms(xp, score[place], target[place])
                     score[place] = (mean - target[place]) * weight[place]
 
-            costs[step] = dot(values, weight)
+            costs[step] = _dot(values, weight)
             for at in range(len(ridge)):
                 costs[step] += 0.5 * ridge[at] * parameters[at] ** 2
             if step >= n_steps:
@@ -122,7 +148,7 @@ def stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
                 if units[depth] == 1:
                     residuals, below, out = scores[depth][0], inputs[depth], gradients[depth][0]
                     for row in range(len(out)):
-                        out[row] = dot(residuals, below[row])
+                        out[row] = _dot(residuals, below[row])
                 elif uses_blas:
                     np.dot(scores[depth], inputs[depth].T, gradients[depth])
                 if has_hidden:  # noqa: SIM102

@@ -16,7 +16,4 @@ class FusedCost(Cost):
         return cls(*(getattr(cost, field.name) for field in fields(cost)))
 
     def _sums(self, layers: list[Array], with_gradient: bool, block: Block) -> tuple[Any, ...]:
-        x = block.x
-        if not x.is_plain:
-            return super()._sums(layers, with_gradient, block)
-        return x.sweep(self.loss, block.y, block.weights, block.offset, layers[0])[:2]
+        return block.x.sweep(self.loss, block.y, block.weights, block.offset, layers[0])[:2]

@@ -41,7 +41,13 @@ def block_scores(layers: Sequence[Array], block: Block) -> Array:
 
 def predicted_class(mean: Array, threshold: float = 0.5) -> Array:
     """A tie goes to the earlier class."""
-    return np.asarray((mean[0] > threshold).astype(np.intp) if len(mean) == 1 else mean.argmax(axis=0))
+    if len(mean) == 1:
+        return np.asarray(mean[0] > threshold).astype(np.intp)
+    if mean.shape[1] < 1000:
+        return np.asarray(mean.argmax(axis=0))
+    # The same, several times as fast, since `argmax` takes a short run of classes at a time.
+    ranks = np.arange(len(mean), 0, -1, dtype=np.uint16)[:, None]
+    return np.asarray(len(mean) - np.max(~(mean < mean.max(axis=0)) * ranks, axis=0), dtype=np.intp)
 
 
 def measure_quality(
@@ -66,7 +72,7 @@ def measure_quality(
         if of[judged].any():
             figures[name] = np.mean(hits[judged] / np.maximum(of[judged], 1e-300))
     if loss.n_scores == 1 and actual.all():
-        figures["auc"] = _area(*ranked) if binned else _auc(ranked)
+        figures["auc"] = _area(*ranked.astype(np.float64)) if binned else _auc(ranked)
     figures = {name: float(value) for name, value in figures.items()}
     return Quality(engine.n_rows, total, total_loss, figures, confusion.tolist())
 
@@ -83,45 +89,72 @@ def _quality_of_amounts(engine: Engine, loss: Loss, layers: Sequence[Array], cen
     return Quality(engine.n_rows, total, total_loss, figures)
 
 
+def _loss_and_means(loss: Loss, layers: Sequence[Array], block: Block) -> tuple[float, Array]:
+    if block.x.compiled and len(layers) == 1:
+        return block.x.sweep(loss, block.y, block.weights, block.offset, layers[0])[0:3:2]
+    values, means = loss.value_and_mean(block_scores(layers, block), block.y)
+    return block.total(values), means
+
+
 def _amount_sums(loss: Loss, layers: Sequence[Array], block: Block) -> tuple[float, float, float, list[Any]]:
     block = replace(block, weights=block.given_weights)
-    values, fitted = loss.value_and_mean(block_scores(layers, block), block.y)
-    errors = np.abs(fitted[0] - block.y)
+    total_loss, (errors,) = _loss_and_means(loss, layers, block)
+    errors -= block.y
+    squares, absolute = float(block.weigh(errors) @ errors), block.total(np.abs(errors, out=errors))
     weight = len(errors) if block.weights is None else float(block.weights.sum())
     mean = block.total(block.y) / weight
-    squares, spread = (float(block.weigh(part) @ part) for part in (errors, block.y - mean))
-    return block.total(values), squares, block.total(errors), [(weight, mean, spread)]
+    deviations = np.subtract(block.y, mean, out=errors)
+    return total_loss, squares, absolute, [(weight, mean, float(block.weigh(deviations) @ deviations))]
 
 
 def _class_sums(
     loss: Loss, layers: Sequence[Array], threshold: float, binned: bool, block: Block
 ) -> tuple[float, float, Array, Any]:
     block = replace(block, weights=block.given_weights)
-    scores = block_scores(layers, block)
-    value, mean = loss.value_and_mean(scores, block.y)
+    total_loss, mean = _loss_and_means(loss, layers, block)
     if loss.n_scores > 1:
         size = loss.n_scores
         cells = np.bincount(block.y * size + predicted_class(mean), block.weights, size**2)
-        brier = block.total(np.square(mean - loss.observed(block.y)).sum(axis=0))
-        return block.total(value), brier, cells.reshape(size, size).astype(np.float64), []
-    chance, yes, no = mean[0], block.weigh(block.y), block.weigh(1 - block.y)
-    called = (chance > threshold).astype(np.float64)
-    confusion = np.array([[part @ (1 - called), part @ called] for part in (no, yes)])
-    brier = float(yes @ np.square(1 - chance) + no @ np.square(chance))
-    if binned:
-        bins = ((np.clip(np.arcsinh(scores[0]) / 9, -0.5, 0.5) + 0.5) * (_BINS - 1)).astype(np.intp)
-        return (
-            block.total(value),
-            brier,
-            confusion,
-            np.array([np.bincount(bins, part, _BINS) for part in (yes, no)]),
+        mean -= loss.observed(block.y)
+        brier = float(np.vdot(block.weigh(mean), mean))
+        return total_loss, brier, cells.reshape(size, size).astype(np.float64), []
+    chance, is_yes, is_called = mean[0], block.y > 0, mean[0] > threshold
+    errors = chance - block.y
+    brier = float(block.weigh(errors) @ errors)
+    n_yes = np.count_nonzero(is_yes)
+    if block.weights is None and np.count_nonzero(block.y == 1) == n_yes:
+        # Each row is one observation, so counting will do.
+        hits, n_called = np.count_nonzero(is_yes & is_called), np.count_nonzero(is_called)
+        cells = np.array(
+            [[len(chance) - n_called - n_yes + hits, n_called - hits], [n_yes - hits, hits]], float
         )
+        yes = no = None
+    else:
+        yes, no, called = block.weigh(block.y), block.weigh(1 - block.y), is_called.astype(np.float64)
+        cells = np.array([[part @ (1 - called), part @ called] for part in (no, yes)])
+        # The observations behind a proportion also differ from it.
+        brier += float(yes @ (1 - block.y))
+    if binned:
+        return total_loss, brier, cells, _histograms(chance, is_yes, yes, no)
     # The bits of a probability sort as it does. The last ones go, because BLAS can round equal rows
     # differently, and ties must stay ties.
-    keys = (chance.view(np.int64) + (1 << 13)) >> 14
-    if block.weights is None and not yes @ no:
-        return block.total(value), brier, confusion, [(2 * keys + (yes > 0), None, None)]
-    return block.total(value), brier, confusion, [(2 * keys, yes, no)]
+    keys = chance.view(np.int64)
+    keys += 1 << 13
+    keys >>= 14
+    keys <<= 1
+    if yes is None:
+        keys += is_yes
+    return total_loss, brier, cells, [(keys, yes, no)]
+
+
+def _histograms(chance: Array, is_yes: Array, yes: Array | None, no: Array | None) -> Array:
+    """The weight of each class in bins that widen away from even odds. Without weights, rows count once."""
+    with np.errstate(divide="ignore"):
+        places = np.arcsinh(np.log(np.divide(chance, 1 - chance, dtype=np.float32)))
+    bins = ((np.clip(places, -4.5, 4.5) + 4.5) * ((_BINS - 1) / 9)).astype(np.int32)
+    if yes is None:
+        return np.bincount(2 * bins + ~is_yes, minlength=2 * _BINS).reshape(-1, 2).T
+    return np.array([np.bincount(bins, part, _BINS) for part in (yes, no)])
 
 
 def _auc(ranked: list[Any]) -> float:
@@ -140,11 +173,13 @@ def _auc(ranked: list[Any]) -> float:
         tied_yes = np.searchsorted(keys, keys[meets + 1], "right") - meets - 1
         return float((wins - tied_no @ tied_yes / 2) / (n_yes * (len(keys) - n_yes)))
     order = np.argsort(keys)
-    yes = np.concatenate([key & 1 if part is None else part for key, part, _ in ranked])[order]
-    no = np.concatenate([1 - (key & 1) if part is None else part for key, _, part in ranked])[order]
-    keys = keys[order]
-    starts = np.flatnonzero(np.diff(keys >> 1, prepend=-1))
-    return _area(*(np.add.reduceat(part, starts, dtype=np.float64) for part in (yes, no)))
+    yes = np.concatenate([key & 1 if part is None else part for key, part, _ in ranked]).take(order)
+    no = np.concatenate([1 - (key & 1) if part is None else part for key, _, part in ranked]).take(order)
+    ranks = keys.take(order) >> 1
+    if (differs := ranks[1:] != ranks[:-1]).all():
+        return _area(yes, no)
+    places = np.append(0, np.cumsum(differs))
+    return _area(np.bincount(places, yes), np.bincount(places, no))
 
 
 def _area(yes: Array, no: Array) -> float:

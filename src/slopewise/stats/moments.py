@@ -74,12 +74,9 @@ def measure(engine: Engine, loss: Loss, known: Array | None = None) -> Moments:
 
 def column_sums(block: Block, shift: Array | None = None) -> Array:
     """The weighted sums of each column and of its squares."""
-    x = block.x.shifted(shift)
     with np.errstate(all="ignore"):
-        weights = block.weigh(np.ones((1, x.n_rows)))
-        if x.compiled or x.is_large_sparse:
-            return np.vstack(x.sums_and_squares(weights))
-        return np.array([x.transpose_times(weights)[0], x.gram_diagonal(block.weights)])
+        weights = None if block.weights is None else block.weights[None]
+        return np.concatenate(block.x.shifted(shift).sums_and_squares(weights))
 
 
 def _target_sums(loss: Loss, block: Block) -> tuple[Array, Array]:

@@ -62,9 +62,9 @@ def _draw(loss: Loss, moments: Moments, scaling: Scaling | None, wanted: int, bl
 
 def squared_lengths(scaling: Scaling, block: Block) -> Array:
     """Each row's squared length in scaled coordinates."""
-    x = scaling.prepare(block).x
     of_squares, of_values = np.zeros((2, 1, scaling.width))
     of_squares[0, scaling.kept] = scaling.scale**-2
     of_values[0, scaling.kept] = -2 * scaling.centre / scaling.scale**2
     of_values[0, 0] = np.square(scaling.centre / scaling.scale).sum()
-    return np.asarray(x.squared().times(of_squares)[0] + x.times(of_values)[0])
+    pieces = (scaling.prepare(piece).x for piece in block.in_cache())
+    return np.concatenate([x.squared().times(of_squares)[0] + x.times(of_values)[0] for x in pieces])

@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from slopewise.table.distinct import distinct
+
 Label = str | int | float | bool
 
 
@@ -48,6 +50,15 @@ class Column:
     def is_complete(self) -> bool:
         """Whether no value is missing or infinite."""
         return bool((self.values >= 0 if self.type.kind == "text" else np.isfinite(self.values)).all())
+
+    @cached_property
+    def coded(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Of numbers: the different values, rising, and each row's place among them, -1 where missing."""
+        if self.is_complete:
+            return distinct(self.values)
+        present, codes = ~np.isnan(self.values), np.full(len(self.values), -1)
+        values, codes[present] = distinct(self.values[present])
+        return values, codes
 
 
 class Table(ABC):

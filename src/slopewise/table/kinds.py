@@ -31,14 +31,17 @@ def category_column(
     name: str, codes: NDArray[Any], levels: Sequence[Label], *, ordered: bool, na: Sequence[str] = ()
 ) -> Column:
     """A text column from codes (-1 where missing), without unused levels, and sorted unless `ordered`."""
-    used = np.flatnonzero(np.bincount(codes.astype(np.intp) + 1, minlength=1)[1:]).tolist()
+    places = np.add(codes, 1, dtype=np.intp)
+    used = np.flatnonzero(np.bincount(places, minlength=1)[1:]).tolist()
     kept = [code for code in used if str(levels[code]) not in na] if na else used
     if not ordered:
         kept.sort(key=lambda code: (isinstance(levels[code], str), levels[code]))
     renumbered = np.full(len(levels) + 1, -1, dtype=np.int32)
-    renumbered[kept] = np.arange(len(kept))
+    renumbered[1:][kept] = np.arange(len(kept))
     order = tuple(levels) if ordered else ()
-    return Column(name, CellType("text"), renumbered.take(codes), tuple(levels[code] for code in kept), order)
+    is_same = kept == list(range(len(levels)))
+    values = codes.astype(np.int32) if is_same else renumbered.take(places)
+    return Column(name, CellType("text"), values, tuple(levels[code] for code in kept), order)
 
 
 def beyond_floats(values: NDArray[Any]) -> bool:

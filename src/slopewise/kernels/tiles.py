@@ -1,0 +1,191 @@
+"""A few hundred rows at a time, copied into the nearest cache as float64 with one row for each column.
+
+After the copy every loop runs along the rows, whatever the table's order, precision or width.
+"""
+
+import numpy as np
+
+from slopewise.kernels.compiling import helper
+from slopewise.kernels.vectors import (
+    BYTES_AHEAD,
+    GROUP,
+    SIDE,
+    STRETCH,
+    add_run_dots,
+    dots_adder,
+    prefetch,
+    products_writer,
+    run_adder,
+    square_copier,
+)
+from slopewise.linalg import Array
+
+_CACHE_LINE = 64
+_LEAST_IN_PLACE = 24
+_add_dots_of_one, _add_dots_of_group = dots_adder(1), dots_adder(GROUP)
+_write_products_of_one, _write_products_of_group = products_writer(1), products_writer(GROUP)
+_turn_square, _copy_square = square_copier(True), square_copier(False)
+_add_runs, _add_runs_and_squares = run_adder(1), run_adder(2)
+
+
+# An array's address, shape, strides and item size. Given the array itself, Numba would compile anew for
+# each order and precision; given a named tuple, it would take longer to find the code than to run it.
+Dense = tuple[int, ...]
+
+
+def located(values: Array) -> Dense:
+    """The caller keeps `values` alive. They are floats, and adjacent along one of the axes."""
+    assert values.dtype in (np.float32, np.float64) and (values.itemsize in values.strides or not values.size)
+    return values.ctypes.data, *values.shape, *values.strides, values.itemsize
+
+
+def in_groups(count: int) -> int:
+    return -(-count // GROUP) * GROUP
+
+
+def one_or_groups(count: int) -> int:
+    return 1 if count == 1 else in_groups(count)
+
+
+def scratch(height: int, length: int) -> Array:
+    """Zeros that start on a cache line, since vectors that straddle two load at half the speed."""
+    space = np.zeros(height * length + SIDE)
+    start = -space.ctypes.data // 8 % SIDE
+    return space[start : start + height * length].reshape(height, length)
+
+
+def divided(values: Array, is_one_product: bool) -> tuple[Dense, Dense, Array]:
+    """The columns to copy into tiles, those to read in place, and two rows for the numbers of the latter.
+
+    One of the two has all columns. A single product with long rows is not worth the copy.
+    """
+    whole = located(values)
+    none = *whole[:2], 0, *whole[3:]
+    if is_one_product and values.shape[1] >= _LEAST_IN_PLACE and values.strides[1] == values.itemsize:
+        return none, whole, scratch(2, -(-values.shape[1] // SIDE) * SIDE)
+    return whole, none, np.zeros((2, 0))
+
+
+def new_tile(n_columns: int, long: bool) -> Array:
+    """The ones, then room for the columns in whole squares."""
+    # An odd number of cache lines in a row keeps the rows from competing for the same places in the cache.
+    tile = scratch(GROUP + -(-n_columns // SIDE) * SIDE, STRETCH * (11 if long else 3))
+    tile[0] = 1.0
+    return tile
+
+
+@helper
+def load(x: Dense, start: int, tile: Array) -> int:
+    """Copy the rows from `start` on, and return how many. The rest of the tile keeps earlier rows."""
+    origin, n_rows, n_columns, row_step, column_step, item_size = x
+    count = min(tile.shape[1], n_rows - start)
+    first = origin + start * row_step
+    if column_step == item_size:
+        for row in range(0, count, SIDE):
+            ahead = first + (row + SIDE) * row_step + BYTES_AHEAD
+            for column in range(0, n_columns, SIDE):
+                for line in range(item_size * min(n_columns - column, SIDE) // SIDE + 1):
+                    prefetch(ahead + column * item_size * SIDE + line * _CACHE_LINE)
+                address = first + row * row_step + column * item_size
+                _turn_square(
+                    (address, row_step, count - row, n_columns - column, item_size), tile, 1 + column, row
+                )
+        return count
+    for column in range(0, n_columns, SIDE):
+        left = n_columns - column
+        # The next columns of these rows, or else the first columns of the next.
+        ahead = first + ((column + SIDE) * column_step if left > SIDE else count * item_size)
+        for row in range(0, count, SIDE):
+            for run in range(min(left - SIDE if left > SIDE else n_columns, SIDE)):
+                prefetch(ahead + run * column_step + row * item_size)
+            address = first + column * column_step + row * item_size
+            _copy_square((address, column_step, left, count - row, item_size), tile, 1 + column, row)
+    return count
+
+
+@helper
+def _runs(x: Dense, row: int, stop: int) -> tuple[int, ...]:
+    origin, _, n_columns, row_step, _, item_size = x
+    return origin + row * row_step, row_step, stop - row, n_columns, item_size
+
+
+@helper
+def add_scores_in_place(x: Dense, start: int, count: int, pair: Array, scores: Array) -> None:
+    """scores[0] += X @ pair[0]"""
+    for row in range(0, count, SIDE):
+        add_run_dots(_runs(x, start + row, start + count), pair, scores, row)
+
+
+@helper
+def add_gradient_in_place(x: Dense, start: int, count: int, residuals: Array, pair: Array) -> None:
+    """pair[1] += residuals[0] @ X"""
+    for row in range(0, count, SIDE):
+        _add_runs(_runs(x, start + row, start + count), residuals, row, pair)
+
+
+@helper
+def add_powers_in_place(x: Dense, start: int, count: int, weights: Array, pair: Array) -> None:
+    """pair += weights[0] @ X, weights[0] @ X**2"""
+    for row in range(0, count, SIDE):
+        _add_runs_and_squares(_runs(x, start + row, start + count), weights, row, pair)
+
+
+@helper
+def load_row(values: Array, start: int, count: int, row: Array) -> None:
+    """`count` values from `start` on, or ones if there are no values, and then zeros."""
+    if len(values):
+        for place in range(count):
+            row[place] = values[np.uint64(start + place)]
+    else:
+        for place in range(count):
+            row[place] = 1.0
+    for place in range(count, len(row)):
+        row[place] = 0.0
+
+
+@helper
+def write_products(coef: Array, tile: Array, scores: Array) -> None:
+    """scores = coef @ tile, for one row of coefficients or whole groups of them."""
+    if len(coef) == 1:
+        _write_products_of_one(coef, tile, scores, 0)
+    else:
+        for top in range(0, len(coef), GROUP):
+            _write_products_of_group(coef, tile, scores, top)
+
+
+@helper
+def add_dots(rows: Array, tile: Array, sums: Array) -> None:
+    """sums += rows @ tile.T, as far as `sums` reaches, for one row or whole groups of them."""
+    for top in range(0, len(sums), GROUP):
+        for left in range(0, sums.shape[1], GROUP):
+            if len(sums) == 1:
+                _add_dots_of_one(rows, 0, tile, sums, 0, left)
+            else:
+                _add_dots_of_group(rows, top, tile, sums, top, left)
+
+
+@helper
+def add_lower_gram(tile: Array, weighted: Array, gram: Array, x: Dense, start: int, count: int) -> None:
+    """gram += tile * weighted[GROUP] @ tile.T, up to the diagonal. The rest of `weighted` is workspace.
+
+    Memory would stand idle meanwhile, so `count` rows of `x` from `start` on are fetched bit by bit.
+    """
+    origin, _, n_columns, row_step, column_step, item_size = x
+    by_rows = column_step == item_size
+    n_runs, step, length = (count, row_step, n_columns) if by_rows else (n_columns, column_step, count)
+    n_groups, first, run, byte = len(gram) // GROUP, origin + start * row_step, 0, 0
+    lines = 2 * n_runs * (length * item_size // _CACHE_LINE + 1) // (n_groups * (n_groups + 1)) + 1
+    for top in range(0, len(gram), GROUP):
+        for column in range(GROUP):
+            source = np.uint64(top + column)
+            for row in range(tile.shape[1]):
+                weighted[column, row] = weighted[GROUP, row] * tile[source, row]
+        for left in range(0, top + 1, GROUP):
+            # Few columns leave too little time to gain anything.
+            for _ in range(lines if count > 0 and n_groups > 3 else 0):
+                if run < n_runs:
+                    prefetch(first + run * step + byte)
+                    byte += _CACHE_LINE
+                    if byte >= length * item_size:
+                        run, byte = run + 1, 0
+            _add_dots_of_group(weighted, 0, tile, gram, top, left)
