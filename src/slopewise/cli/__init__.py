@@ -46,6 +46,7 @@ def _common(
 def main() -> None:
     # All that is imported lives until exit, so no collection need walk it, least of all the last.
     gc.freeze()
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # A console that cannot show a name gets an escape for it, not a crash.
     for stream in sys.stdout, sys.stderr:

@@ -234,7 +234,9 @@ class Matrix:
     def columns(self, places: Array) -> Matrix:
         """The ones, then the columns at these rising places."""
         if self.sparse is None:
-            return Matrix(self.dense[:, places - 1], compiled=self.compiled)
+            dense = self.dense
+            some = dense.take(places - 1, axis=1) if dense.flags.c_contiguous else dense[:, places - 1]
+            return Matrix(some, compiled=self.compiled)
         new = np.zeros(self.width, dtype=np.intp)
         new[places] = np.arange(1, 1 + len(places))
         dense_at, sparse_at = new[self.dense_at], new[self.sparse_at]

@@ -22,7 +22,9 @@ FEW_COLUMNS = 300
 # Alphas within this factor share a working set, and one pass confirms them all.
 _RUN = 0.7
 _LEAST_CANDIDATES = 50
-_COLUMNS_PER_LEAD_IN = 250
+_COLUMNS_PER_LEAD_IN = 430
+# Each alpha on the way to a single one is this share of the last.
+_LEAD_IN = 0.3
 
 
 def tracker_for(
@@ -84,7 +86,7 @@ def _with_lead_in(alphas: Sequence[float], last: float, tolerance: float) -> lis
     queue = []
     for alpha in alphas:
         for _ in range(20):
-            if alpha >= (last := 0.5 * last):
+            if alpha >= (last := _LEAD_IN * last):
                 break
             queue.append((last, 1e-4, False))
         queue.append((alpha, tolerance, True))

@@ -1,6 +1,11 @@
-"""Tests, p-values and critical values. SciPy is loaded only when one is asked for."""
+"""Tests, p-values and critical values.
+
+SciPy takes as long to load as the rest of a small command, so only t and F call on it.
+"""
 
 from __future__ import annotations
+
+import math
 
 import msgspec
 import numpy as np
@@ -19,10 +24,10 @@ class Test(msgspec.Struct, frozen=True):
 
     @property
     def p(self) -> float:
-        from scipy.special import chdtrc, fdtrc
-
         if self.df_residual is None:
-            return float(chdtrc(self.df, self.statistic))
+            return _chi_squared_tail(self.statistic, int(self.df))
+        from scipy.special import fdtrc
+
         return float(fdtrc(self.df, self.df_residual, self.statistic))
 
     def to_dict(self) -> dict[str, object]:
@@ -45,14 +50,30 @@ def wald_test(coef: Array, root: Array, df_residual: float | None) -> Test | Non
 
 def two_sided_p(statistic: Array, df: float | None) -> Array:
     """From Student's t, or the normal distribution where `df` is None."""
-    from scipy.special import ndtr, stdtr
+    if df is None:
+        return np.asarray(np.frompyfunc(math.erfc, 1, 1)(np.abs(statistic) / math.sqrt(2)), dtype=np.float64)
+    from scipy.special import stdtr
 
-    return np.asarray(2 * (ndtr(-np.abs(statistic)) if df is None else stdtr(df, -np.abs(statistic))))
+    return np.asarray(2 * stdtr(df, -np.abs(statistic)))
 
 
 def critical_value(level: float, df: float | None) -> float:
-    from scipy.special import ndtri, stdtrit
-
     if not 0 < level < 1:
         raise InputError(f"The level of an interval must lie between 0 and 1, such as 0.95, not {level}.")
-    return float(ndtri((1 + level) / 2) if df is None else stdtrit(df, (1 + level) / 2))
+    if df is None:
+        from statistics import NormalDist
+
+        return -NormalDist().inv_cdf((1 - level) / 2)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(df, (1 + level) / 2))
+
+
+def _chi_squared_tail(statistic: float, df: int) -> float:
+    """On whole degrees of freedom it is a finite sum of Poisson terms."""
+    half = statistic / 2
+    if not 0 < half < math.inf:
+        return float(half <= 0)
+    powers = (twice / 2 for twice in range(df % 2, df, 2))
+    terms = sum(math.exp(power * math.log(half) - half - math.lgamma(power + 1)) for power in powers)
+    return min(terms + df % 2 * math.erfc(math.sqrt(half)), 1.0)

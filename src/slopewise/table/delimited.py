@@ -71,6 +71,9 @@ class TextTable(SeriesTable):
                 self._fields.pop()
         super().__init__([labels[i] for i in self._fields], len(self._kept), layout.rules)
         self.named = layout.header is not None
+        # A row takes up memory only once it is written.
+        self._floats = np.empty((sum(column.dtype != pl.String for column in rows.columns), self.n_rows))
+        self._row_of: dict[str, int] = {}
         self.remark(*layout.remarks, *rows.remarks, *footnotes)
         if len(self._fields) < layout.width:
             self.remark("skipped empty columns")
@@ -92,10 +95,7 @@ class TextTable(SeriesTable):
         return column.slice(kept.start, len(kept)) if isinstance(kept, range) else column.gather(kept)
 
     def series(self, name: str) -> pl.Series:
-        field, columns = self._fields[self._positions[name]], self._rows.columns
-        # Joining the chunks here frees them, and NumPy then shares the one copy.
-        columns[field] = columns[field].rechunk()
-        return self._without_totals(columns[field])
+        return self._without_totals(self._rows.columns[self._fields[self._positions[name]]])
 
     def written(self, names: Sequence[str]) -> list[pl.Series]:
         fields = [self._fields[self._positions[name]] for name in names]
@@ -110,6 +110,15 @@ class TextTable(SeriesTable):
         if series.dtype == pl.String:
             return super()._numbers(series, stored)
         if self.rules.comma_is_decimal:
-            return series.to_numpy(), ","
+            return self._joined(series), ","
         # What was parsed as 1.234 may mean 1234 to a model that was fitted on decimal commas.
-        return None if stored and stored.decimal == "," else (series.to_numpy(), None)
+        return None if stored and stored.decimal == "," else (self._joined(series), None)
+
+    def _joined(self, series: pl.Series) -> NDArray[Any]:
+        """A column's chunks as the next row of one array, which a fit can then take whole as its matrix."""
+        if series.name not in self._row_of:
+            self._floats[len(self._row_of)] = series.to_numpy()
+            self._row_of[series.name] = len(self._row_of)
+        values: NDArray[Any] = self._floats[self._row_of[series.name]]
+        values.flags.writeable = False
+        return values

@@ -93,8 +93,7 @@ class Rows:
             glob=False,
         )
         if only is None:
-            # Joined here on all cores, the columns reach NumPy without another copy.
-            return frame.collect().rechunk().get_columns()
+            return frame.collect().get_columns()
         wanted = [str(i) for i in only]
         # Skipping fields follows other rules for quotes than reading them does.
         chosen = frame.collect().select(wanted) if self._inner_quotes else frame.select(wanted).collect()

@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from slopewise.stats import significance
+
+
+@pytest.mark.parametrize("df", [1, 2, 3, 10, 51, 4000])
+@pytest.mark.parametrize("tail", [1.0, 0.999, 0.5, 1e-3, 1e-40, 1e-290])
+def test_chi_squared_tails_are_scipys(df, tail):
+    statistic = stats.chi2.isf(tail, df)
+    found = significance.Test("Wald", statistic, df).p
+    assert found == pytest.approx(stats.chi2.sf(statistic, df), rel=1e-10, abs=0)
+
+
+def test_normal_tails_and_critical_values_are_scipys():
+    z = np.array([[0, -1e-9, 1.96], [-30, np.inf, np.nan]])
+    np.testing.assert_allclose(significance.two_sided_p(z, None), 2 * stats.norm.sf(abs(z)), rtol=1e-12)
+    for level in 1e-3, 0.5, 0.95, 1 - 1e-12:
+        assert significance.critical_value(level, None) == pytest.approx(stats.norm.isf((1 - level) / 2))
