@@ -78,48 +78,71 @@ class _Emitter:
         name = f"llvm.fmuladd.v{first.type.count}f64"
         self.code.store(self.call(name, first.type, first, second, self.code.load(total)), total)
 
-    def totals(self, vectors: list[Any]) -> Any:
-        """One vector that holds the sum of each."""
-        count = len(vectors)
-        while vectors[0].type.count > count or len(vectors) > 1:
+    def add_totals(self, sums: list[Any], out: Any, row: Any, left: Any) -> None:
+        """out[row, left : left + 4] += the sum of each of four vectors."""
+        vectors = [self.code.load(total) for total in sums]
+        while vectors[0].type.count > GROUP or len(vectors) > 1:
             size = vectors[0].type.count * min(len(vectors), 2)
             pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
             vectors = [
                 self.code.fadd(*(self.pick(*pair, range(odd, size, 2)) for odd in (0, 1))) for pair in pairs
             ]
-        return vectors[0]
+        self.store(self.code.fadd(self.load(out, row, left, vectors[0].type), vectors[0]), out, row, left)
 
     def prefetch(self, address: Any) -> None:
         # To be read, kept in every level of cache, and data rather than code.
         pointer, flags = self.code.inttoptr(address, ir.IntType(8).as_pointer()), map(_WHOLE, (0, 3, 1))
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, *flags)
 
-    def precisions(self, runs: Any) -> Iterator[int]:
-        """The loop's body is written once for each, and the runs' own is taken."""
-        size = self.code.extract_value(runs, 4)
-        with self.code.if_else(self.code.icmp_signed("==", size, size.type(8))) as branches:
-            for bits, branch in zip((64, 32), branches, strict=True):
+    def either(self, condition: Any) -> Iterator[bool]:
+        """The loop's body is written once for each outcome."""
+        with self.code.if_else(condition) as branches:
+            for holds, branch in zip((True, False), branches, strict=True):
                 with branch:
-                    yield bits
+                    yield holds
 
-    def square(self, runs: Any, bits: int, place: Any, fetch_ahead: bool = False) -> list[Any]:
-        """Eight values of each of eight runs, from `place` on, padded with zeros and with the last run."""
+    def precisions(self, runs: Any) -> Iterator[int]:
+        size = self.code.extract_value(runs, 4)
+        for is_double in self.either(self.code.icmp_signed("==", size, size.type(8))):
+            yield 64 if is_double else 32
+
+    def squares(self, runs: Any, bits: int, fetch_ahead: bool) -> Iterator[tuple[Any, list[Any]]]:
+        """Each place along the runs, and its square."""
+        code, (address, step, _, length, _) = self.code, cgutils.unpack_tuple(self.code, runs)
+
+        def at(place: Any, is_whole: bool) -> tuple[Any, list[Any]]:
+            # The next eight runs, in the order in which they lie.
+            ahead = code.add(code.mul(step, step.type(SIDE)), code.mul(place, place.type(bits)))
+            for line in range(bits // 8 if fetch_ahead else 0):
+                self.prefetch(self.plus(code.add(address, ahead), BYTES_AHEAD + 64 * line))
+            return place, self.square(runs, bits, place, is_whole)
+
+        whole = code.and_(length, length.type(-SIDE))
+        with self.steps(whole, SIDE) as (place, _):
+            yield at(place, is_whole=True)
+        with code.if_then(code.icmp_signed("<", whole, length)):
+            yield at(whole, is_whole=False)
+
+    def square(self, runs: Any, bits: int, place: Any, is_whole: bool) -> list[Any]:
+        """Eight values of each of eight runs, from `place` on, padded with zeros and with the last run.
+
+        Loads that stop at the runs' end run at half the speed on AVX2, so a whole square does without.
+        """
         code, source, square = self.code, ir.VectorType(_DOUBLE if bits == 64 else ir.FloatType(), SIDE), []
         address, step, count, length, _ = cgutils.unpack_tuple(code, runs)
         address, left = code.add(address, code.mul(place, place.type(bits // 8))), code.sub(length, place)
         within = code.icmp_signed(
             "<", ir.VectorType(left.type, SIDE)(list(range(SIDE))), self.spread(left, SIDE)
         )
-        # The next eight runs, in the order in which they lie.
-        ahead = code.add(code.mul(step, step.type(SIDE)), code.mul(place, place.type(bits - bits // 8)))
-        for line in range(bits // 8 if fetch_ahead else 0):
-            self.prefetch(self.plus(code.add(address, ahead), BYTES_AHEAD + 64 * line))
         last = code.mul(step, self.plus(count, -1))
         for at in range(SIDE):
             is_there = code.icmp_signed(">", count, count.type(at))
             start = code.add(address, code.select(is_there, code.mul(step, step.type(at)), last))
             name, pointer = f"llvm.masked.load.v{SIDE}f{bits}.p0", code.inttoptr(start, source.as_pointer())
-            run = self.call(name, source, pointer, _WHOLE(1), within, source(None))
+            if is_whole:
+                run = code.load(pointer, align=1)
+            else:
+                run = self.call(name, source, pointer, _WHOLE(1), within, source(None))
             square.append(run if bits == 64 else code.fpext(run, _RUN))
         return square
 
@@ -147,9 +170,7 @@ def dots_adder(height: int) -> Any:
                 for (row, column), total in sums.items():
                     e.add_product(total, e.load(a, e.plus(first, row), place), across[column])
             for row in rows:
-                dots = e.totals([e.code.load(sums[row, column]) for column in range(GROUP)])
-                before = e.load(out, e.plus(top, row), left, dots.type)
-                e.store(e.code.fadd(before, dots), out, e.plus(top, row), left)
+                e.add_totals([sums[row, column] for column in range(GROUP)], out, e.plus(top, row), left)
 
     def add_dots(_: Any, a: Any, first: Any, b: Any, out: Any, top: Any, left: Any) -> Any:
         return types.void(a, types.intp, b, out, types.intp, types.intp), _generator(emit)
@@ -182,15 +203,15 @@ def square_copier(transposed: bool) -> Any:
     """out[top : top + 8, left : left + 8] = the first square of the runs, each a column if `transposed`."""
 
     def emit(e: _Emitter, runs: Any, out: Any, top: Any, left: Any) -> None:
+        length = e.code.extract_value(runs, 3)
         for bits in e.precisions(runs):
-            square = e.square(runs, bits, top.type(0))
-            # Three perfect shuffles transpose eight by eight.
-            for _ in range(3 if transposed else 0):
-                square = [
-                    e.pick(square[at // 2], square[at // 2 + 4], _INTERLEAVED[at % 2]) for at in range(SIDE)
-                ]
-            for row, run in enumerate(square):
-                e.store(run, out, e.plus(top, row), left)
+            for is_whole in e.either(e.code.icmp_signed(">=", length, length.type(SIDE))):
+                square = e.square(runs, bits, top.type(0), is_whole)
+                # Three perfect shuffles transpose eight by eight.
+                for _ in range(3 if transposed else 0):
+                    square = [e.pick(*square[at // 2 :: 4], _INTERLEAVED[at % 2]) for at in range(SIDE)]
+                for row, run in enumerate(square):
+                    e.store(run, out, e.plus(top, row), left)
 
     return intrinsic(
         lambda _, runs, out, top, left: (types.void(runs, out, types.intp, types.intp), _generator(emit))
@@ -198,15 +219,17 @@ def square_copier(transposed: bool) -> Any:
 
 
 def _emit_run_dots(e: _Emitter, runs: Any, coef: Any, out: Any, left: Any) -> None:
-    zero, length = left.type(0), e.code.extract_value(runs, 3)
+    zero = left.type(0)
     for bits in e.precisions(runs):
-        sums = [cgutils.alloca_once_value(e.code, _RUN(None)) for _ in range(SIDE)]
-        with e.steps(length, SIDE) as (place, _):
-            factors = e.load(coef, zero, place, _RUN)
-            for total, run in zip(sums, e.square(runs, bits, place, fetch_ahead=True), strict=True):
-                e.add_product(total, run, factors)
-        dots = e.totals([e.code.load(total) for total in sums])
-        e.store(e.code.fadd(e.load(out, zero, left, _RUN), dots), out, zero, left)
+        sums = [cgutils.alloca_once_value(e.code, e.vector(None)) for _ in range(SIDE)]
+        for place, square in e.squares(runs, bits, fetch_ahead=True):
+            # Sums wider than the processor's vectors would not fit in its registers.
+            for lanes in (range(at, at + e.lanes) for at in range(0, SIDE, e.lanes)):
+                factors = e.load(coef, zero, e.plus(place, lanes.start))
+                for total, run in zip(sums, square, strict=True):
+                    e.add_product(total, e.pick(run, run, lanes), factors)
+        for first in range(0, SIDE, GROUP):
+            e.add_totals(sums[first : first + GROUP], out, zero, e.plus(left, first))
 
 
 # out[0, left : left + 8] += runs @ coef[0]
@@ -219,12 +242,12 @@ def run_adder(n_powers: int) -> Any:
     """out[-n_powers:] += weights[0, left : left + 8] @ runs, and for a second power the same of runs**2."""
 
     def emit(e: _Emitter, runs: Any, weights: Any, left: Any, out: Any) -> None:
-        zero, length = left.type(0), e.code.extract_value(runs, 3)
+        zero = left.type(0)
         factors = [e.spread(e.load(weights, zero, e.plus(left, at), _DOUBLE), SIDE) for at in range(SIDE)]
         for bits in e.precisions(runs):
-            with e.steps(length, SIDE) as (place, _):
-                # The gradient's rows were read for their scores just before.
-                square, terms = e.square(runs, bits, place, fetch_ahead=n_powers > 1), factors
+            # The gradient's rows were read for their scores just before.
+            for place, square in e.squares(runs, bits, fetch_ahead=n_powers > 1):
+                terms = factors
                 for row in map(left.type, range(2 - n_powers, 2)):
                     terms = [
                         e.code.fmul(*pair, flags=["contract"]) for pair in zip(terms, square, strict=True)

@@ -75,11 +75,15 @@ class Likelihood:
         """One pass: the point, and the sums that are `wanted` there."""
         sums = partial(_sums, self.loss, self.basis, self.basis.expand(parameters), wanted)
         value, gradient, grams = self.engine.sum_on_device(sums)
-        point = Point(parameters, value / self.total_weight, self.basis.pull(gradient) / self.total_weight)
-        if self.ridge is not None:
-            point.value += 0.5 * float(np.vdot(self.ridge * parameters, parameters))
-            point.gradient += self.ridge * parameters
-        return point, grams
+        total = self.total_weight
+        return self.point(parameters, value / total, self.basis.pull(gradient) / total), grams
+
+    def point(self, parameters: Array, mean_loss: float, gradient: Array) -> Point:
+        """With the ridge added."""
+        if self.ridge is None:
+            return Point(parameters, float(mean_loss), gradient)
+        pull = self.ridge * parameters
+        return Point(parameters, float(mean_loss + 0.5 * np.vdot(pull, parameters)), gradient + pull)
 
     @property
     def is_too_wide(self) -> bool:
@@ -131,27 +135,33 @@ class Likelihood:
         return Diagonal(np.maximum(diagonal, 1e-12) + (0 if self.ridge is None else self.ridge))
 
     def _class_root(self, gram: Array) -> Array:
-        return damped_inverse_root(self._with_ridge(self.pulled(gram)))[0]
+        return damped_inverse_root(self.with_ridge(self.pulled(gram)))[0]
 
     def assemble(self, grams: Sequence[Array] | Array) -> Array:
         size, n_scores = self.basis.size, self.loss.n_scores
         if n_scores == 1:
-            return self._with_ridge(self.pulled(grams[0]))
-        # Each row of softmax's Hessian sums to zero, so the pairs give the diagonal blocks as well.
+            return self.with_ridge(self.pulled(grams[0]))
         first, second = np.tril_indices(n_scores, -1)
-        hessian, classes = np.zeros((n_scores, size, n_scores, size)), np.arange(n_scores)
-        hessian[first, :, second] = hessian[second, :, first] = -self.pulled(np.asarray(grams))
-        hessian[classes, :, classes] = -hessian.sum(axis=2)
-        return self._with_ridge(hessian.reshape(n_scores * size, -1))
+        couplings = np.empty((n_scores, size, n_scores, size))
+        couplings[first, :, second] = couplings[second, :, first] = self.pulled(np.asarray(grams))
+        return self.from_couplings(couplings)
+
+    def from_couplings(self, blocks: Array) -> Array:
+        """Softmax's Hessian, in place of the X'WX of each pair of classes. Each row of blocks sums to 0."""
+        own = np.einsum("aiaj->aij", blocks)
+        own[:] = 0.0
+        np.negative(blocks, out=blocks)
+        own -= blocks.sum(axis=2)
+        return self.with_ridge(blocks.reshape(blocks.shape[0] * blocks.shape[1], -1))
 
     def pulled(self, gram: Array) -> Array:
         pulled = pull_gram(self.basis, gram)
         pulled /= self.total_weight
         return pulled
 
-    def _with_ridge(self, matrix: Array) -> Array:
+    def with_ridge(self, matrix: Array) -> Array:
         if self.ridge is not None:
-            matrix.flat[:: len(matrix) + 1] += np.tile(self.ridge, len(matrix) // len(self.ridge))
+            np.einsum("ii->i", matrix).reshape(-1, len(self.ridge))[:] += self.ridge
         return matrix
 
 
