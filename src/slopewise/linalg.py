@@ -1,5 +1,6 @@
 """Small dense algebra on NumPy alone: importing scipy.linalg would cost more than most fits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,22 @@ def damped_inverse_root(matrix: Array) -> tuple[Array, bool]:
     return root, damped
 
 
-def solve_by_cholesky(lower: Array, vector: Array) -> Array:
-    """The x for which L L' x is the vector."""
-    x, starts = vector.copy(), range(0, len(lower), 32)
-    for start in starts:
-        part = slice(start, start + 32)
-        x[part] = np.linalg.solve(lower[part, part], x[part] - lower[part, :start] @ x[:start])
-    for start in reversed(starts):
-        part = slice(start, start + 32)
-        x[part] = np.linalg.solve(lower[part, part].T, x[part])
-        x[:start] -= x[part] @ lower[part, :start]
-    return x
+def cholesky_solver(matrix: Array) -> Callable[[Array], Array]:
+    """Solves a positive definite matrix's equations. Only its factor's diagonal blocks are inverted."""
+    lower = np.linalg.cholesky(matrix)
+    parts = [slice(start, start + 64) for start in range(0, len(lower), 64)]
+    inverses = [invert_upper(lower[part, part].T) for part in parts]
+
+    def solve(vector: Array) -> Array:
+        x = vector.copy()
+        for part, inverse in zip(parts, inverses, strict=True):
+            x[part] = (x[part] - lower[part, : part.start] @ x[: part.start]) @ inverse
+        for part, inverse in zip(parts[::-1], inverses[::-1], strict=True):
+            x[part] = inverse @ x[part]
+            x[: part.start] -= x[part] @ lower[part, : part.start]
+        return x
+
+    return solve
 
 
 def quadratic_rows(rows: Array, root: Array) -> Array:

@@ -209,7 +209,8 @@ def square_copier(transposed: bool) -> Any:
                 square = e.square(runs, bits, top.type(0), is_whole)
                 # Three perfect shuffles transpose eight by eight.
                 for _ in range(3 if transposed else 0):
-                    square = [e.pick(*square[at // 2 :: 4], _INTERLEAVED[at % 2]) for at in range(SIDE)]
+                    pairs = zip(square[:4], square[4:], strict=True)
+                    square = [e.pick(one, other, lanes) for one, other in pairs for lanes in _INTERLEAVED]
                 for row, run in enumerate(square):
                     e.store(run, out, e.plus(top, row), left)
 

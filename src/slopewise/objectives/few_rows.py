@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import in_order
-from slopewise.linalg import Array, solve_by_cholesky
+from slopewise.linalg import Array, cholesky_solver
 from slopewise.losses import Loss
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
@@ -115,7 +114,7 @@ class _Woodbury:
         matrix = objective.products * self.roots
         matrix *= self.roots[:, None]
         matrix.flat[:: len(matrix) + 1] += 1
-        self.inverse_times = partial(solve_by_cholesky, np.linalg.cholesky(matrix))
+        self.inverse_times = cholesky_solver(matrix)
         # The intercept has no ridge, so it is eliminated first.
         self.of_ones = self.inverse_times(self.roots)
 

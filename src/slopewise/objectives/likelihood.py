@@ -81,9 +81,9 @@ class Likelihood:
     def point(self, parameters: Array, mean_loss: float, gradient: Array) -> Point:
         """With the ridge added."""
         if self.ridge is None:
-            return Point(parameters, float(mean_loss), gradient)
+            return Point(parameters, mean_loss, gradient)
         pull = self.ridge * parameters
-        return Point(parameters, float(mean_loss + 0.5 * np.vdot(pull, parameters)), gradient + pull)
+        return Point(parameters, mean_loss + 0.5 * float(np.vdot(pull, parameters)), gradient + pull)
 
     @property
     def is_too_wide(self) -> bool:

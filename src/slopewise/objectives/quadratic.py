@@ -9,6 +9,7 @@ import numpy as np
 from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
 from slopewise.linalg import Array
+from slopewise.losses import Squared
 from slopewise.objectives.likelihood import Likelihood, Point
 
 # r'Wr, X'Wr and X'WX, for the residuals r at some parameters.
@@ -42,6 +43,9 @@ class Quadratic:
 
 
 def sums_of(block: Block, coef: Array) -> Sums:
+    if block.x.has_compiled_gram():
+        half, cross, _, grams = block.x.sweep(Squared(), block.y, block.weights, block.offset, coef, True)
+        return 2 * half, cross, grams[0]
     residuals = block.scores(coef) - block.y
     cross = block.x.transpose_times(block.weigh(residuals))
     return block.total(np.square(residuals[0])), cross, block.x.gram(block.weights)

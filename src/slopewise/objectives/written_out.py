@@ -35,7 +35,8 @@ class _WrittenOut:
         if self.rows.offset is not None:
             scores += self.rows.offset
         values, mean = likelihood.loss.value_and_mean(scores, self.rows.y)
-        point = likelihood.point(parameters, values @ self.shares, (mean - self.observed) @ self.weighted.T)
+        gradient = (mean - self.observed) @ self.weighted.T
+        point = likelihood.point(parameters, float(values @ self.shares), gradient)
         if detail:
             point.curvature = Full(self._hessian(mean), len(mean), exact=True)
         return point

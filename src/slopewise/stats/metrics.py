@@ -150,7 +150,9 @@ def _class_sums(
 def _histograms(chance: Array, is_yes: Array, yes: Array | None, no: Array | None) -> Array:
     """The weight of each class in bins that widen away from even odds. Without weights, rows count once."""
     with np.errstate(divide="ignore"):
-        places = np.arcsinh(np.log(np.divide(chance, 1 - chance, dtype=np.float32)))
+        scores = np.log(np.divide(chance, 1 - chance, dtype=np.float32))
+    # arcsinh, spelt out because NumPy's takes five times as long without AVX-512.
+    places = np.copysign(np.log(np.abs(scores) + np.sqrt(scores * scores + 1)), scores)
     bins = ((np.clip(places, -4.5, 4.5) + 4.5) * ((_BINS - 1) / 9)).astype(np.int32)
     if yes is None:
         return np.bincount(2 * bins + ~is_yes, minlength=2 * _BINS).reshape(-1, 2).T
