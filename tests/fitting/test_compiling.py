@@ -1,0 +1,25 @@
+"""Which fits pay for loading the compiled passes."""
+
+import numpy as np
+import pytest
+
+from slopewise.design.matrix import Matrix
+from slopewise.fitting.compiling import compiled_if_worthwhile
+from slopewise.options import Options
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "given", "n_scores", "from_file", "wanted"),
+    [
+        (100_000, {}, 1, False, False),
+        (400_000, {}, 1, False, True),
+        (100_000, {}, 4, False, True),
+        (100_000, {"folds": 5}, 1, True, True),
+        (2_000_000, {}, 1, True, False),
+        (2_000_000, {"alpha": 1.0}, 1, True, True),
+        (2_000_000, {"solver": "gd"}, 1, False, False),
+    ],
+)
+def test_the_job_decides(n_rows, given, n_scores, from_file, wanted):
+    x = Matrix(np.broadcast_to(0.0, (n_rows, 10)))
+    assert compiled_if_worthwhile(x, Options.checked(given), n_scores, from_file=from_file).compiled == wanted
