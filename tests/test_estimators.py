@@ -58,3 +58,9 @@ def test_a_refit_on_an_array_forgets_the_names_of_a_frame():
     x, y = datasets.load_diabetes(return_X_y=True, as_frame=True)
     fitted = sw.LinearRegression().fit(x, y).fit(x.to_numpy()[:, :3], y.to_numpy())
     assert (hasattr(fitted, "feature_names_in_"), fitted.n_features_in_) == (False, 3)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classes_come_back_in_native_byte_order(n_classes):
+    y = (np.arange(30) % n_classes).astype(">i4")
+    assert sw.LogisticRegression(alpha=1).fit(np.arange(30.0)[:, None], y).classes_.dtype == np.int32

@@ -1,8 +1,11 @@
 """Which fits pay for loading the compiled passes."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
+import slopewise as sw
 from slopewise.design.matrix import Matrix
 from slopewise.fitting.compiling import compiled_if_worthwhile
 from slopewise.options import Options
@@ -23,3 +26,15 @@ from slopewise.options import Options
 def test_the_job_decides(n_rows, given, n_scores, from_file, wanted):
     x = Matrix(np.broadcast_to(0.0, (n_rows, 10)))
     assert compiled_if_worthwhile(x, Options.checked(given), n_scores, from_file=from_file).compiled == wanted
+
+
+def test_a_short_wide_table_is_not_copied_into_tall_tiles():
+    X = np.asfortranarray(np.random.default_rng(0).normal(size=(12, 100_000)))
+    estimator, y = sw.LinearRegression(alpha=0.1, l1_ratio=1), np.arange(12.0) % 3
+    estimator.fit(X, y)
+    tracemalloc.start()
+    try:
+        estimator.fit(X, y)
+        assert tracemalloc.get_traced_memory()[1] < 2 * X.nbytes
+    finally:
+        tracemalloc.stop()

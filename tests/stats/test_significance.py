@@ -13,6 +13,11 @@ def test_chi_squared_tails_are_scipys(df, tail):
     assert found == pytest.approx(stats.chi2.sf(statistic, df), rel=1e-10, abs=0)
 
 
+def test_chi_squared_tails_at_the_ends():
+    found = [significance.Test("Wald", statistic, 2).p for statistic in (0.0, np.inf, np.nan)]
+    np.testing.assert_array_equal(found, [1.0, 0.0, np.nan])
+
+
 def test_normal_tails_and_critical_values_are_scipys():
     z = np.array([[0, -1e-9, 1.96], [-30, np.inf, np.nan]])
     np.testing.assert_allclose(significance.two_sided_p(z, None), 2 * stats.norm.sf(abs(z)), rtol=1e-12)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,8 @@ Rows = slice | Array
 
 # BLAS is as fast as the compiled X'WX on more columns than this, and in single precision on fewer.
 _MOST_COMPILED_COLUMNS: dict[type, int] = {np.float64: 1024, np.float32: 256}
+# A compiled pass copies 72 rows at a time, however few there are. Of more columns, that would be felt.
+_MOST_TILED_COLUMNS = 32_768
 
 
 @dataclass(slots=True)
@@ -108,6 +110,9 @@ class Matrix:
             loss, *self._parts(), y, weights, offset, coef[:, by_part], with_grams
         )
         return total, gradient[:, back], means, None if grams is None else grams[:, back][:, :, back]
+
+    def with_compiled_passes(self) -> Matrix:
+        return replace(self, compiled=True) if self.dense.shape[1] <= _MOST_TILED_COLUMNS else self
 
     def has_compiled_gram(self, dtype: type = np.float64) -> bool:
         return self.compiled and self.dense.shape[1] <= _MOST_COMPILED_COLUMNS[dtype]

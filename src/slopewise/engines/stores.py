@@ -135,5 +135,5 @@ class StoreEngine(Engine):
 
 def _over_blocks(function: Callable[[Block], Result], merge: Merge, tall: bool, part: Block) -> Result:
     if tall:
-        part = part.with_x(replace(part.x, compiled=True))
+        part = part.with_x(part.x.with_compiled_passes())
     return reduce(merge, map(function, part.split()))

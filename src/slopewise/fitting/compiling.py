@@ -6,8 +6,6 @@ follows from the job alone, never from what is already loaded, because the two w
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from slopewise.design.matrix import Matrix
 from slopewise.options import Options
 
@@ -32,4 +30,4 @@ def compiled_if_worthwhile(
         # A ridge takes many passes.
         least = _LEAST_FROM_FILE // (5 if options.alpha else 1)
     n_values = x.dense.size + _SPARSE_COST * (x.n_stored - x.dense.size)
-    return replace(x, compiled=True) if n_values * n_scores >= least else x
+    return x.with_compiled_passes() if n_values * n_scores >= least else x

@@ -73,7 +73,7 @@ def _chi_squared_tail(statistic: float, df: int) -> float:
     """On whole degrees of freedom it is a finite sum of Poisson terms."""
     half = statistic / 2
     if not 0 < half < math.inf:
-        return float(half <= 0)
+        return math.nan if math.isnan(half) else float(half <= 0)
     powers = (twice / 2 for twice in range(df % 2, df, 2))
     terms = sum(math.exp(power * math.log(half) - half - math.lgamma(power + 1)) for power in powers)
     return min(terms + df % 2 * math.erfc(math.sqrt(half)), 1.0)
