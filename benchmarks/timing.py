@@ -55,7 +55,7 @@ def measure(
 ) -> tuple[float, Any]:
     """Return the best time and the answer, or raise TimeoutError once a run exceeds `limit` seconds.
 
-    A final timing is the best of at least three runs, the first of which warms up. Short runs repeat more.
+    A final timing is the best of at least three runs. The first warms up, and the rest last a second or more.
     """
     min_runs, min_seconds = (3, 1.0) if final else (1, 0.15)
 
@@ -73,7 +73,10 @@ def measure(
                 start = time.perf_counter()
                 result = entrant.fit(tol)
                 times.append(getattr(result, "own_seconds", time.perf_counter() - start))
-                spent += times[-1] if len(times) == 1 else time.perf_counter() - start
+                if len(times) > 1:
+                    spent += time.perf_counter() - start
+                elif not final:
+                    spent = times[0]
                 if times[-1] > limit:
                     raise_signal(SIGALRM)
         return min(times), entrant.answer(result)
