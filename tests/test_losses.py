@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy import special
 
-from slopewise.losses import Logistic, Softmax, Squared
+from slopewise.losses import Logistic, Softmax, Squared, class_probabilities
 
 CASES = [
     (Squared(), np.array([0.5, -2.0])),
@@ -30,3 +31,11 @@ def test_extreme_scores_neither_overflow_nor_lose_small_probabilities():
     assert mean[0] == pytest.approx([1, 0, np.exp(-100)], rel=1e-14, abs=0)
     value, mean = Softmax(2).value_and_mean(np.array([[1e300], [-1e300]]), np.array([1]))
     assert (value.tolist(), mean.ravel().tolist()) == ([2e300], [1, 0])
+
+
+def test_class_probabilities_of_many_rows_keep_their_smallest_digits():
+    scores = 60 * np.random.default_rng(0).normal(size=(3, 20_000))
+    scores[0, :3] = 0, np.inf, np.nan
+    both = special.expit([-scores[0], scores[0]])
+    np.testing.assert_allclose(class_probabilities(scores[:1]), both, rtol=1e-13)
+    np.testing.assert_allclose(class_probabilities(scores[1:]), special.softmax(scores[1:], 0), rtol=1e-13)

@@ -20,6 +20,7 @@ from slopewise.linalg import Array
 from slopewise.namespaces import namespace_of
 
 LOSSES: dict[str, type[Loss]] = {}
+_CACHED_ROWS = 8192
 
 
 def sigmoid_and_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
@@ -211,6 +212,16 @@ def loss_for(model: str, n_classes: int) -> Loss:
 
 def class_probabilities(scores: Array) -> Array:
     """One row for each class, from a logistic model's one row of scores or softmax's several."""
-    if len(scores) == 1:
-        return Logistic().mean(np.vstack([-scores, scores]))
-    return Softmax(len(scores)).mean(scores)
+    chances = np.empty((max(len(scores), 2), scores.shape[1]))
+    # A piece at a time, so that the temporaries stay in cache.
+    for start in range(0, scores.shape[1], _CACHED_ROWS):
+        some, out = (array[:, start : start + _CACHED_ROWS] for array in (scores, chances))
+        if len(scores) > 1:
+            out[:] = Softmax(len(scores)).mean(some)
+        else:
+            # The sigmoids of -z and z, from one exp.
+            small = np.exp(-np.abs(some))
+            np.maximum(small, some <= 0, out=out[:1])
+            np.maximum(small, some >= 0, out=out[1:])
+            out /= 1.0 + small
+    return chances
