@@ -150,7 +150,8 @@ def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options:
 
 def is_grouped(shares: Array, weights: Array | None) -> bool:
     """Whether each share is a whole number of successes out of its weight, to the digits people keep."""
-    if weights is None or not _is_whole(weights):
+    # The first rows of most targets show that they are not shares.
+    if weights is None or np.any((shares[:99] < 0) | (shares[:99] > 1)) or not _is_whole(weights):
         return False
     successes = shares * weights
     close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-3 * weights, 0.1) + 1e-7 * weights

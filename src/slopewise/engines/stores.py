@@ -118,14 +118,14 @@ class StoreEngine(Engine):
         self.n_rows, self.n_stored = (sum(size[place] for size in sizes) for place in (0, 1))
         self.width = sizes[0][2] if sizes else 0
         # As for one array, the whole table's size decides whether the compiler is worth loading.
-        self._tall = self.n_stored >= _LEAST_COMPILED_VALUES
+        self._compiled = self.n_stored >= _LEAST_COMPILED_VALUES
 
     def sum(
         self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add
     ) -> Result:
         self.passes += 1
         progress.report(f"pass {self.passes} over {self.n_rows:,} rows")
-        result: Result = self.store.sum(partial(_over_blocks, function, merge, self._tall), merge=merge)
+        result: Result = self.store.sum(partial(_over_blocks, function, merge, self._compiled), merge=merge)
         return result
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class StoreEngine(Engine):
         return {**vars(self), "store": None}
 
 
-def _over_blocks(function: Callable[[Block], Result], merge: Merge, tall: bool, part: Block) -> Result:
-    if tall:
+def _over_blocks(function: Callable[[Block], Result], merge: Merge, compiled: bool, part: Block) -> Result:
+    if compiled:
         part = part.with_x(part.x.with_compiled_passes())
     return reduce(merge, map(function, part.split()))

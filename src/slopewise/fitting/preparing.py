@@ -156,13 +156,7 @@ def choose_model(
 def label_rows(inputs: Inputs, options: Options) -> Labelled:
     rows, account = usable_rows(inputs, options)
     findings, tally = inputs.roles.findings + account.findings(options), target_tally(inputs, rows)
-    values, weights = tally.column.values, tally.weights
-    # Only shares can be grouped, which the first rows of most targets rule out.
-    grouped = (
-        weights is not None
-        and 0 <= values[:99].min() <= values[:99].max() <= 1
-        and is_grouped(values, weights)
-    )
+    grouped = is_grouped(tally.column.values, tally.weights)
     model, target, more = choose_model(inputs.roles, tally, grouped, options)
     y = encode_target(target, model, tally.column)
     if rows is not None and target.classes and not (target.proportions or target.against_rest):
