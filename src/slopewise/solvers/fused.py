@@ -16,4 +16,7 @@ class FusedCost(Cost):
         return cls(*(getattr(cost, field.name) for field in fields(cost)))
 
     def _sums(self, layers: list[Array], with_gradient: bool, block: Block) -> tuple[Any, ...]:
-        return block.x.sweep(self.loss, block.y, block.weights, block.offset, layers[0])[:2]
+        x = block.x.with_compiled_passes()
+        if not x.compiled:
+            return super()._sums(layers, with_gradient, block)
+        return x.sweep(self.loss, block.y, block.weights, block.offset, layers[0])[:2]
