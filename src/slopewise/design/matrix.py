@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Rows = slice | Array
 
 # BLAS is as fast as the compiled X'WX on more columns than this, and in single precision on fewer.
-_MOST_COMPILED_COLUMNS: dict[type, int] = {np.float64: 1024, np.float32: 256}
+_MOST_COMPILED_COLUMNS: dict[type, int] = {np.float64: 400, np.float32: 160}
 # A compiled pass copies 72 rows at a time, however few there are. Of more columns, that would be felt.
 _MOST_TILED_COLUMNS = 32_768
 

@@ -253,7 +253,7 @@ def _gram_taker() -> Callable[..., None]:
 
 def _gram_space(count: int, split: int, sparse: Sparse, tile: Array) -> tuple[Array, Array, Array]:
     """Workspace whose last row takes the weights, and the sums for the dense rows of X'WX and the sparse."""
-    of_dense = np.zeros((count, in_groups(split), in_groups(split)))
+    of_dense = np.zeros((count, split + GROUP - 1, in_groups(split)))
     return scratch(GROUP + 1, tile.shape[1]), of_dense, np.zeros((count, sparse[3], split + sparse[3]))
 
 

@@ -12,6 +12,7 @@ from slopewise.kernels.vectors import (
     SIDE,
     STRETCH,
     add_run_dots,
+    add_tall_dots,
     dots_adder,
     prefetch,
     products_writer,
@@ -173,14 +174,15 @@ def add_lower_gram(tile: Array, weighted: Array, gram: Array, x: Dense, start: i
     origin, _, n_columns, row_step, column_step, item_size = x
     by_rows = column_step == item_size
     n_runs, step, length = (count, row_step, n_columns) if by_rows else (n_columns, column_step, count)
-    n_groups, first, run, byte = len(gram) // GROUP, origin + start * row_step, 0, 0
-    lines = 2 * n_runs * (length * item_size // _CACHE_LINE + 1) // (n_groups * (n_groups + 1)) + 1
-    for top in range(0, len(gram), GROUP):
+    n_groups, first, run, byte = gram.shape[1] // GROUP, origin + start * row_step, 0, 0
+    lines = 3 * n_runs * (length * item_size // _CACHE_LINE + 1) // (2 * n_groups * (n_groups + 1)) + 1
+    for left in range(0, gram.shape[1], GROUP):
         for column in range(GROUP):
-            source = np.uint64(top + column)
+            source = np.uint64(left + column)
             for row in range(tile.shape[1]):
                 weighted[column, row] = weighted[GROUP, row] * tile[source, row]
-        for left in range(0, top + 1, GROUP):
+        top = left
+        while top <= n_columns:
             # Few columns leave too little time to gain anything.
             for _ in range(lines if count > 0 and n_groups > 3 else 0):
                 if run < n_runs:
@@ -188,4 +190,4 @@ def add_lower_gram(tile: Array, weighted: Array, gram: Array, x: Dense, start: i
                     byte += _CACHE_LINE
                     if byte >= length * item_size:
                         run, byte = run + 1, 0
-            _add_dots_of_group(weighted, 0, tile, gram, top, left)
+            top += add_tall_dots(tile, top, weighted, gram, left)

@@ -150,10 +150,10 @@ class _Emitter:
         return cgutils.for_range_slice(self.code, stop.type(0), stop, stop.type(step))
 
 
-def _generator(emit: Callable[..., None]) -> Callable[..., None]:
-    def generate(*given: Any) -> None:
+def _generator(emit: Callable[..., Any]) -> Callable[..., Any]:
+    def generate(*given: Any) -> Any:
         emitter = _Emitter(*given)
-        emit(emitter, *emitter.arguments)
+        return emit(emitter, *emitter.arguments)
 
     return generate
 
@@ -176,6 +176,30 @@ def dots_adder(height: int) -> Any:
         return types.void(a, types.intp, b, out, types.intp, types.intp), _generator(emit)
 
     return intrinsic(add_dots)
+
+
+def _emit_tall_dots(e: _Emitter, a: Any, top: Any, b: Any, out: Any, left: Any) -> Any:
+    # As many sums as leave registers for the factors: twelve of sixteen with narrow vectors.
+    rows, zero = range(3 if e.lanes == 4 else GROUP), top.type(0)
+    sums = e.sums(rows, range(GROUP))
+    with e.steps(e.length(a), e.lanes) as (place, _):
+        down = [e.load(a, e.plus(top, row), place) for row in rows]
+        for column in range(GROUP):
+            across = e.load(b, e.plus(zero, column), place)
+            for row in rows:
+                e.add_product(sums[row, column], down[row], across)
+    for row in rows:
+        e.add_totals([sums[row, column] for column in range(GROUP)], out, e.plus(top, row), left)
+    return top.type(len(rows))
+
+
+# out[top : top + n, left : left + 4] += a[top : top + n] @ b[:4].T, and returns n, which is 3 or 4.
+add_tall_dots = intrinsic(
+    lambda _, a, top, b, out, left: (
+        types.intp(a, types.intp, b, out, types.intp),
+        _generator(_emit_tall_dots),
+    )
+)
 
 
 def products_writer(height: int) -> Any:
