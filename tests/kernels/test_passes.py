@@ -56,12 +56,12 @@ def test_sums_and_grams(drawn, n_weights):
 
 @pytest.mark.parametrize("loss", [Squared(), Logistic(), Softmax(3), Softmax(5)], ids=lambda loss: loss.name)
 @settings(max_examples=50)
-@given(matrices(), st.booleans(), st.booleans())
-def test_sweep(loss, drawn, is_weighted, with_grams):
+@given(matrices(), st.booleans(), st.integers(0, 2))
+def test_sweep(loss, drawn, is_weighted, order):
     (x, whole, rng), k = drawn, loss.n_scores
     y, coef = rng.integers(0, max(k, 2), len(whole)), rng.normal(size=(k, x.width)) / 5
     weights, offset = (rng.random(len(y)), rng.normal(size=(k, len(y)))) if is_weighted else (None, None)
-    total, gradient, means, grams = x.sweep(loss, y, weights, offset, coef, with_grams)
+    total, gradient, means, grams = x.sweep(loss, y, weights, offset, coef, order)
 
     z, w = coef @ whole.T + (offset if is_weighted else 0), weights if is_weighted else np.ones(len(y))
     if k > 1:
@@ -75,8 +75,9 @@ def test_sweep(loss, drawn, is_weighted, with_grams):
         observed, mean, values, curvatures = y, z, (z[0] - y) ** 2 / 2, [1]
     close(total, values @ w)
     close(means, mean)
-    close(gradient, (mean - observed) * w @ whole)
-    if with_grams:
+    if order > 0:
+        close(gradient, (mean - observed) * w @ whole)
+    if order > 1:
         close(grams, [whole.T * (w * row) @ whole for row in curvatures])
 
 

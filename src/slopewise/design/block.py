@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise.design.matrix import Matrix, Rows
 from slopewise.linalg import Array
+from slopewise.losses import Loss
 
 # Below this many values in a pass, handing half of it to another thread costs more than it saves.
 _LEAST_SHARED_WORK = 600_000
@@ -32,6 +33,9 @@ class Block:
         if self.offset is not None:
             scores += self.offset
         return scores
+
+    def sweep(self, loss: Loss, coef: Array, order: int) -> tuple[float, Array, Array, Array]:
+        return self.x.sweep(loss, self.y, self.weights, self.offset, coef, order)
 
     def weigh(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights

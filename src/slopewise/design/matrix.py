@@ -100,16 +100,21 @@ class Matrix:
         weights: Array | None,
         offset: Array | None,
         coef: Array,
-        with_grams: bool = False,
-    ) -> tuple[float, Array, Array, Any]:
-        """From one compiled reading: the total loss, its gradient, the rows' means and any `all_grams`."""
+        order: int = 1,
+    ) -> tuple[float, Array, Array, Array]:
+        """From one compiled reading: the total loss, its gradient, the rows' means and their `all_grams`.
+
+        Derivatives above the `order` are left empty.
+        """
         from slopewise.kernels.passes import sweep
 
+        if isinstance(self.dense_at, slice):
+            return sweep(loss, *self._parts(), y, weights, offset, coef, order)
         by_part, back = self._orders()
         total, gradient, means, grams = sweep(
-            loss, *self._parts(), y, weights, offset, coef[:, by_part], with_grams
+            loss, *self._parts(), y, weights, offset, coef[:, by_part], order
         )
-        return total, gradient[:, back], means, None if grams is None else grams[:, back][:, :, back]
+        return total, gradient[:, back], means, _reordered(grams, back)
 
     def with_compiled_passes(self) -> Matrix:
         return replace(self, compiled=True) if self.dense.shape[1] <= _MOST_TILED_COLUMNS else self
@@ -185,8 +190,7 @@ class Matrix:
     def _compiled_grams(self, weights: Array | None) -> Array:
         from slopewise.kernels.passes import grams
 
-        back = self._orders()[1]
-        return grams(*self._parts(), weights)[:, back][:, :, back]
+        return _reordered(grams(*self._parts(), weights), self._orders()[1])
 
     def squared(self) -> Matrix:
         is_own_square = self.sparse is None or self.widths
@@ -300,3 +304,7 @@ class Matrix:
         view = type(self.sparse)((len(pointers) - 1, self.sparse.shape[1]))
         view.data, view.indices, view.indptr = data, indices, pointers
         return view
+
+
+def _reordered(grams: Array, order: Rows) -> Array:
+    return grams if isinstance(order, slice) else grams.take(order, axis=1).take(order, axis=2)

@@ -29,6 +29,12 @@ def helper(function: Function) -> Function:
     return function
 
 
+def allocating_helper(function: Function) -> Function:
+    """A `helper` that may make arrays. It then counts references, which an inner loop would feel."""
+    register_jitable(error_model="numpy")(function)
+    return function
+
+
 def sources_digest(*names: str) -> int:
     """Numba's cache sees only a function's own file and what it closes over, so it closes over this."""
     modules: list[Any] = [sys.modules[f"slopewise.{name}"] for name in names]
@@ -38,5 +44,5 @@ def sources_digest(*names: str) -> int:
 def read_only(array: Any) -> Any:
     """A view that spares compiling once for writable arrays and again for others."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)
     return view

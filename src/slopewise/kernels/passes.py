@@ -1,6 +1,7 @@
 """The compiled passes over a block. Each reads it from memory once, a tile at a time.
 
-Coefficients and sums have the ones first, then the dense columns, then the sparse ones.
+Coefficients and sums have the ones first, then the dense columns, then the sparse ones. Workspace is made
+inside the compiled code, where no other thread has to wait for it.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.kernels import vector_math as xp
-from slopewise.kernels.compiling import compiled, helper, read_only, sources_digest
+from slopewise.kernels.compiling import allocating_helper, compiled, helper, read_only, sources_digest
 from slopewise.kernels.sparse import Sparse, add_gradient, add_gram, add_powers, add_scores, entries_of
 from slopewise.kernels.tiles import (
     Dense,
@@ -19,6 +20,7 @@ from slopewise.kernels.tiles import (
     add_lower_gram,
     add_powers_in_place,
     add_scores_in_place,
+    copy_numbers,
     divided,
     in_groups,
     load,
@@ -38,7 +40,6 @@ _SOURCES = (
     "losses",
     *(f"kernels.{name}" for name in ("vector_math", "vectors", "tiles", "sparse", "compiling")),
 )
-_NO_GRAMS = np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0, 0))
 _NO_ROW, _NO_ROWS = read_only(np.zeros(0)), read_only(np.zeros((1, 0)))
 
 
@@ -54,34 +55,19 @@ def sweep(
     weights: Array | None,
     offset: Array | None,
     coef: Array,
-    with_grams: bool,
-) -> tuple[float, Array, Array, Array | None]:
-    """The total loss, its gradient, the rows' means, and if asked the X'WX of the score or of each pair."""
-    n_scores, entries, height = len(coef), entries_of(sparse), one_or_groups(len(coef))
-    copied, in_place, pair = divided(dense, n_scores == 1 and not with_grams)
-    split, end = 1 + copied[2], 1 + dense.shape[1]
-    tile = new_tile(copied[2], long=with_grams or dense.shape[1] <= 256)
-    slopes, gradient = np.zeros((height, split)), np.zeros((height, in_groups(split)))
-    pairs, means = np.zeros((n_scores, 2 * entries[3])), np.empty((n_scores, len(y)))
-    slopes[:n_scores], pair[0, : end - split], pairs[:, 0::2] = (
-        coef[:, :split],
-        coef[0, split:end],
-        coef[:, end:],
-    )
+    order: int,
+) -> tuple[float, Array, Array, Array]:
+    """The total loss, its gradient, the rows' means, and the X'WX of the score or of each pair.
+
+    Derivatives above the `order` are left empty.
+    """
+    (n_scores, width), n_grams = coef.shape, max(len(coef) * (len(coef) - 1) // 2, 1)
+    means, gradient = np.empty((n_scores, len(y))), np.empty((n_scores * (order > 0), width))
+    grams = np.empty((n_grams * (order > 1), width, width))
     target = read_only(np.ascontiguousarray(y, np.intp if n_scores > 1 else np.float64))
-    n_grams = max(n_scores * (n_scores - 1) // 2, 1)
-    space = _gram_space(n_grams, split, entries, tile) if with_grams else _NO_GRAMS
-    given = target, _given(weights, _NO_ROW), _given(offset, _NO_ROWS), slopes, pair, pairs
-    total = _sweeper(type(loss))(
-        copied, in_place, entries, *given, tile, scratch(height, tile.shape[1]), gradient, means, space
-    )
-    whole = np.empty(coef.shape)
-    whole[:, :split], whole[:, split:end], whole[:, end:] = (
-        gradient[:n_scores, :split],
-        pair[1, : end - split],
-        pairs[:, 1::2],
-    )
-    return total, whole, means, _whole_grams(split, *space[1:]) if with_grams else None
+    given = target, _given(weights, _NO_ROW), _given(offset, _NO_ROWS), _given(coef, _NO_ROWS)
+    total = _sweeper(type(loss))(located(dense), entries_of(sparse), *given, means, gradient, grams)
+    return total, gradient, means, grams
 
 
 @cache
@@ -90,25 +76,30 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
     curvature, is_quadratic = xp.inlined(loss.curvature), loss.is_quadratic
 
     def sweep_tiles(
-        dense: Dense,
-        in_place: Dense,
+        x: Dense,
         sparse: Sparse,
         y: Array,
         weights: Array,
         offset: Array,
-        coef: Array,
-        pair: Array,
-        pairs: Array,
-        tile: Array,
-        scores: Array,
-        gradient: Array,
+        whole_coef: Array,
         means: Array,
-        gram_space: tuple[Array, Array, Array],
+        whole_gradient: Array,
+        grams: Array,
     ) -> float:
         _ = sources
-        length, n_scores = tile.shape[1], len(means)
-        weighted, of_dense, of_sparse = gram_space
-        weight, totals, classes = np.empty(length), np.zeros(length), np.zeros(length, np.intp)
+        n_scores, height = len(means), one_or_groups(len(means))
+        dense, in_place, pair = divided(x, n_scores == 1 and not len(grams))
+        split, end = 1 + dense[2], 1 + x[2]
+        tile = new_tile(dense[2], len(grams) > 0 or x[2] <= 256)
+        length, pairs = tile.shape[1], scratch(n_scores, 2 * sparse[3])
+        coef, gradient = scratch(height, split), scratch(height, in_groups(split))
+        for k in range(n_scores):
+            copy_numbers(whole_coef[k], 0, 1, coef[k], 0, 1, split)
+            copy_numbers(whole_coef[k], split, 1, pair[0], 0, 1, end - split)
+            copy_numbers(whole_coef[k], end, 1, pairs[k], 0, 2, sparse[3])
+        weighted, of_dense = _gram_space(grams, split, tile)
+        scores, rows, classes = scratch(height, length), scratch(2, length), np.empty(length, np.intp)
+        weight, totals = rows[0], rows[1]
         for start in range(0, len(y), length):
             count = load(dense, start, tile)
             load_row(weights, start, count, weight)
@@ -125,8 +116,8 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
             # The scores become the weighted residuals.
             target = y[start:]
             if is_softmax:
-                for row in range(count):
-                    classes[row] = target[row]
+                for row in range(length):
+                    classes[row] = target[row] if row < count else 0
                 values, chances = terms(xp, scores[:n_scores], classes)
                 for row in range(count):
                     totals[row] += weight[row] * values[row]
@@ -141,6 +132,8 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
                     value, mean[row] = terms(xp, score[row], target[row])
                     totals[row] += weight[row] * value
                     score[row] = (mean[row] - target[row]) * weight[row]
+            if not len(whole_gradient):
+                continue
             for k in range(n_scores):
                 for row in range(count, length):
                     scores[k, row] = 0.0
@@ -151,7 +144,7 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
                 add_gradient_in_place(in_place, start, count, scores, pair)
 
             first, second = 1, 0
-            for at in range(len(of_dense)):
+            for at in range(len(grams)):
                 if is_softmax:
                     one, other = means[first, start:], means[second, start:]
                     for row in range(count):
@@ -163,7 +156,12 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
                 else:
                     for row in range(count):
                         weighted[GROUP, row] = weight[row] * curvature(mean[row])
-                _add_gram(dense, sparse, start, count, tile, weighted, of_dense, of_sparse, at)
+                _add_gram(dense, sparse, start, count, tile, weighted, of_dense, grams, at)
+        for k in range(len(whole_gradient)):
+            copy_numbers(gradient[k], 0, 1, whole_gradient[k], 0, 1, split)
+            copy_numbers(pair[1], 0, 1, whole_gradient[k], split, 1, end - split)
+            copy_numbers(pairs[k], 1, 2, whole_gradient[k], end, 1, sparse[3])
+        _complete(split, of_dense, grams)
         total = 0.0
         for row in range(length):
             total += totals[row]
@@ -175,14 +173,8 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
 def sums_and_squares(dense: Array, sparse: Any, weights: Array | None) -> Array:
     """Each column's weighted sum and sum of squares, of shape (2, rows of weights, columns)."""
     rows, entries = _given(weights, _NO_ROWS), entries_of(sparse)
-    copied, in_place, pair = divided(dense, len(rows) == 1)
-    split, end = 1 + copied[2], 1 + dense.shape[1]
-    tile, height = new_tile(copied[2], long=copied[2] <= 256), one_or_groups(len(rows))
-    sums, pairs = np.zeros((2, height, in_groups(split))), np.zeros((len(rows), 2 * entries[3]))
-    _summer()(copied, in_place, entries, rows, tile, scratch(height, tile.shape[1]), sums, pair, pairs)
-    whole = np.empty((2, len(rows), end + entries[3]))
-    whole[..., :split], whole[..., split:end] = sums[:, : len(rows), :split], pair[:, None, : end - split]
-    whole[..., end:] = pairs[:, 0::2], pairs[:, 1::2]
+    whole = np.empty((2, len(rows), 1 + dense.shape[1] + entries[3]))
+    _summer()(located(dense), entries, rows, whole)
     return whole
 
 
@@ -190,18 +182,13 @@ def sums_and_squares(dense: Array, sparse: Any, weights: Array | None) -> Array:
 def _summer() -> Callable[..., None]:
     sources = sources_digest(*_SOURCES)
 
-    def sum_tiles(
-        dense: Dense,
-        in_place: Dense,
-        sparse: Sparse,
-        weights: Array,
-        tile: Array,
-        weight: Array,
-        sums: Array,
-        pair: Array,
-        pairs: Array,
-    ) -> None:
+    def sum_tiles(x: Dense, sparse: Sparse, weights: Array, whole: Array) -> None:
         _ = sources
+        dense, in_place, pair = divided(x, len(weights) == 1)
+        split, end, height = 1 + dense[2], 1 + x[2], one_or_groups(len(weights))
+        tile, pairs = new_tile(dense[2], dense[2] <= 256), scratch(len(weights), 2 * sparse[3])
+        weight = scratch(height, tile.shape[1])
+        sums, squares = scratch(height, in_groups(split)), scratch(height, in_groups(split))
         for start in range(0, dense[1], tile.shape[1]):
             count = load(dense, start, tile)
             for k in range(len(weights)):
@@ -210,51 +197,58 @@ def _summer() -> Callable[..., None]:
                     add_powers(sparse, start, count, weight[k], pairs[k])
             if pair.size:
                 add_powers_in_place(in_place, start, count, weight, pair)
-            add_dots(weight, tile, sums[0])
-            for column in range(1, 1 + dense[2]):
+            add_dots(weight, tile, sums)
+            for column in range(1, split):
                 for row in range(count):
                     tile[column, row] *= tile[column, row]
-            add_dots(weight, tile, sums[1])
+            add_dots(weight, tile, squares)
+        for power in range(2):
+            for k in range(len(weights)):
+                copy_numbers((squares if power else sums)[k], 0, 1, whole[power, k], 0, 1, split)
+                copy_numbers(pair[power], 0, 1, whole[power, k], split, 1, end - split)
+                copy_numbers(pairs[k], power, 2, whole[power, k], end, 1, sparse[3])
 
     return compiled(sum_tiles, **STRICT)
 
 
 def grams(dense: Array, sparse: Any, weights: Array | None) -> Array:
     """X'WX for each row of weights."""
-    rows, entries, split = _given(weights, _NO_ROWS), entries_of(sparse), 1 + dense.shape[1]
-    tile = new_tile(dense.shape[1], long=True)
-    space = _gram_space(len(rows), split, entries, tile)
-    _gram_taker()(located(dense), entries, rows, tile, *space)
-    return _whole_grams(split, *space[1:])
+    rows, entries = _given(weights, _NO_ROWS), entries_of(sparse)
+    width = 1 + dense.shape[1] + entries[3]
+    whole = np.empty((len(rows), width, width))
+    _gram_taker()(located(dense), entries, rows, whole)
+    return whole
 
 
 @cache
 def _gram_taker() -> Callable[..., None]:
     sources = sources_digest(*_SOURCES)
 
-    def gram_tiles(
-        dense: Dense,
-        sparse: Sparse,
-        weights: Array,
-        tile: Array,
-        weighted: Array,
-        of_dense: Array,
-        of_sparse: Array,
-    ) -> None:
+    def gram_tiles(dense: Dense, sparse: Sparse, weights: Array, grams: Array) -> None:
         _ = sources
+        tile = new_tile(dense[2], len(grams) > 0)
+        weighted, of_dense = _gram_space(grams, 1 + dense[2], tile)
         for start in range(0, dense[1], tile.shape[1]):
             count = load(dense, start, tile)
             for k in range(len(weights)):
                 load_row(weights[k], start, count, weighted[GROUP])
-                _add_gram(dense, sparse, start, count, tile, weighted, of_dense, of_sparse, k)
+                _add_gram(dense, sparse, start, count, tile, weighted, of_dense, grams, k)
+        _complete(1 + dense[2], of_dense, grams)
 
     return compiled(gram_tiles, **STRICT)
 
 
-def _gram_space(count: int, split: int, sparse: Sparse, tile: Array) -> tuple[Array, Array, Array]:
-    """Workspace whose last row takes the weights, and the sums for the dense rows of X'WX and the sparse."""
-    of_dense = np.zeros((count, split + GROUP - 1, in_groups(split)))
-    return scratch(GROUP + 1, tile.shape[1]), of_dense, np.zeros((count, sparse[3], split + sparse[3]))
+@allocating_helper
+def _gram_space(grams: Array, split: int, tile: Array) -> tuple[Array, Array]:
+    """Workspace whose last row takes the weights, and the sums for the dense rows of each X'WX, stacked.
+
+    The sparse rows are summed in `grams` itself, so this clears them.
+    """
+    for k in range(len(grams)):
+        for i in range(split, grams.shape[1]):
+            for j in range(grams.shape[1]):
+                grams[k, i, j] = 0.0
+    return scratch(GROUP + 1, tile.shape[1]), scratch(len(grams) * (split + GROUP), in_groups(split))
 
 
 @helper
@@ -266,25 +260,19 @@ def _add_gram(
     tile: Array,
     weighted: Array,
     of_dense: Array,
-    of_sparse: Array,
+    grams: Array,
     k: int,
 ) -> None:
     for row in range(count, tile.shape[1]):
         weighted[GROUP, row] = 0.0
-    n_next = min(dense[1] - start - count, count) if k == 0 else 0
-    add_lower_gram(tile, weighted, of_dense[k], dense, start + count, n_next)
-    if of_sparse.size:
-        add_gram(sparse, start, count, tile, weighted[GROUP], of_sparse[k])
+    n_next, split = min(dense[1] - start - count, count) if k == 0 else 0, 1 + dense[2]
+    add_lower_gram(tile, weighted, of_dense[k * (split + GROUP) :], dense, start + count, n_next)
+    if sparse[3]:
+        add_gram(sparse, start, count, tile, weighted[GROUP], grams[k][split:])
 
 
-def _whole_grams(split: int, of_dense: Array, of_sparse: Array) -> Array:
-    grams = np.empty((len(of_dense), of_sparse.shape[2], of_sparse.shape[2]))
-    _mirror(split, of_dense, of_sparse, grams)
-    return grams
-
-
-@compiled
-def _mirror(split: int, of_dense: Array, of_sparse: Array, grams: Array) -> None:
+@helper
+def _complete(split: int, of_dense: Array, grams: Array) -> None:
     """A pair of sparse entries was summed on either side of the diagonal, as their row ordered them."""
     width = grams.shape[1]
     for k in range(len(grams)):
@@ -292,7 +280,7 @@ def _mirror(split: int, of_dense: Array, of_sparse: Array, grams: Array) -> None
         for left in range(0, width, 16):
             for i in range(left, width):
                 for j in range(left, min(left + 16, i + 1)):
-                    value = of_dense[k, i, j] if i < split else of_sparse[k, i - split, j]
+                    value = of_dense[k * (split + GROUP) + i, j] if i < split else grams[k, i, j]
                     if split <= j < i:
-                        value += of_sparse[k, j - split, i]
+                        value += grams[k, j, i]
                     grams[k, i, j] = grams[k, j, i] = value

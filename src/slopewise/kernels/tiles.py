@@ -5,7 +5,7 @@ After the copy every loop runs along the rows, whatever the table's order, preci
 
 import numpy as np
 
-from slopewise.kernels.compiling import helper
+from slopewise.kernels.compiling import allocating_helper, helper
 from slopewise.kernels.vectors import (
     BYTES_AHEAD,
     GROUP,
@@ -40,38 +40,55 @@ def located(values: Array) -> Dense:
     return values.ctypes.data, *values.shape, *values.strides, values.itemsize
 
 
+@helper
 def in_groups(count: int) -> int:
     return -(-count // GROUP) * GROUP
 
 
+@helper
 def one_or_groups(count: int) -> int:
     return 1 if count == 1 else in_groups(count)
 
 
+@allocating_helper
 def scratch(height: int, length: int) -> Array:
     """Zeros that start on a cache line, since vectors that straddle two load at half the speed."""
-    space = np.zeros(height * length + SIDE)
-    start = -space.ctypes.data // 8 % SIDE
-    return space[start : start + height * length].reshape(height, length)
+    space = np.empty(height * length + SIDE)
+    for place in range(len(space)):
+        space[place] = 0.0
+    start = (SIDE - np.intp(space.ctypes.data) // 8 % SIDE) % SIDE
+    return space[start : start + height * length].reshape((height, length))
 
 
-def divided(values: Array, is_one_product: bool) -> tuple[Dense, Dense, Array]:
+@helper
+def copy_numbers(source: Array, start: int, step: int, target: Array, at: int, leap: int, count: int) -> None:
+    """target[at::leap][:count] = source[start::step][:count], which would take a second to compile."""
+    for place in range(count):
+        target[np.uint64(at + leap * place)] = source[np.uint64(start + step * place)]
+
+
+@allocating_helper
+def divided(x: Dense, is_one_product: bool) -> tuple[Dense, Dense, Array]:
     """The columns to copy into tiles, those to read in place, and two rows for the numbers of the latter.
 
     One of the two has all columns. A single product with long rows is not worth the copy.
     """
-    whole = located(values)
-    none = *whole[:2], 0, *whole[3:]
-    if is_one_product and values.shape[1] >= _LEAST_IN_PLACE and values.strides[1] == values.itemsize:
-        return none, whole, scratch(2, -(-values.shape[1] // SIDE) * SIDE)
-    return whole, none, np.zeros((2, 0))
+    origin, n_rows, n_columns, row_step, column_step, item_size = x
+    n_in_place = n_columns * (is_one_product and n_columns >= _LEAST_IN_PLACE and column_step == item_size)
+    return (
+        (origin, n_rows, n_columns - n_in_place, row_step, column_step, item_size),
+        (origin, n_rows, n_in_place, row_step, column_step, item_size),
+        scratch(np.intp(2), -(-n_in_place // SIDE) * SIDE),
+    )
 
 
+@allocating_helper
 def new_tile(n_columns: int, long: bool) -> Array:
     """The ones, then room for the columns in whole squares."""
     # An odd number of cache lines in a row keeps the rows from competing for the same places in the cache.
     tile = scratch(GROUP + -(-n_columns // SIDE) * SIDE, STRETCH * (11 if long else 3))
-    tile[0] = 1.0
+    for row in range(tile.shape[1]):
+        tile[0, row] = 1.0
     return tile
 
 

@@ -172,7 +172,7 @@ def _sums(
     block = basis.prepare(block)
     if block.x.compiled:
         at_once = grams is all_grams and block.x.has_compiled_gram()
-        total, gradient, mean, sums = block.x.sweep(loss, block.y, block.weights, block.offset, coef, at_once)
+        total, gradient, mean, sums = block.sweep(loss, coef, order=2 if at_once else 1)
         if at_once:
             return total, gradient, sums
     else:
