@@ -35,7 +35,7 @@ def softmax_and_log_normalizer(xp: Any, scores: Any) -> tuple[Any, Any]:
     top = xp.max(scores, axis=0)
     mean = xp.exp(scores - top)
     total = xp.sum(mean, axis=0)
-    mean /= total
+    mean *= 1.0 / total
     return mean, top + xp.log(total)
 
 

@@ -56,12 +56,12 @@ def test_sums_and_grams(drawn, n_weights):
 
 @pytest.mark.parametrize("loss", [Squared(), Logistic(), Softmax(3), Softmax(5)], ids=lambda loss: loss.name)
 @settings(max_examples=50)
-@given(matrices(), st.booleans(), st.integers(0, 2))
-def test_sweep(loss, drawn, is_weighted, order):
+@given(matrices(), st.booleans(), st.sampled_from(["means", "gradient", "gradient means grams", "gradient grams"]))
+def test_sweep(loss, drawn, is_weighted, wanted):
     (x, whole, rng), k = drawn, loss.n_scores
     y, coef = rng.integers(0, max(k, 2), len(whole)), rng.normal(size=(k, x.width)) / 5
     weights, offset = (rng.random(len(y)), rng.normal(size=(k, len(y)))) if is_weighted else (None, None)
-    total, gradient, means, grams = x.sweep(loss, y, weights, offset, coef, order)
+    total, gradient, means, grams = x.sweep(loss, y, weights, offset, coef, wanted.split())
 
     z, w = coef @ whole.T + (offset if is_weighted else 0), weights if is_weighted else np.ones(len(y))
     if k > 1:
@@ -74,10 +74,11 @@ def test_sweep(loss, drawn, is_weighted, order):
     else:
         observed, mean, values, curvatures = y, z, (z[0] - y) ** 2 / 2, [1]
     close(total, values @ w)
-    close(means, mean)
-    if order > 0:
+    if "means" in wanted:
+        close(means, mean)
+    if "gradient" in wanted:
         close(gradient, (mean - observed) * w @ whole)
-    if order > 1:
+    if "grams" in wanted:
         close(grams, [whole.T * (w * row) @ whole for row in curvatures])
 
 

@@ -34,8 +34,8 @@ class Block:
             scores += self.offset
         return scores
 
-    def sweep(self, loss: Loss, coef: Array, order: int) -> tuple[float, Array, Array, Array]:
-        return self.x.sweep(loss, self.y, self.weights, self.offset, coef, order)
+    def sweep(self, loss: Loss, coef: Array, *wanted: str) -> tuple[float, Array, Array, Array]:
+        return self.x.sweep(loss, self.y, self.weights, self.offset, coef, wanted)
 
     def weigh(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -100,19 +100,16 @@ class Matrix:
         weights: Array | None,
         offset: Array | None,
         coef: Array,
-        order: int = 1,
+        wanted: Collection[str] = ("gradient",),
     ) -> tuple[float, Array, Array, Array]:
-        """From one compiled reading: the total loss, its gradient, the rows' means and their `all_grams`.
-
-        Derivatives above the `order` are left empty.
-        """
+        """From one compiled reading: the total loss, and if `wanted` its "gradient", "means" and "grams"."""
         from slopewise.kernels.passes import sweep
 
         if isinstance(self.dense_at, slice):
-            return sweep(loss, *self._parts(), y, weights, offset, coef, order)
+            return sweep(loss, *self._parts(), y, weights, offset, coef, wanted)
         by_part, back = self._orders()
         total, gradient, means, grams = sweep(
-            loss, *self._parts(), y, weights, offset, coef[:, by_part], order
+            loss, *self._parts(), y, weights, offset, coef[:, by_part], wanted
         )
         return total, gradient[:, back], means, _reordered(grams, back)
 

@@ -4,7 +4,7 @@ Coefficients and sums have the ones first, then the dense columns, then the spar
 inside the compiled code, where no other thread has to wait for it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
@@ -27,7 +27,7 @@ from slopewise.kernels.tiles import (
     load_row,
     located,
     new_tile,
-    one_or_groups,
+    one_or_pairs,
     scratch,
     write_products,
 )
@@ -55,15 +55,16 @@ def sweep(
     weights: Array | None,
     offset: Array | None,
     coef: Array,
-    order: int,
+    wanted: Collection[str],
 ) -> tuple[float, Array, Array, Array]:
-    """The total loss, its gradient, the rows' means, and the X'WX of the score or of each pair.
+    """The total loss, its "gradient", the rows' "means", and the "grams" of the score or of each pair.
 
-    Derivatives above the `order` are left empty.
+    Those that are not `wanted` are left empty. Grams need the gradient.
     """
     (n_scores, width), n_grams = coef.shape, max(len(coef) * (len(coef) - 1) // 2, 1)
-    means, gradient = np.empty((n_scores, len(y))), np.empty((n_scores * (order > 0), width))
-    grams = np.empty((n_grams * (order > 1), width, width))
+    gradient = np.empty((n_scores * ("gradient" in wanted), width))
+    means = np.empty((n_scores * ("means" in wanted), len(y)))
+    grams = np.empty((n_grams * ("grams" in wanted), width, width))
     target = read_only(np.ascontiguousarray(y, np.intp if n_scores > 1 else np.float64))
     given = target, _given(weights, _NO_ROW), _given(offset, _NO_ROWS), _given(coef, _NO_ROWS)
     total = _sweeper(type(loss))(located(dense), entries_of(sparse), *given, means, gradient, grams)
@@ -87,10 +88,10 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
         grams: Array,
     ) -> float:
         _ = sources
-        n_scores, height = len(means), one_or_groups(len(means))
+        n_scores, height = len(whole_coef), one_or_pairs(len(whole_coef))
         dense, in_place, pair = divided(x, n_scores == 1 and not len(grams))
         split, end = 1 + dense[2], 1 + x[2]
-        tile = new_tile(dense[2], len(grams) > 0 or x[2] <= 256)
+        tile = new_tile(dense[2], len(grams) > 0 or x[2] + 4 * n_scores <= 256)
         length, pairs = tile.shape[1], scratch(n_scores, 2 * sparse[3])
         coef, gradient = scratch(height, split), scratch(height, in_groups(split))
         for k in range(n_scores):
@@ -98,8 +99,8 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
             copy_numbers(whole_coef[k], split, 1, pair[0], 0, 1, end - split)
             copy_numbers(whole_coef[k], end, 1, pairs[k], 0, 2, sparse[3])
         weighted, of_dense = _gram_space(grams, split, tile)
-        scores, rows, classes = scratch(height, length), scratch(2, length), np.empty(length, np.intp)
-        weight, totals = rows[0], rows[1]
+        scores, rows, classes = scratch(height, length), scratch(3, length), np.empty(length, np.intp)
+        weight, totals, mean = rows[0], rows[1], rows[2]
         for start in range(0, len(y), length):
             count = load(dense, start, tile)
             load_row(weights, start, count, weight)
@@ -122,16 +123,21 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
                 for row in range(count):
                     totals[row] += weight[row] * values[row]
                 for k in range(n_scores):
-                    score, chance, mean = scores[k], chances[k], means[k, start:]
+                    score, chance = scores[k], chances[k]
                     for row in range(count):
-                        mean[row] = chance[row]
-                        score[row] = (chance[row] - (classes[row] == k)) * weight[row]
+                        score[row] = chance[row] * weight[row]
+                    if len(means):
+                        copy_numbers(chance, 0, 1, means[k], start, 1, count)
+                for row in range(count):
+                    scores[classes[row], row] = (chances[classes[row], row] - 1.0) * weight[row]
             else:
-                score, mean = scores[0], means[0, start:]
+                score = scores[0]
                 for row in range(count):
                     value, mean[row] = terms(xp, score[row], target[row])
                     totals[row] += weight[row] * value
                     score[row] = (mean[row] - target[row]) * weight[row]
+                if len(means):
+                    copy_numbers(mean, 0, 1, means[0], start, 1, count)
             if not len(whole_gradient):
                 continue
             for k in range(n_scores):
@@ -139,14 +145,14 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
                     scores[k, row] = 0.0
                 if pairs.size:
                     add_gradient(sparse, start, count, scores[k], pairs[k])
-            add_dots(scores, tile, gradient)
+            add_dots(scores, tile, gradient, dense, start + count, count * (not len(grams)))
             if pair.size:
                 add_gradient_in_place(in_place, start, count, scores, pair)
 
             first, second = 1, 0
             for at in range(len(grams)):
                 if is_softmax:
-                    one, other = means[first, start:], means[second, start:]
+                    one, other = chances[first], chances[second]
                     for row in range(count):
                         weighted[GROUP, row] = weight[row] * one[row] * other[row]
                     first, second = (first + 1, 0) if second + 1 == first else (first, second + 1)
@@ -185,7 +191,7 @@ def _summer() -> Callable[..., None]:
     def sum_tiles(x: Dense, sparse: Sparse, weights: Array, whole: Array) -> None:
         _ = sources
         dense, in_place, pair = divided(x, len(weights) == 1)
-        split, end, height = 1 + dense[2], 1 + x[2], one_or_groups(len(weights))
+        split, end, height = 1 + dense[2], 1 + x[2], one_or_pairs(len(weights))
         tile, pairs = new_tile(dense[2], dense[2] <= 256), scratch(len(weights), 2 * sparse[3])
         weight = scratch(height, tile.shape[1])
         sums, squares = scratch(height, in_groups(split)), scratch(height, in_groups(split))
@@ -197,11 +203,11 @@ def _summer() -> Callable[..., None]:
                     add_powers(sparse, start, count, weight[k], pairs[k])
             if pair.size:
                 add_powers_in_place(in_place, start, count, weight, pair)
-            add_dots(weight, tile, sums)
+            add_dots(weight, tile, sums, dense, start, 0)
             for column in range(1, split):
                 for row in range(count):
                     tile[column, row] *= tile[column, row]
-            add_dots(weight, tile, squares)
+            add_dots(weight, tile, squares, dense, start, 0)
         for power in range(2):
             for k in range(len(weights)):
                 copy_numbers((squares if power else sums)[k], 0, 1, whole[power, k], 0, 1, split)

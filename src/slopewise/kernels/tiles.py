@@ -23,8 +23,8 @@ from slopewise.linalg import Array
 
 _CACHE_LINE = 64
 _LEAST_IN_PLACE = 24
-_add_dots_of_one, _add_dots_of_group = dots_adder(1), dots_adder(GROUP)
-_write_products_of_one, _write_products_of_group = products_writer(1), products_writer(GROUP)
+_add_dots_of_one, _add_dots_of_two, _add_dots_of_group = map(dots_adder, (1, 2, GROUP))
+_write_products_of_one, _write_products_of_two, _write_products_of_group = map(products_writer, (1, 2, GROUP))
 _turn_square, _copy_square = square_copier(True), square_copier(False)
 _add_runs, _add_runs_and_squares = run_adder(1), run_adder(2)
 
@@ -46,8 +46,8 @@ def in_groups(count: int) -> int:
 
 
 @helper
-def one_or_groups(count: int) -> int:
-    return 1 if count == 1 else in_groups(count)
+def one_or_pairs(count: int) -> int:
+    return 1 if count == 1 else count + count % 2
 
 
 @allocating_helper
@@ -163,21 +163,32 @@ def load_row(values: Array, start: int, count: int, row: Array) -> None:
 
 @helper
 def write_products(coef: Array, tile: Array, scores: Array) -> None:
-    """scores = coef @ tile, for one row of coefficients or whole groups of them."""
-    if len(coef) == 1:
-        _write_products_of_one(coef, tile, scores, 0)
-    else:
-        for top in range(0, len(coef), GROUP):
+    """scores = coef @ tile, for one row of coefficients or an even number."""
+    for top in range(0, len(coef), GROUP):
+        if len(coef) == 1:
+            _write_products_of_one(coef, tile, scores, top)
+        elif len(coef) - top == 2:
+            _write_products_of_two(coef, tile, scores, top)
+        else:
             _write_products_of_group(coef, tile, scores, top)
 
 
 @helper
-def add_dots(rows: Array, tile: Array, sums: Array) -> None:
-    """sums += rows @ tile.T, as far as `sums` reaches, for one row or whole groups of them."""
+def add_dots(rows: Array, tile: Array, sums: Array, x: Dense, start: int, count: int) -> None:
+    """sums += rows @ tile.T, as far as `sums` reaches, for one row or an even number.
+
+    Several rows take long enough to fetch `count` rows of `x` from `start` on meanwhile.
+    """
+    n_steps, run, byte = in_groups(len(sums)) * sums.shape[1] // GROUP**2, 0, 0
+    lines = count * x[2] * x[5] // _CACHE_LINE // n_steps + 1
     for top in range(0, len(sums), GROUP):
         for left in range(0, sums.shape[1], GROUP):
             if len(sums) == 1:
-                _add_dots_of_one(rows, 0, tile, sums, 0, left)
+                _add_dots_of_one(rows, top, tile, sums, top, left)
+                continue
+            run, byte = _fetch(x, start, count, run, byte, lines)
+            if len(sums) - top == 2:
+                _add_dots_of_two(rows, top, tile, sums, top, left)
             else:
                 _add_dots_of_group(rows, top, tile, sums, top, left)
 
@@ -188,23 +199,30 @@ def add_lower_gram(tile: Array, weighted: Array, gram: Array, x: Dense, start: i
 
     Memory would stand idle meanwhile, so `count` rows of `x` from `start` on are fetched bit by bit.
     """
-    origin, _, n_columns, row_step, column_step, item_size = x
-    by_rows = column_step == item_size
-    n_runs, step, length = (count, row_step, n_columns) if by_rows else (n_columns, column_step, count)
-    n_groups, first, run, byte = gram.shape[1] // GROUP, origin + start * row_step, 0, 0
-    lines = 3 * n_runs * (length * item_size // _CACHE_LINE + 1) // (2 * n_groups * (n_groups + 1)) + 1
+    n_groups, run, byte = gram.shape[1] // GROUP, 0, 0
+    # Few columns leave too little time to gain anything.
+    lines = 3 * count * x[2] * x[5] // _CACHE_LINE // (2 * n_groups**2) + 1 if n_groups > 3 else 0
     for left in range(0, gram.shape[1], GROUP):
         for column in range(GROUP):
             source = np.uint64(left + column)
             for row in range(tile.shape[1]):
                 weighted[column, row] = weighted[GROUP, row] * tile[source, row]
         top = left
-        while top <= n_columns:
-            # Few columns leave too little time to gain anything.
-            for _ in range(lines if count > 0 and n_groups > 3 else 0):
-                if run < n_runs:
-                    prefetch(first + run * step + byte)
-                    byte += _CACHE_LINE
-                    if byte >= length * item_size:
-                        run, byte = run + 1, 0
+        while top <= x[2]:
+            run, byte = _fetch(x, start, count, run, byte, lines)
             top += add_tall_dots(tile, top, weighted, gram, left)
+
+
+@helper
+def _fetch(x: Dense, start: int, count: int, run: int, byte: int, lines: int) -> tuple[int, int]:
+    """Ask for some cache lines of `count` rows, from this byte of this row or column on. Returns the next."""
+    origin, _, n_columns, row_step, column_step, item_size = x
+    by_rows = column_step == item_size
+    n_runs, step, length = (count, row_step, n_columns) if by_rows else (n_columns, column_step, count)
+    for _ in range(lines):
+        if run < n_runs:
+            prefetch(origin + start * row_step + run * step + byte)
+            byte += _CACHE_LINE
+            if byte >= length * item_size:
+                run, byte = run + 1, 0
+    return run, byte

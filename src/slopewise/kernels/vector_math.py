@@ -24,7 +24,7 @@ _ROUNDER = 1.5 * 2.0**52
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _MOST_EXPONENT = 700.0
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
-_ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
+_ATANH_SERIES = tuple(2 / power for power in range(23, 0, -2))
 
 abs = np.abs
 sqrt = np.sqrt
@@ -56,10 +56,11 @@ _from_bits = intrinsic(lambda _, bits: (types.float64(types.int64), _bitcast))
 
 @inlined
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    total = 0.0
-    for coefficient in coefficients:
-        total = total * x + coefficient
-    return total
+    """The highest power first, and an even number of them. In pairs, fewer steps wait for each other."""
+    square, total = x * x, coefficients[0] * x + coefficients[1]
+    for at in range(2, len(coefficients) - 2, 2):
+        total = total * square + (coefficients[at] * x + coefficients[at + 1])
+    return (total * x + coefficients[-2]) * x + coefficients[-1]
 
 
 def _exp(x: float) -> float:

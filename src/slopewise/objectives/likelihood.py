@@ -171,10 +171,10 @@ def _sums(
     """One fused pass: the block is read from memory once, and from cache after that."""
     block = basis.prepare(block)
     if block.x.compiled:
-        at_once = grams is all_grams and block.x.has_compiled_gram()
-        total, gradient, mean, sums = block.sweep(loss, coef, order=2 if at_once else 1)
-        if at_once:
-            return total, gradient, sums
+        if grams is None or (grams is all_grams and block.x.has_compiled_gram()):
+            total, gradient, _, sums = block.sweep(loss, coef, "gradient", *["grams"] * bool(grams))
+            return total, gradient, grams and sums
+        total, gradient, mean, _ = block.sweep(loss, coef, "gradient", "means")
     else:
         value, mean = loss.value_and_mean(block.scores(coef), block.y)
         total = block.total(value)

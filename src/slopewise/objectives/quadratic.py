@@ -44,7 +44,7 @@ class Quadratic:
 
 def sums_of(block: Block, coef: Array) -> Sums:
     if block.x.has_compiled_gram():
-        half, cross, _, grams = block.sweep(Squared(), coef, order=2)
+        half, cross, _, grams = block.sweep(Squared(), coef, "gradient", "grams")
         return 2 * half, cross, grams[0]
     residuals = block.scores(coef) - block.y
     cross = block.x.transpose_times(block.weigh(residuals))

@@ -91,7 +91,7 @@ def _quality_of_amounts(engine: Engine, loss: Loss, layers: Sequence[Array], cen
 
 def _loss_and_means(loss: Loss, layers: Sequence[Array], block: Block) -> tuple[float, Array]:
     if block.x.compiled and len(layers) == 1:
-        total, _, means, _ = block.sweep(loss, layers[0], order=0)
+        total, _, means, _ = block.sweep(loss, layers[0], "means")
         return total, means
     values, means = loss.value_and_mean(block_scores(layers, block), block.y)
     return block.total(values), means
