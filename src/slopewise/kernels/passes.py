@@ -145,7 +145,7 @@ def _sweeper(loss: type[Loss]) -> Callable[..., float]:
                     scores[k, row] = 0.0
                 if pairs.size:
                     add_gradient(sparse, start, count, scores[k], pairs[k])
-            add_dots(scores, tile, gradient, dense, start + count, count * (not len(grams)))
+            add_dots(scores, tile, gradient)
             if pair.size:
                 add_gradient_in_place(in_place, start, count, scores, pair)
 
@@ -203,11 +203,11 @@ def _summer() -> Callable[..., None]:
                     add_powers(sparse, start, count, weight[k], pairs[k])
             if pair.size:
                 add_powers_in_place(in_place, start, count, weight, pair)
-            add_dots(weight, tile, sums, dense, start, 0)
+            add_dots(weight, tile, sums)
             for column in range(1, split):
                 for row in range(count):
                     tile[column, row] *= tile[column, row]
-            add_dots(weight, tile, squares, dense, start, 0)
+            add_dots(weight, tile, squares)
         for power in range(2):
             for k in range(len(weights)):
                 copy_numbers((squares if power else sums)[k], 0, 1, whole[power, k], 0, 1, split)

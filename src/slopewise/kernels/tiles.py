@@ -7,17 +7,17 @@ import numpy as np
 
 from slopewise.kernels.compiling import allocating_helper, helper
 from slopewise.kernels.vectors import (
-    BYTES_AHEAD,
     GROUP,
     SIDE,
     STRETCH,
     add_run_dots,
     add_tall_dots,
+    copy_square,
     dots_adder,
     prefetch,
     products_writer,
     run_adder,
-    square_copier,
+    write_turned,
 )
 from slopewise.linalg import Array
 
@@ -25,7 +25,6 @@ _CACHE_LINE = 64
 _LEAST_IN_PLACE = 24
 _add_dots_of_one, _add_dots_of_two, _add_dots_of_group = map(dots_adder, (1, 2, GROUP))
 _write_products_of_one, _write_products_of_two, _write_products_of_group = map(products_writer, (1, 2, GROUP))
-_turn_square, _copy_square = square_copier(True), square_copier(False)
 _add_runs, _add_runs_and_squares = run_adder(1), run_adder(2)
 
 
@@ -100,14 +99,7 @@ def load(x: Dense, start: int, tile: Array) -> int:
     first = origin + start * row_step
     if column_step == item_size:
         for row in range(0, count, SIDE):
-            ahead = first + (row + SIDE) * row_step + BYTES_AHEAD
-            for column in range(0, n_columns, SIDE):
-                for line in range(item_size * min(n_columns - column, SIDE) // SIDE + 1):
-                    prefetch(ahead + column * item_size * SIDE + line * _CACHE_LINE)
-                address = first + row * row_step + column * item_size
-                _turn_square(
-                    (address, row_step, count - row, n_columns - column, item_size), tile, 1 + column, row
-                )
+            write_turned(_runs(x, start + row, start + count), tile, row)
         return count
     for column in range(0, n_columns, SIDE):
         left = n_columns - column
@@ -117,7 +109,7 @@ def load(x: Dense, start: int, tile: Array) -> int:
             for run in range(min(left - SIDE if left > SIDE else n_columns, SIDE)):
                 prefetch(ahead + run * column_step + row * item_size)
             address = first + column * column_step + row * item_size
-            _copy_square((address, column_step, left, count - row, item_size), tile, 1 + column, row)
+            copy_square((address, column_step, left, count - row, item_size), tile, 1 + column, row)
     return count
 
 
@@ -174,20 +166,13 @@ def write_products(coef: Array, tile: Array, scores: Array) -> None:
 
 
 @helper
-def add_dots(rows: Array, tile: Array, sums: Array, x: Dense, start: int, count: int) -> None:
-    """sums += rows @ tile.T, as far as `sums` reaches, for one row or an even number.
-
-    Several rows take long enough to fetch `count` rows of `x` from `start` on meanwhile.
-    """
-    n_steps, run, byte = in_groups(len(sums)) * sums.shape[1] // GROUP**2, 0, 0
-    lines = count * x[2] * x[5] // _CACHE_LINE // n_steps + 1
+def add_dots(rows: Array, tile: Array, sums: Array) -> None:
+    """sums += rows @ tile.T, as far as `sums` reaches, for one row or an even number."""
     for top in range(0, len(sums), GROUP):
         for left in range(0, sums.shape[1], GROUP):
             if len(sums) == 1:
                 _add_dots_of_one(rows, top, tile, sums, top, left)
-                continue
-            run, byte = _fetch(x, start, count, run, byte, lines)
-            if len(sums) - top == 2:
+            elif len(sums) - top == 2:
                 _add_dots_of_two(rows, top, tile, sums, top, left)
             else:
                 _add_dots_of_group(rows, top, tile, sums, top, left)

@@ -25,8 +25,6 @@ STRETCH = 3 * SIDE
 BYTES_AHEAD = 16_384
 _WHOLE, _DOUBLE = ir.IntType(32), ir.DoubleType()
 _RUN = ir.VectorType(_DOUBLE, SIDE)
-# The first halves of two runs, and their second halves.
-_INTERLEAVED = (0, 8, 1, 9, 2, 10, 3, 11), (4, 12, 5, 13, 6, 14, 7, 15)
 
 
 class _Emitter:
@@ -60,6 +58,14 @@ class _Emitter:
 
     def pick(self, first: Any, second: Any, lanes: Any) -> Any:
         return self.code.shuffle_vector(first, second, ir.VectorType(_WHOLE, len(lanes))(list(lanes)))
+
+    def transposed(self, square: list[Any]) -> list[Any]:
+        """Each round swaps one bit of every value's row with that bit of its column."""
+        side = range(len(square))
+        for bit in (1, 2, 4)[: len(square).bit_length() - 1]:
+            picks = [[at + (row & bit) + (len(side) - bit) * bool(at & bit) for at in side] for row in side]
+            square = [self.pick(square[row & ~bit], square[row | bit], picks[row]) for row in side]
+        return square
 
     def spread(self, value: Any, lanes: int) -> Any:
         first = self.code.insert_element(ir.VectorType(value.type, lanes)(None), value, _WHOLE(0))
@@ -223,24 +229,33 @@ def products_writer(height: int) -> Any:
     return intrinsic(write_products)
 
 
-def square_copier(transposed: bool) -> Any:
-    """out[top : top + 8, left : left + 8] = the first square of the runs, each a column if `transposed`."""
+def _emit_copy(e: _Emitter, runs: Any, out: Any, top: Any, left: Any) -> None:
+    length = e.code.extract_value(runs, 3)
+    for bits in e.precisions(runs):
+        for is_whole in e.either(e.code.icmp_signed(">=", length, length.type(SIDE))):
+            for row, run in enumerate(e.square(runs, bits, top.type(0), is_whole)):
+                e.store(run, out, e.plus(top, row), left)
 
-    def emit(e: _Emitter, runs: Any, out: Any, top: Any, left: Any) -> None:
-        length = e.code.extract_value(runs, 3)
-        for bits in e.precisions(runs):
-            for is_whole in e.either(e.code.icmp_signed(">=", length, length.type(SIDE))):
-                square = e.square(runs, bits, top.type(0), is_whole)
-                # Three perfect shuffles transpose eight by eight.
-                for _ in range(3 if transposed else 0):
-                    pairs = zip(square[:4], square[4:], strict=True)
-                    square = [e.pick(one, other, lanes) for one, other in pairs for lanes in _INTERLEAVED]
-                for row, run in enumerate(square):
-                    e.store(run, out, e.plus(top, row), left)
 
-    return intrinsic(
-        lambda _, runs, out, top, left: (types.void(runs, out, types.intp, types.intp), _generator(emit))
-    )
+# out[top : top + 8, left : left + 8] = the first square of the runs
+copy_square = intrinsic(
+    lambda _, runs, out, top, left: (types.void(runs, out, types.intp, types.intp), _generator(_emit_copy))
+)
+
+
+def _emit_turned(e: _Emitter, runs: Any, out: Any, left: Any) -> None:
+    for bits in e.precisions(runs):
+        for place, square in e.squares(runs, bits, fetch_ahead=True):
+            for first, top in product(range(0, SIDE, e.lanes), repeat=2):
+                part = [e.pick(run, run, range(top, top + e.lanes)) for run in square[first:][: e.lanes]]
+                for row, run in enumerate(e.transposed(part)):
+                    e.store(run, out, e.plus(place, 1 + top + row), e.plus(left, first))
+
+
+# out[1:, left : left + 8] = runs.T, padded to whole squares
+write_turned = intrinsic(
+    lambda _, runs, out, left: (types.void(runs, out, types.intp), _generator(_emit_turned))
+)
 
 
 def _emit_run_dots(e: _Emitter, runs: Any, coef: Any, out: Any, left: Any) -> None:
