@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from slopewise.design.basis import Basis, Scaling
+from slopewise.engines.base import Engine
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
 from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
@@ -22,6 +23,7 @@ from slopewise.solvers.least_squares import least_squares
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats import collinearity
 from slopewise.stats.profile import firth_plan
+from slopewise.stats.sampling import quarter_of
 from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
 
 # Firth's estimate takes two X'WX and every row's leverage at each step.
@@ -90,15 +92,15 @@ def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
 
 
 def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimate:
-    sample, total = sample_for(problem, scaling), problem.moments.total_weight
+    sample = sample_for(problem, scaling)
     basis: Basis = scaling
     left_out: list[int] = []
     findings: list[Finding] = []
     gram = None
     if scaling.width <= MOST_MATRIX_TERMS:
-        # If the sample's columns are independent, so are those of all rows.
-        gram = collinearity.scaled_gram(sample or problem.engine, scaling, total)
-        basis, left_out, findings = _independent(problem, scaling, gram)
+        if (gram := _clearing_gram(problem, scaling, sample)) is None:
+            gram = collinearity.scaled_gram(problem.engine, scaling, problem.moments.total_weight)
+            basis, left_out, findings = _independent(problem, scaling, gram)
         gram = gram if basis is scaling else None
     objective = problem.likelihood(basis, sample=sample)
     if firth and basis.size > _MOST_FIRTH_TERMS:
@@ -107,6 +109,21 @@ def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimat
     estimate.findings += findings if estimate.penalty is None else []
     estimate.left_out = left_out if estimate.penalty is None else []
     return estimate
+
+
+def _clearing_gram(problem: Problem, scaling: Scaling, sample: Engine | None) -> Full | None:
+    """That of some of the rows, if their columns are independent, since then so are those of all rows."""
+    moments, some, share = problem.moments, sample, 1.0
+    if some is None and problem.engine.n_rows > 100 * scaling.size:
+        some, share = quarter_of(problem.engine), 0.25
+    if some is None:
+        return None
+    gram = collinearity.scaled_gram(some, scaling, share * moments.total_weight)
+    return (
+        gram
+        if collinearity.is_well_conditioned(gram, scaling, moments, np.asarray(problem.rounding))
+        else None
+    )
 
 
 def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None) -> Estimate:

@@ -20,7 +20,7 @@ from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TE
 from slopewise.objectives.written_out import written_out_if_small
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.moments import column_sums
-from slopewise.stats.sampling import draw_sample
+from slopewise.stats.sampling import draw_sample, quarter_of
 
 # Multiply-adds below which an exact Hessian, or a pass, costs too little to be worth saving.
 CHEAP_HESSIAN = 3e8
@@ -71,6 +71,8 @@ def solve(
         if n_scores == 1 and np.max(reach) < _EVEN_REACH:
             # With no rare rows to miss, thinning all rows by curvature estimates the Hessian better.
             objective = replace(objective, sample=None)
+            if finishes_exactly:
+                start, opening = _step_on_quarter(objective, sample.n_rows, start, opening)
     opening = replace(opening, estimate_cost=objective.estimate_cost, exact_cost=worth)
     if finishes_exactly:
         # The standard errors come from the Hessian before the last step, so that step must be tiny.
@@ -171,6 +173,21 @@ def _start_from_sample(
     found.exact = False
     # Near the minimum the Hessian hardly changes, so it is seldom estimated again.
     return solution.parameters, Plan(curvature=found, refresh_at=(1, 5, 10))
+
+
+def _step_on_quarter(objective: Likelihood, n_sampled: int, start: Array, plan: Plan) -> tuple[Array, Plan]:
+    """So near the minimum that one estimate of the Hessian serves to the end, which saves a whole pass."""
+    quarter = quarter_of(objective.engine)
+    if quarter is None or plan.curvature is None or quarter.n_rows < 3 * n_sampled:
+        return start, plan
+    gradient = (
+        replace(objective, engine=quarter, total_weight=objective.total_weight / 4).evaluate(start).gradient
+    )
+    step = plan.curvature.solve(gradient)
+    # A step that gains far more than the sample can have missed comes from the order of the rows.
+    if np.vdot(step, gradient) > (2 * start.size + 10) / n_sampled:
+        return start, plan
+    return start - step, Plan(refresh_at=plan.refresh_at[1:])
 
 
 def score_unit(problem: Problem) -> float:

@@ -24,8 +24,9 @@ Detail = Literal["exact", "estimate"] | None
 # Past these sizes a Hessian over all classes, or one for each class, costs more than it saves.
 MOST_FULL_PARAMETERS = 600
 MOST_MATRIX_TERMS = 4000
-# Rows drawn for each term when a class's Hessian is estimated.
-_ROWS_PER_TERM = 12
+# Rows drawn for each term when a class's Hessian is estimated. A lone score with no ridge to even it out,
+# and all of its digits to gain, repays more.
+_ROWS_PER_TERM, _ROWS_PER_FREE_TERM = 12, 50
 
 
 @dataclass(slots=True)
@@ -111,7 +112,8 @@ class Likelihood:
     def _share(self) -> float:
         """At least enough rows to see every direction, and as many as a third of a pass pays for."""
         size, n_rows = self.basis.size, (self.sample or self.engine).n_rows
-        share = max(_ROWS_PER_TERM * max(size, 200) / n_rows, min(8 / size / self.loss.n_scores, 0.25))
+        per_term = _ROWS_PER_FREE_TERM if self.ridge is None and self.loss.n_scores == 1 else _ROWS_PER_TERM
+        share = max(per_term * max(size, 200) / n_rows, min(8 / size / self.loss.n_scores, 0.25))
         return min(share, 1.0) if self.thins else 1.0
 
     @property

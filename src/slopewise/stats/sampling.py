@@ -11,6 +11,7 @@ from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.views import View
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.stats.moments import Moments, measure
@@ -43,6 +44,17 @@ def draw_sample(engine: Engine, loss: Loss, moments: Moments, scaling: Scaling) 
     varying = moments.spread > 0
     ratio = measure(sample, loss).spread[varying] / moments.spread[varying]
     return sample if np.all(np.abs(ratio - 1) < 0.15) else draw(by_distance=True)
+
+
+def quarter_of(engine: Engine) -> Engine | None:
+    """The first quarter of each block, where the rest can be passed over for nothing."""
+    if type(engine) is not MemoryEngine or len(engine.blocks) == 1:
+        return None
+    return View(engine, _first_quarter, engine.n_rows // 4, engine.width)
+
+
+def _first_quarter(block: Block) -> Block:
+    return block.take(slice(-(-block.x.n_rows // 4)), block.first_row)
 
 
 def _draw(loss: Loss, moments: Moments, scaling: Scaling | None, wanted: int, block: Block) -> list[Block]:
