@@ -116,7 +116,8 @@ def minimize(
             margin = 0.7 / max(plan.exact_cost / 3, 1)
             exact = next_size <= margin * plan.step_tolerance or steps >= plan.estimated_steps
         decreases.append(decrease)
-        refresh = not exact and steps in plan.refresh_at and _refresh_pays(plan, decreases, size, point.value)
+        refresh = not exact and steps in plan.refresh_at
+        refresh = refresh and _refresh_pays(plan, steps, decreases, size, point.value)
         if steps == 1 and plan.stretches:
             stretch = 1 / max(1 - decrease, 1 / _MOST_STRETCH)
             step, decrease = stretch * step, stretch * decrease
@@ -141,7 +142,7 @@ def minimize(
     return Solution(point.parameters, "out_of_steps", plan.most_steps, point)
 
 
-def _refresh_pays(plan: Plan, decreases: deque[float], size: float, value: float) -> bool:
+def _refresh_pays(plan: Plan, steps: int, decreases: deque[float], size: float, value: float) -> bool:
     """Whether the steps still needed at the recent rate are enough for a better Hessian to save its cost."""
     if len(decreases) < 2 or not 0 < decreases[-1] < decreases[0]:
         return True
@@ -150,6 +151,8 @@ def _refresh_pays(plan: Plan, decreases: deque[float], size: float, value: float
     else:
         shortfall = (size / plan.step_tolerance) ** 2
     gain_per_step = math.log(decreases[0] / decreases[-1]) / (len(decreases) - 1)
+    # A fit that is still going after many steps is one whose rate keeps falling.
+    gain_per_step /= max(steps / 7, 1)
     return math.log(max(shortfall, 1.0)) > gain_per_step * (2 + 2 * plan.estimate_cost)
 
 
