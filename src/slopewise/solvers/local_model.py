@@ -40,6 +40,7 @@ class LocalModel:
         diagonals[:] = np.maximum(diagonals, 0) * (1 + damping) + 1e-3 * damping
         self.diagonal = diagonals.astype(np.float64).ravel()
         self.factors, self.signs = np.empty((diagonals.size, 0)), np.empty(0)
+        self.crawls = False
 
     def times(self, step: Array) -> Array:
         return np.asarray(self._blocks_times(step) + self.factors @ (self.signs * (step @ self.factors)))
@@ -84,12 +85,15 @@ class LocalModel:
             n_nonzero = int(np.count_nonzero(x))
             # About as many sweeps as one solve costs.
             most_sweeps = 4 + n_nonzero**3 // (4 * self.blocks.size) + n_nonzero // 4 if solvable else 30
+            # Where that many did not suffice before, they seldom do now.
+            most_sweeps = 4 + most_sweeps // 6 if self.crawls else most_sweeps
             slope = (gradient + self._blocks_times(x - centre)).astype(self.blocks.dtype)
             along = self.signs * ((x - centre) @ self.factors)
             model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
             sweeps = coordinate.run(*model, x, slope, along, enough, share, most_sweeps)
             if sweeps < most_sweeps or not solvable or np.count_nonzero(x) > _MOST_SOLVED:
                 break
+            self.crawls = True
             x = self._solve_nonzero(x, slope + self.factors @ along, penalty)
         return x
 

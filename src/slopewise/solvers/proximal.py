@@ -74,6 +74,8 @@ class Tracker:
             self.point, self.trail = point, [*self.trail[-1:], (alpha, point.parameters.ravel())]
             return Stop(point.parameters)
         guess, last_gain, is_far = self._extrapolate(alpha), np.inf, False
+        # A quadratic is its own model, so nothing is gained by stopping short to look at it again.
+        share = 0.0 if isinstance(self.objective, Quadratic) else _SHARE
         for steps in range(1, _MOST_STEPS + 1):
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
             value = abs(self.point.value) + penalty.value(centre)
@@ -81,7 +83,7 @@ class Tracker:
             if self.strictness < 1 and len(self.model.blocks) > 1:
                 # Between nearly equal columns, most of what is left lies across the classes' blocks.
                 enough *= 1e-5
-            inner = 0.02 * enough * self.strictness, _SHARE * self.strictness
+            inner = 0.02 * enough * self.strictness, share * self.strictness
             target = self.model.minimize(centre, gradient, penalty, guess, *inner)
             target = self._recentred(target, penalty)
             step = target - centre

@@ -65,7 +65,8 @@ def screened_path(
             parameters, entry = np.zeros_like(start), _entry_alphas(gradient, unit * l1_ratio)
             parameters[:, places] = stop.parameters
             spent += stop.steps
-            if np.delete(entry, places).max(initial=0) > alpha * (1 + 1e-10):
+            # An alpha on the way is only a start for the next, so it may lack a few columns.
+            if wanted and np.delete(entry, places).max(initial=0) > alpha * (1 + 1e-10):
                 # The set only grows until this alpha is passed, so the search ends.
                 failed = places if len(failed) else places[entry[places] >= alpha * (1 - 1e-3)]
                 break
