@@ -94,7 +94,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         given = {"alpha": self.alpha, "l1_ratio": self.l1_ratio, "standardize": self.standardize}
         options = Options.checked(given | {"intercept": self.fit_intercept} | more)
         # A grid search may well pair any l1_ratio with no penalty.
-        options = options if options.alpha else replace(options, l1_ratio=0.0)
+        if options.l1_ratio and not options.alpha:
+            options = replace(options, l1_ratio=0.0)
 
         def term_names() -> list[str]:
             return [INTERCEPT, *getattr(self, "feature_names_in_", numbered_names(X.shape[1]))]

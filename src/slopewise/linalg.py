@@ -1,12 +1,17 @@
 """Small dense algebra on NumPy alone: importing scipy.linalg would cost more than most fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Mapper = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+
+_BAND = 128
+_MOST_BORDERED = 48
 
 
 def invert_upper(upper: Array) -> Array:
@@ -22,23 +27,60 @@ def invert_upper(upper: Array) -> Array:
     return inverse
 
 
-def inverse_root(matrix: Array) -> Array | None:
-    """Return F with F F' the inverse of a symmetric matrix, or None if it is not positive definite."""
+def inverse_root(matrix: Array, each: Mapper = map) -> Array | None:
+    """Return F with F F' the inverse of a symmetric matrix, or None if it is not positive definite.
+
+    `each` is a `map`, which may share the work among threads.
+    """
     try:
-        return invert_upper(np.linalg.cholesky(matrix).T)
+        return _root_at_once(matrix) if len(matrix) <= 4 * _BAND else _root_by_bands(matrix, each)
     except np.linalg.LinAlgError:
         return None
 
 
-def damped_inverse_root(matrix: Array) -> tuple[Array, bool]:
+def _root_at_once(matrix: Array) -> Array:
+    size = len(matrix)
+    if size > _MOST_BORDERED or matrix.dtype != np.float64:
+        return invert_upper(np.linalg.cholesky(matrix).T)
+    # One call to LAPACK in place of two: the factor of [[A, I], [I, huge]] has F below that of A.
+    bordered = _border(size).copy()
+    bordered[:size, :size] = matrix
+    return np.linalg.cholesky(bordered)[size:, :size].copy()
+
+
+def _root_by_bands(matrix: Array, each: Mapper) -> Array:
+    """F grows above the diagonal and the Cholesky factor below it, one band of columns at a time."""
+    both = np.zeros(matrix.shape, matrix.dtype)
+    bands = [slice(start, start + _BAND) for start in range(0, len(matrix), _BAND)]
+
+    def fill(own: slice, rows: slice) -> None:
+        is_above = rows.start < own.start
+        earlier = slice(rows.start * is_above, own.start)
+        known = both[rows, earlier] @ both[own, earlier].T
+        both[rows, own] = (-known if is_above else matrix[rows, own] - known) @ both[own, own]
+
+    for own in bands:
+        factor = both[own, : own.start]
+        both[own, own] = _root_at_once(matrix[own, own] - factor @ factor.T)
+        list(each(partial(fill, own), [rows for rows in bands[::-1] if rows is not own]))
+        factor[:] = 0.0
+    return both
+
+
+@cache
+def _border(size: int) -> Array:
+    return np.kron([[0.0, 1.0], [1.0, 1e100]], np.eye(size))
+
+
+def damped_inverse_root(matrix: Array, each: Mapper = map) -> tuple[Array, bool]:
     """Like `inverse_root`, adding to the diagonal what it takes. The flag says whether it took any."""
-    root = inverse_root(matrix)
-    damped = root is None
+    if (root := inverse_root(matrix, each)) is not None:
+        return root, False
     damping = 100 * float(np.finfo(matrix.dtype).eps)
     while root is None:
-        root = inverse_root(matrix + np.diag(damping * (np.abs(matrix.diagonal()) + 1e-3)))
+        root = inverse_root(matrix + np.diag(damping * (np.abs(matrix.diagonal()) + 1e-3)), each)
         damping *= 10
-    return root, damped
+    return root, True
 
 
 def cholesky_solver(matrix: Array) -> Callable[[Array], Array]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -153,12 +155,7 @@ class Matrix:
             return np.asarray(self._compiled_grams(None if weights is None else weights[None])[0])
         if self.sparse is not None:
             return np.asarray(self.grams(np.ones((1, self.n_rows)) if weights is None else weights[None])[0])
-        inner, edge = dense_gram(self.dense, weights, dtype)
-        gram: Array = np.empty((len(inner) + 1,) * 2, inner.dtype)
-        gram[0, 0] = self.n_rows if weights is None else weights.sum()
-        gram[0, 1:] = gram[1:, 0] = edge
-        gram[1:, 1:] = inner
-        return gram
+        return dense_gram(self.dense, weights, dtype)
 
     def grams(self, weights: Array) -> Array:
         """X' W X for each row of weights."""
@@ -292,15 +289,23 @@ class Matrix:
         """`sparse.T`, which would also copy."""
         from scipy.sparse import csc_array
 
-        view = csc_array(self.sparse.shape[::-1])
+        view = copy(_blank_sparse(csc_array, *self.sparse.shape[::-1]))
         view.indptr, view.indices, view.data = self.sparse.indptr, self.sparse.indices, self.sparse.data
         return view
 
     def _sparse_view(self, data: Array, indices: Array, pointers: Array) -> Any:
         # SciPy's constructor would copy arrays that are small views of large ones.
-        view = type(self.sparse)((len(pointers) - 1, self.sparse.shape[1]))
+        view = copy(_blank_sparse(type(self.sparse), len(pointers) - 1, self.sparse.shape[1]))
         view.data, view.indices, view.indptr = data, indices, pointers
         return view
+
+
+@lru_cache(32)
+def _blank_sparse(kind: Any, n_rows: int, n_columns: int) -> Any:
+    """A matrix to be copied and given its arrays, which is ten times as fast as SciPy's constructor."""
+    blank = kind((n_rows, n_columns))
+    blank.indptr = None
+    return blank
 
 
 def _reordered(grams: Array, order: Rows) -> Array:

@@ -11,9 +11,11 @@ import numpy as np
 from slopewise.linalg import Array
 
 
-def dense_gram(dense: Array, weights: Array | None, dtype: type) -> tuple[Array, Array]:
-    """X'WX and X'w."""
+def dense_gram(dense: Array, weights: Array | None, dtype: type) -> Array:
+    """X'WX, the ones included."""
     n_rows, n_columns = dense.shape
+    gram: Array = np.empty((1 + n_columns, 1 + n_columns), dtype)
+    inner, edge = gram[1:, 1:], gram[0, 1:]
     roots = np.ones(n_rows, dtype) if weights is None else np.sqrt(weights, dtype=dtype)
     # The scaled copy is made a piece at a time, to stay in cache.
     step = max(4096, 100_000 // max(n_columns, 1))
@@ -25,11 +27,13 @@ def dense_gram(dense: Array, weights: Array | None, dtype: type) -> tuple[Array,
             else np.multiply(piece, root[:, None], dtype=dtype)
         )
         if start == 0:
-            inner, edge = piece.T @ piece, root @ piece
+            np.matmul(piece.T, piece, out=inner)
+            np.matmul(root, piece, out=edge)
         else:
             inner += piece.T @ piece
             edge += root @ piece
-    return inner, edge
+    gram[0, 0], gram[1:, 0] = n_rows if weights is None else weights.sum(), edge
+    return gram
 
 
 def many_dense_grams(dense: Array, weights: Array) -> Array:

@@ -46,7 +46,7 @@ class Inputs:
     # The columns that the formula reads, unless the table is an array that is used whole.
     columns: dict[str, Column] = field(default_factory=dict)
     whole: Matrix | None = None
-    # The `column_sums` of all its rows.
+    # The `column_sums` of all its rows, under the given weights.
     sums: Array | None = None
     # The rows in which each column is missing.
     missing: dict[str, Array] = field(default_factory=dict)
@@ -133,7 +133,7 @@ def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
     x = compiled_if_worthwhile(Matrix.of(table.values), options, from_file=table.source is not None)
     # The fit needs these sums anyway, and they are finite only if every value is.
     with single_threaded_blas(), np.errstate(all="ignore"):
-        sums = MemoryEngine(Block(x, inputs.target.values), options.threads).sum(column_sums)
+        sums = MemoryEngine(Block(x, inputs.target.values, inputs.weights), options.threads).sum(column_sums)
     if np.isfinite(sums).all():
         inputs.whole, inputs.sums = x, sums
         return True

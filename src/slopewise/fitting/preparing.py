@@ -253,7 +253,7 @@ def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Proble
     if inputs.whole is None:
         return problem_of(engine, loss, intercept, recipe, inputs.columns)
     rounding = rounding_of(inputs.table.values.dtype)  # type: ignore[attr-defined]
-    sums = inputs.sums if training.rows is None and block.weights is None else None
+    sums = inputs.sums if training.rows is None and block.weights is inputs.weights else None
     return Problem(engine, loss, intercept, recipe.term_names, rounding, {}, block.offset is not None, sums)
 
 

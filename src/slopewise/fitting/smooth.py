@@ -108,7 +108,7 @@ def _opening(problem: Problem, objective: Likelihood, gram: Full | None) -> Plan
     if gram is None:
         matrix = objective.rough_gram()
         matrix.flat[:: len(matrix) + 1] += 0 if objective.ridge is None else objective.ridge / factors.mean()
-        gram = Full(matrix, exact=False)
+        gram = Full(matrix, exact=False, threads=problem.engine.threads)
     # Where a class is rare, the plain step already goes too far.
     stretches = loss.n_scores == 1 and 0.2 < shares[0] < 0.8
     return Plan(curvature=Proportional(gram.root, factors), stretches=stretches)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
+from slopewise.engines.threads import in_order
 from slopewise.linalg import Array, damped_inverse_root
 
 
@@ -20,14 +22,14 @@ class Curvature(Protocol):
 class Full:
     """One matrix over every parameter."""
 
-    def __init__(self, matrix: Array, n_scores: int = 1, *, exact: bool) -> None:
+    def __init__(self, matrix: Array, n_scores: int = 1, *, exact: bool, threads: int = 1) -> None:
         self.matrix, self.exact = matrix, exact
         if n_scores > 1:
             # Softmax is flat where all classes move together. No gradient points that way, so any
             # curvature added there makes the matrix invertible and changes no step.
             matrix, size = matrix.copy(), len(matrix) // n_scores
             np.einsum("aibi->abi", matrix.reshape(n_scores, size, n_scores, size))[:] += 0.1 / n_scores**2
-        self.root, self.singular = damped_inverse_root(matrix)
+        self.root, self.singular = damped_inverse_root(matrix, partial(in_order, threads=threads))
 
     def solve(self, gradient: Array) -> Array:
         step: Array = self.root @ (gradient.ravel().astype(self.root.dtype, copy=False) @ self.root)

@@ -65,7 +65,8 @@ class Likelihood:
         if elsewhere is not None:
             grams = replace(self, engine=elsewhere).measure(parameters, wanted)[1]
         if wanted is all_grams or (wanted is not None and wanted is not diagonals and n_scores == 1):
-            point.curvature = Full(self.assemble(grams), n_scores, exact=detail == "exact")
+            matrix, threads = self.assemble(grams), self.engine.threads
+            point.curvature = Full(matrix, n_scores, exact=detail == "exact", threads=threads)
         elif wanted is diagonals:
             point.curvature = self.diagonal(*grams)
         elif wanted is not None:

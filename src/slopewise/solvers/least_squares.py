@@ -39,7 +39,7 @@ def _condition(objective: Likelihood, root: Array) -> float:
     """The largest variance inflation among the uncentred columns."""
     scaling = objective.basis.scaling
     centre = scaling.centre if scaling.shift is None else scaling.centre + scaling.shift[scaling.kept]
-    inflation = np.square(root[scaling.kept]).sum(axis=1) * (centre**2 + scaling.scale**2)
+    inflation = np.einsum("ij,ij->i", root, root)[scaling.kept] * (centre**2 + scaling.scale**2)
     return float(inflation.max(initial=1.0))
 
 

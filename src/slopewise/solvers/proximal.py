@@ -21,6 +21,8 @@ _MOST_STEPS = 3000
 _CHEAP_HESSIAN = 2e6
 _ROWS_PER_TERM = 40
 _MOST_PAIRS = 20
+# With fewer columns than this, X'WX is no faster in single precision.
+_LEAST_ROUNDED = 200
 # Steps at one alpha after which the diagonal has proved too little. A tight tolerance gets more.
 _MOST_DIAGONAL_STEPS = 100
 # Each step is solved to within this share of its gain.
@@ -55,13 +57,15 @@ class Tracker:
         self.trail: list[tuple[float, Array]] = []
         self.pairs: list[tuple[Array, Array]] = []
         self.rows_per_term = _ROWS_PER_TERM if len(start) == 1 else _ROWS_PER_TERM // 3
-        self.rough, self.overlapping = rough, False
+        is_tall = isinstance(objective, Quadratic) or objective.engine.n_rows > 4 * start.shape[1]
+        # Well-conditioned columns can be summed in single precision even if the sweeps need double.
+        is_large = isinstance(objective, Likelihood) and is_tall and start.shape[1] > _LEAST_ROUNDED
+        self.precision = np.float32 if rough else np.float64
+        self.rough, self.overlapping, self.strictness = rough or is_large, False, 1.0
         self._measure()
         # Along nearly equal columns each sweep gains too little to notice, however much is left.
-        n_rows = np.inf if isinstance(objective, Quadratic) else objective.engine.n_rows
-        self.strictness = 1.0
-        if rough and self.model.has_near_repeats(start.shape[1], jointly=n_rows > 4 * start.shape[1]):
-            self.rough, self.strictness = False, 1e-8
+        if self.rough and self.model.has_near_repeats(start.shape[1], jointly=is_tall):
+            self.rough, self.strictness = False, 1e-8 if rough else 1.0
             self._measure()
         self.signs = None
         if isinstance(objective, Quadratic) and start.size <= MOST_SIGNS and l1_ratio:
@@ -187,9 +191,8 @@ class Tracker:
             1 if is_sparse(objective) else min(self.rows_per_term * max(size, 100) / engine.n_rows, 1)
         )
         rough = self.rough and not is_cheap
-        self.model = LocalModel(
-            hessian_blocks(objective, self.point.parameters, self.share, rough, self.overlapping)
-        )
+        blocks = hessian_blocks(objective, self.point.parameters, self.share, rough, self.overlapping)
+        self.model = LocalModel(blocks.astype(np.promote_types(blocks.dtype, self.precision), copy=False))
         n_blocks, block_size, _ = self.model.blocks.shape
         self.patience = 1 if is_cheap and n_blocks == 1 else _MOST_PAIRS
         # The less of the Hessian the model holds, the further it can understate what is left to gain.

@@ -33,7 +33,8 @@ class Dependence:
 
 
 def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Full:
-    return Full(pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight, exact=True)
+    gram = pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight
+    return Full(gram, exact=True, threads=engine.threads)
 
 
 def is_well_conditioned(gram: Full, scaling: Scaling, moments: Moments, rounding: Array) -> bool:

@@ -54,7 +54,7 @@ def covariance_root(
         if robust == "hc1":
             root *= np.sqrt(n / (n - len(root)))
     in_user_units = np.zeros((n_scores, coef.shape[1], len(root)))
-    for score, rows in zip(free, np.split(root, len(free)), strict=True):
+    for score, rows in zip(free, root.reshape(len(free), basis.size, -1), strict=True):
         in_user_units[score] = basis.to_user(rows.T).T
     return in_user_units.reshape(-1, len(root))
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
+from slopewise.engines.threads import in_order
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.predictors.network import layer_scores
@@ -19,6 +20,7 @@ from slopewise.predictors.network import layer_scores
 # Past this many rows the AUC comes from a histogram of the scores, in fixed memory and to about 1e-7.
 _MOST_RANKED_ROWS = 4_000_000
 _BINS = 2**15
+_LEAST_SHARED_SORT = 100_000
 
 
 class Quality(msgspec.Struct, frozen=True):
@@ -72,7 +74,7 @@ def measure_quality(
         if of[judged].any():
             figures[name] = np.mean(hits[judged] / np.maximum(of[judged], 1e-300))
     if loss.n_scores == 1 and actual.all():
-        figures["auc"] = _area(*ranked.astype(np.float64)) if binned else _auc(ranked)
+        figures["auc"] = _area(*ranked.astype(np.float64)) if binned else _auc(ranked, engine.threads)
     figures = {name: float(value) for name, value in figures.items()}
     return Quality(engine.n_rows, total, total_loss, figures, confusion.tolist())
 
@@ -160,12 +162,12 @@ def _histograms(chance: Array, is_yes: Array, yes: Array | None, no: Array | Non
     return np.array([np.bincount(bins, part, _BINS) for part in (yes, no)])
 
 
-def _auc(ranked: list[Any]) -> float:
+def _auc(ranked: list[Any], threads: int) -> float:
     """The chance that a positive row outranks a negative one, ties counting half."""
     keys = np.concatenate([part[0] for part in ranked])
     if all(part[1] is None for part in ranked):
         # With the label in the lowest bit, a plain sort will do, at a fifth of the cost of an argsort.
-        keys.sort()
+        _sort(keys, threads)
         places = np.flatnonzero((keys.astype(np.uint8) & 1).view(bool))
         n_yes = len(places)
         wins = int(places.sum()) - n_yes * (n_yes - 1) / 2
@@ -183,6 +185,13 @@ def _auc(ranked: list[Any]) -> float:
         return _area(yes, no)
     places = np.append(0, np.cumsum(differs))
     return _area(np.bincount(places, yes), np.bincount(places, no))
+
+
+def _sort(keys: Array, threads: int) -> None:
+    if threads == 1 or len(keys) < _LEAST_SHARED_SORT:
+        return keys.sort()
+    keys.partition(half := len(keys) // 2)
+    list(in_order(np.ndarray.sort, [keys[:half], keys[half:]], threads))
 
 
 def _area(yes: Array, no: Array) -> float:

@@ -11,7 +11,10 @@ import msgspec
 import numpy as np
 
 from slopewise.errors import InputError
-from slopewise.linalg import Array
+from slopewise.linalg import Array, inverse_root
+
+# Up to this total variance inflation, the coefficients' correlations keep ten digits of a Wald test.
+_MOST_INFLATION = 1e5
 
 
 class Test(msgspec.Struct, frozen=True):
@@ -39,9 +42,14 @@ def wald_test(coef: Array, root: Array, df_residual: float | None) -> Test | Non
     se = np.linalg.norm(root, axis=1)
     if not len(coef) or not se.all():
         return None
-    whitened, _, rank, _ = np.linalg.lstsq(root / se[:, None], coef / se, rcond=1e-13)
-    if rank < len(coef):
-        return None
+    rows = root / se[:, None]
+    inverse = inverse_root(rows @ rows.T)
+    if inverse is not None and np.vdot(inverse, inverse) < _MOST_INFLATION:
+        whitened = coef / se @ inverse
+    else:
+        whitened, _, rank, _ = np.linalg.lstsq(rows, coef / se, rcond=1e-13)
+        if rank < len(coef):
+            return None
     statistic = float(whitened @ whitened)
     if df_residual is None:
         return Test("Wald", statistic, len(coef))
