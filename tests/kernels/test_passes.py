@@ -56,7 +56,11 @@ def test_sums_and_grams(drawn, n_weights):
 
 @pytest.mark.parametrize("loss", [Squared(), Logistic(), Softmax(3), Softmax(5)], ids=lambda loss: loss.name)
 @settings(max_examples=50)
-@given(matrices(), st.booleans(), st.sampled_from(["means", "gradient", "gradient means grams", "gradient grams"]))
+@given(
+    matrices(),
+    st.booleans(),
+    st.sampled_from(["means", "gradient", "gradient means grams", "gradient grams"]),
+)
 def test_sweep(loss, drawn, is_weighted, wanted):
     (x, whole, rng), k = drawn, loss.n_scores
     y, coef = rng.integers(0, max(k, 2), len(whole)), rng.normal(size=(k, x.width)) / 5

@@ -29,9 +29,9 @@ def test_the_minimum_meets_the_optimality_conditions(shape):
 
 
 def test_compiled_and_interpreted_give_the_same_bits(monkeypatch):
-    model, centre, gradient, penalty = taught(3, 4)
     answers = []
     for allowance in 10**9, 0:
+        model, centre, gradient, penalty = taught(3, 4)
         monkeypatch.setattr(coordinate, "_interpreter_allowance", allowance)
         answers.append(model.minimize(centre, gradient, penalty, centre, 1e-6, 0.0))
     assert np.array_equal(*answers)

@@ -295,7 +295,7 @@ class Matrix:
 
     def _sparse_view(self, data: Array, indices: Array, pointers: Array) -> Any:
         # SciPy's constructor would copy arrays that are small views of large ones.
-        view = copy(_blank_sparse(type(self.sparse), len(pointers) - 1, self.sparse.shape[1]))
+        view = copy(_blank_sparse(self.sparse.__class__, len(pointers) - 1, self.sparse.shape[1]))
         view.data, view.indices, view.indptr = data, indices, pointers
         return view
 

@@ -77,7 +77,7 @@ def divided(x: Dense, is_one_product: bool) -> tuple[Dense, Dense, Array]:
     return (
         (origin, n_rows, n_columns - n_in_place, row_step, column_step, item_size),
         (origin, n_rows, n_in_place, row_step, column_step, item_size),
-        scratch(np.intp(2), -(-n_in_place // SIDE) * SIDE),
+        scratch(2, -(-n_in_place // SIDE) * SIDE),
     )
 
 

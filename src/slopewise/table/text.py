@@ -42,9 +42,13 @@ def count_byte(data: Data, character: str, start: int = 0, stop: int | None = No
 def may_have_leading_zero(data: Data, separator: str, start: int) -> bool:
     """False if no cell from `start` on begins with a zero and another digit."""
     for block in _blocks(data, max(start - 1, 0), overlap=2):
+        digits = block - np.uint8(ord("0"))
         before = block[:-2]
-        opens = (before <= ord('"')) | (before == ord(separator))
-        if (opens & (block[1:-1] == ord("0")) & (block[2:] - np.uint8(ord("0")) < 10)).any():
+        found = before <= ord('"')
+        found |= before == ord(separator)
+        found &= digits[1:-1] == 0
+        found &= digits[2:] < 10
+        if found.any():
             return True
     return False
 

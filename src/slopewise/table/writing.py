@@ -25,6 +25,8 @@ _EXTENSIONS = (".csv", ".tsv", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 _BATCH_ROWS = 100_000
 # Control characters but tabs and line ends, and the overrides of text direction.
+# Cells that may be formulas. Most columns hold only numbers, which this lets through.
+_SUSPECT = r"^\s*(?:[=@]|[-+].*[^-+0-9.eE]|[-+].*[0-9.][-+])"
 _ESCAPES = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r[^\n]"
 
 
@@ -79,7 +81,7 @@ def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
                 _write_parquet(outputs, file)
             else:
                 batches = _text(outputs, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
-                file.writelines(batch.encode() for batch in batches)
+                file.writelines(batches)
 
 
 def _lined_up(outputs: Iterable[Output]) -> Iterator[Output]:
@@ -90,7 +92,7 @@ def _lined_up(outputs: Iterable[Output]) -> Iterator[Output]:
         yield Output(frame.select(map(frame.get_column, names)), n_kept)
 
 
-def _text(outputs: Iterable[Output], separator: str, *, visible: bool) -> Iterator[str]:
+def _text(outputs: Iterable[Output], separator: str, *, visible: bool) -> Iterator[bytes]:
     for place, output in enumerate(outputs):
         yield from csv_batches(output.frame, separator, visible=visible, header=place == 0)
 
@@ -150,8 +152,7 @@ def _typed(column: pl.Series) -> pl.Series:
 
 def _inert(text: pl.Series, visible: bool) -> pl.Series:
     """Put an apostrophe before what a spreadsheet would run, and if `visible`, spell out terminal escapes."""
-    # Most columns hold only numbers, which this first pattern lets through.
-    suspects = text.filter(text.str.contains(r"^\s*(?:[=@]|[-+].*[^-+0-9.eE]|[-+].*[0-9.][-+])")).unique()
+    suspects = text.filter(text.str.contains(_SUSPECT)).unique()
     if len(suspects):
         bare = suspects.str.strip_chars(PADDING)
         # "-5%" is a number, but to a spreadsheet "-R$5" and "-USD5" refer to cells.
@@ -163,12 +164,20 @@ def _inert(text: pl.Series, visible: bool) -> pl.Series:
     return text
 
 
-def csv_batches(frame: pl.DataFrame, separator: str, *, visible: bool, header: bool = True) -> Iterator[str]:
+def csv_batches(
+    frame: pl.DataFrame, separator: str, *, visible: bool, header: bool = True
+) -> Iterator[bytes]:
     names = unique_names(_inert(pl.Series(frame.columns), visible).to_list())
-    columns = [c if c.dtype.is_numeric() else _inert(as_text(c), visible) for c in frame]
+    columns = [c if c.dtype.is_numeric() else as_text(c) for c in frame]
     frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
+    # One query searches all columns at once, on polars' threads.
+    found = frame.select(
+        pl.col(pl.String).str.contains(f"{_SUSPECT}|{_ESCAPES}" if visible else _SUSPECT).any()
+    )
+    frame = frame.with_columns(_inert(frame.get_column(c.name), visible) for c in found if c.item())
     for start in range(0, max(frame.height, 1), _BATCH_ROWS):
-        yield frame.slice(start, _BATCH_ROWS).write_csv(
+        frame.slice(start, _BATCH_ROWS).write_csv(
+            batch := io.BytesIO(),
             include_header=header and start == 0,
             # Without the mark, Excel takes UTF-8 for the local code page.
             include_bom=header and start == 0 and not visible and not _is_ascii(frame),
@@ -176,6 +185,7 @@ def csv_batches(frame: pl.DataFrame, separator: str, *, visible: bool, header: b
             # A lone empty cell would be a blank line, which readers skip.
             null_value='""' if frame.width == 1 else "",
         )
+        yield batch.getvalue()
 
 
 def _is_ascii(frame: pl.DataFrame) -> bool:
@@ -183,14 +193,14 @@ def _is_ascii(frame: pl.DataFrame) -> bool:
     return all(text.str.len_bytes().sum() == text.str.len_chars().sum() for text in texts)
 
 
-def _print(batches: Iterable[str]) -> None:
+def _print(batches: Iterable[bytes]) -> None:
     # UTF-8 bytes whatever the locale, except to streams such as a notebook's, which take only text.
     sys.stdout.flush()
     for batch in batches:
         if hasattr(sys.stdout, "buffer"):
-            sys.stdout.buffer.write(batch.encode())
+            sys.stdout.buffer.write(batch)
         else:
-            sys.stdout.write(batch)
+            sys.stdout.write(batch.decode())
     sys.stdout.flush()
 
 

@@ -43,7 +43,7 @@ def to_table(record: Record, to: str) -> str:
     rows = list(_rows(record))
     if to == "csv":
         frame = pl.DataFrame(rows, infer_schema_length=None).with_columns(n=record.n_used)
-        return "".join(csv_batches(frame, ",", visible=True))
+        return b"".join(csv_batches(frame, ",", visible=True)).decode()
     return (_markdown if to == "md" else _latex)(_grid(rows), _notes(record, rows))
 
 
