@@ -19,12 +19,14 @@ from slopewise.fitting.smooth import (
 )
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
-from slopewise.objectives.few_rows import FewRows, RowSpan, has_few_rows, is_too_weak
+from slopewise.objectives.few_rows import FewRows, RoughSpan, RowSpan, has_few_rows, is_too_weak
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
+# A matrix over this many rows is factored in the time of a few passes.
+_FEW_ROWS = 600
 
 
 def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Array:
@@ -49,13 +51,18 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
 def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
     scaling, engine = objective.basis.scaling, problem.engine
     start, plan = problem.start(scaling), gap_plan(objective)
-    if few_rows := has_few_rows(objective):
-        if is_too_weak(objective):
-            if engine.n_rows * engine.n_stored < CHEAP_HESSIAN:
-                return _solve_in_row_span(problem, objective)
-        elif scaling.size > _FEW_TERMS // 4 and engine.n_rows <= 0.75 * engine.width:
-            return _solve_by_rows(objective, start)
-    if objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
+    few_rows = has_few_rows(objective) and problem.loss.n_scores == 1
+    if is_far_wider := _gains_from_span(objective):
+        span = RoughSpan(objective)
+        smaller = replace(problem, engine=span.likelihood.engine, sums=None)
+        # It is only a start, which the columns themselves then judge.
+        start = span.widened(_solve_ridge(smaller, span.likelihood).parameters)
+    elif few_rows and is_too_weak(objective):
+        if engine.n_rows * engine.n_stored < CHEAP_HESSIAN:
+            return _solve_in_row_span(problem, objective)
+    elif few_rows and _is_faster_by_rows(objective):
+        return _solve_by_rows(objective, start)
+    if is_far_wider or objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
         # Conjugate gradients that need more steps than this are crawling.
         brief = replace(plan, most_steps=4 if problem.loss.is_quadratic else 25)
         first = solve_without_matrix(objective, start, brief if few_rows else plan)
@@ -66,6 +73,24 @@ def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
     if is_too_weak(objective):
         return _solve_in_row_span(problem, objective)
     return _solve_by_rows(objective, first.parameters)
+
+
+def _gains_from_span(objective: Likelihood) -> bool:
+    """Whether a classifier's many steps are better taken on as few columns as there are rows."""
+    n_rows, size, loss = objective.engine.n_rows, objective.basis.size, objective.loss
+    # Finding those columns takes time in the cube of the rows.
+    pays = size > max(3 * n_rows, _FEW_TERMS // 2) and n_rows**2 < 40 * size * loss.n_scores
+    return pays and not loss.is_quadratic and has_few_rows(objective) and not is_too_weak(objective)
+
+
+def _is_faster_by_rows(objective: Likelihood) -> bool:
+    engine, ridge = objective.engine, objective.ridge
+    assert ridge is not None
+    if objective.basis.size <= _FEW_TERMS // 4:
+        return False
+    # On a nearly square table, conjugate gradients need a strong ridge to finish sooner than one factoring.
+    is_slow_otherwise = objective.loss.is_quadratic and np.median(ridge) < 1 / 30
+    return engine.n_rows <= max(0.75 * engine.width, _FEW_ROWS) or bool(is_slow_otherwise)
 
 
 def _solve_by_rows(objective: Likelihood, start: Array) -> Solution:

@@ -58,7 +58,9 @@ def solve(
         return minimize(objective, start, plan)
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
-    cheap = 20 * worth * engine.n_stored * n_scores + start.size**3 < CHEAP_HESSIAN
+    # A ridge needs no exact Hessian at the end, so it does without them much sooner.
+    most_work = CHEAP_HESSIAN if objective.ridge is None else CHEAP_HESSIAN / 10
+    cheap = 20 * worth * engine.n_stored * n_scores + start.size**3 < most_work
     opening = _opening(problem, objective, gram)
     if sample is None and has_hessian and cheap:
         plan = replace(opening, estimated_steps=int(bool(opening.curvature)), ridge=objective.ridge)

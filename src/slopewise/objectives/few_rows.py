@@ -27,7 +27,6 @@ def has_few_rows(objective: Likelihood) -> bool:
     return (
         type(engine) is MemoryEngine
         and engine.rows.x.sparse is None
-        and objective.loss.n_scores == 1
         and engine.n_rows <= min(_MOST_ROWS, engine.width)
         and engine.n_stored <= _MOST_VALUES
     )
@@ -52,6 +51,41 @@ def _scaled_rows(likelihood: Likelihood) -> tuple[Array, Array]:
     return rows, unit
 
 
+def _inner_products(rows: Array, threads: int) -> Array:
+    products: Array
+    products, other = in_order(lambda half: half @ half.T, np.array_split(rows, 2, axis=1), threads)
+    products += other
+    return products
+
+
+def _on_components(whole: Likelihood, components: Array, ridge: Array) -> Likelihood:
+    """The same loss on other columns, which are already scaled."""
+    assert isinstance(whole.engine, MemoryEngine)
+    rows = whole.engine.rows.with_x(Matrix.of(components))
+    engine = MemoryEngine(rows, whole.engine.threads, whole.loss.n_scores)
+    kept = np.arange(1 - whole.basis.scaling.has_intercept, engine.width)
+    basis = Scaling(engine.width, kept, np.zeros(len(kept)), np.ones(len(kept)))
+    return replace(whole, engine=engine, basis=basis, ridge=np.append(0.0, ridge)[kept])
+
+
+class RoughSpan:
+    """`RowSpan` from the rows' inner products. It is several times as fast, but blurs small components."""
+
+    def __init__(self, whole: Likelihood) -> None:
+        self.first_slope = int(whole.basis.scaling.has_intercept)
+        self.rows, self.unit = _scaled_rows(whole)
+        variances, vectors = np.linalg.eigh(_inner_products(self.rows, whole.engine.threads) / len(self.rows))
+        real = variances > 1e-14 * variances[-1]
+        components = vectors[:, real] * np.sqrt(len(self.rows))
+        self.likelihood = _on_components(whole, components, 1 / variances[real])
+        # How much of each row a component's slope stands for.
+        self.amounts = (components / variances[real] / len(self.rows)).T
+
+    def widened(self, parameters: Array) -> Array:
+        intercepts, slopes = np.hsplit(parameters, [self.first_slope])
+        return np.hstack([intercepts, slopes @ self.amounts @ self.rows * self.unit])
+
+
 class RowSpan:
     """The same problem on the rows' principal components, among which a ridge's slopes always lie."""
 
@@ -70,11 +104,7 @@ class RowSpan:
         # Whether components too small to tell from rounding are also too small to matter beside the ridge.
         self.is_complete = spreads[0] < 1e15 or np.count_nonzero(~real) <= self.first_slope
         axes, spreads = axes[np.argsort(order)][:, real] / spreads[real], spreads[real]
-        components = MemoryEngine(engine.rows.with_x(Matrix.of(rows @ axes)), engine.threads)
-        kept = np.arange(1 - self.first_slope, components.width)
-        basis = Scaling(components.width, kept, np.zeros(len(kept)), np.ones(len(kept)))
-        ridge = np.append(0.0, spreads**-2.0)[kept]
-        self.likelihood = replace(whole, engine=components, basis=basis, ridge=ridge)
+        self.likelihood = _on_components(whole, rows @ axes, spreads**-2.0)
         self.axes, self.means = axes.T * unit, means @ axes
 
     def widened(self, parameters: Array) -> Array:
@@ -89,9 +119,7 @@ class FewRows:
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood, self.first_slope = likelihood, int(likelihood.basis.scaling.has_intercept)
         self.rows, self.unit = _scaled_rows(likelihood)
-        halves = np.array_split(self.rows, 2, axis=1)
-        self.products, other = in_order(lambda half: half @ half.T, halves, likelihood.engine.threads)
-        self.products += other
+        self.products = _inner_products(self.rows, likelihood.engine.threads)
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         point, weights = self.likelihood.measure(parameters, _row_weights if detail else None)

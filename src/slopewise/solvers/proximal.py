@@ -68,13 +68,19 @@ class Tracker:
             self.rough, self.strictness = False, 1e-8 if rough else 1.0
             self._measure()
         self.signs = None
-        if isinstance(objective, Quadratic) and start.size <= MOST_SIGNS and l1_ratio:
+        if isinstance(objective, Quadratic) and start.size <= MOST_SIGNS:
             self.signs = SignGuesser(objective, self.l1 > 0)
 
     def solve(self, alpha: float, tolerance: float) -> Stop:
         """Stop when the objective is within `tolerance` of its minimum, relatively."""
         penalty = ElasticNet(alpha * self.l1, alpha * self.l2)
-        if self.signs is not None and (point := self.signs.minimum(penalty, self.point.parameters)):
+        # A ridge near rounding error would leave the equations of repeated columns singular.
+        is_firm = self.l1.any() or penalty.l2[self.l2 > 0].min(initial=1.0) > 1e-8
+        if (
+            self.signs is not None
+            and is_firm
+            and (point := self.signs.minimum(penalty, self.point.parameters))
+        ):
             self.point, self.trail = point, [*self.trail[-1:], (alpha, point.parameters.ravel())]
             return Stop(point.parameters)
         guess, last_gain, is_far = self._extrapolate(alpha), np.inf, False
