@@ -16,6 +16,7 @@ from slopewise.fitting.ridge import fit_ridge, penalty_scales
 from slopewise.fitting.smooth import solve_without_matrix
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
+from slopewise.objectives.few_rows import RoughSpan, has_few_rows, is_too_weak
 from slopewise.objectives.hessians import MOST_BLOCK_TERMS
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
@@ -24,6 +25,7 @@ from slopewise.options import Options
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.solvers.proximal import Stop
 from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
+from slopewise.solvers.signs import MOST_SIGNS
 
 N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
@@ -134,11 +136,14 @@ class Course:
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
         objective, start, width = self.objective, self._constant(), self.scaling.width
         if isinstance(objective, Quadratic):
-            if not self.l1_ratio and len(self.unit) > FEW_COLUMNS:
+            is_large = len(self.unit) > (FEW_COLUMNS if tolerance < 1e-8 else MOST_SIGNS)
+            if not self.l1_ratio and is_large and _are_of_like_size(self.unit[self.unit > 0]):
                 return _ridge_by_eigenvalues(objective, self.unit, alphas)
         elif self.l1_ratio and width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance)
         elif not self.l1_ratio and len(start) * width > FEW_COLUMNS:
+            if tolerance > 1e-8 and _is_long_wide_path(objective, self.unit, alphas):
+                return _ridge_among_rows(objective, start, self.unit, alphas)
             return _large_ridge(objective, start, self.unit, alphas, tolerance)
         tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance)
         return (tracker.solve(alpha, tolerance) for alpha in alphas)
@@ -169,6 +174,31 @@ def _ridge_by_eigenvalues(objective: Quadratic, unit: Array, alphas: list[float]
         parameters[slopes] = vectors @ (rotated / (np.maximum(values, 0) + alpha)) / unit[slopes]
         parameters[free] = target[free] - means @ parameters[slopes]
         yield Stop(parameters[None])
+
+
+def _are_of_like_size(units: Array) -> bool:
+    """Beside a column far larger than the rest, their eigenvalues would be lost to rounding."""
+    return bool(units.max() < 1e5 * units.min())
+
+
+def _is_long_wide_path(objective: Likelihood, unit: Array, alphas: list[float]) -> bool:
+    """Whether a linear ridge has enough alphas to repay factoring a matrix over its few rows."""
+    pays = objective.loss.is_quadratic and objective.engine.n_rows <= 40 * len(alphas)
+    return (
+        pays and has_few_rows(objective) and not is_too_weak(replace(objective, ridge=min(alphas) * unit**2))
+    )
+
+
+def _ridge_among_rows(
+    objective: Likelihood, start: Array, unit: Array, alphas: list[float]
+) -> Iterator[Stop]:
+    span = RoughSpan(replace(objective, ridge=unit**2))
+    small = span.likelihood
+    assert small.ridge is not None
+    centre = np.zeros((1, small.basis.size))
+    centre[:, : span.first_slope] = start[:, : span.first_slope]
+    for stop in _ridge_by_eigenvalues(Quadratic.of(small, centre), np.sqrt(small.ridge), alphas):
+        yield Stop(span.widened(stop.parameters))
 
 
 def _large_ridge(

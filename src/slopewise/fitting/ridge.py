@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from slopewise.design.basis import Scaling
+from slopewise.engines.memory import MemoryEngine
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import (
     CHEAP_HESSIAN,
@@ -51,6 +52,10 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
 def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
     scaling, engine = objective.basis.scaling, problem.engine
     start, plan = problem.start(scaling), gap_plan(objective)
+    if _is_strong_for_its_size(objective):
+        brief = replace(gap_plan(objective, exactly=True), most_steps=6)
+        if (solution := solve_without_matrix(objective, start, brief)).status == "converged":
+            return solution
     few_rows = has_few_rows(objective) and problem.loss.n_scores == 1
     if is_far_wider := _gains_from_span(objective):
         span = RoughSpan(objective)
@@ -83,14 +88,24 @@ def _gains_from_span(objective: Likelihood) -> bool:
     return pays and not loss.is_quadratic and has_few_rows(objective) and not is_too_weak(objective)
 
 
-def _is_faster_by_rows(objective: Likelihood) -> bool:
+def _is_strong_for_its_size(objective: Likelihood) -> bool:
+    """Whether a linear ridge's conjugate gradients reach the last digit before a matrix could be formed."""
     engine, ridge = objective.engine, objective.ridge
     assert ridge is not None
-    if objective.basis.size <= _FEW_TERMS // 4:
+    size = min(engine.n_rows, objective.basis.size)
+    is_dense = type(engine) is MemoryEngine and engine.rows.x.sparse is None
+    if not (is_dense and objective.loss.is_quadratic) or size < _FEW_ROWS or objective.is_too_wide:
         return False
-    # On a nearly square table, conjugate gradients need a strong ridge to finish sooner than one factoring.
-    is_slow_otherwise = objective.loss.is_quadratic and np.median(ridge) < 1 / 30
-    return engine.n_rows <= max(0.75 * engine.width, _FEW_ROWS) or bool(is_slow_otherwise)
+    # They take about ten products for each unit of the condition number's root, and the matrix one for
+    # every twelve of its columns. Few directions have more than nine times a column's variance.
+    return bool(10 * np.sqrt(1 + 9 / max(np.median(ridge), 1e-100)) < size / 12)
+
+
+def _is_faster_by_rows(objective: Likelihood) -> bool:
+    """On a large and nearly square table, a classifier's several factorings cost more than iterating."""
+    engine = objective.engine
+    is_square = engine.n_rows > max(0.75 * engine.width, _FEW_ROWS)
+    return objective.basis.size > _FEW_TERMS // 4 and (objective.loss.is_quadratic or not is_square)
 
 
 def _solve_by_rows(objective: Likelihood, start: Array) -> Solution:
