@@ -286,3 +286,19 @@ def test_an_ill_conditioned_logistic_fit_equals_its_orthogonal_form():
     assert raw.findings == []
     assert raw.to_dict()["loglik"] == pytest.approx(centred.to_dict()["loglik"], rel=1e-7)
     assert column(raw, "se")[-1] == pytest.approx(column(centred, "se")[-1], rel=1e-5)
+
+
+@pytest.mark.parametrize("order", ["shuffled", "by class", "by a column"])
+def test_the_order_of_a_tall_table_does_not_matter(order):
+    """The first rows of each block steer the fit, so they are what sorting could mislead."""
+    x, y = sample("logistic", 90_000)
+    rows = np.argsort({"shuffled": np.zeros(len(y)), "by class": y, "by a column": x[:, 0]}[order])
+    ours, theirs = sw.fit(x[rows], y[rows]), statsmodels_fit("logistic", x, y)
+    assert column(ours, "coef") == pytest.approx(theirs.params, abs=1e-8)
+    assert column(ours, "se") == pytest.approx(theirs.bse, rel=1e-6)
+
+
+def test_columns_that_agree_only_in_the_first_rows_are_both_kept():
+    x, y = sample("logistic", 15_000, 40)
+    x[:14_000, 1] = x[:14_000, 0]
+    assert column(sw.fit(x, y), "coef") == pytest.approx(statsmodels_fit("logistic", x, y).params, abs=1e-8)

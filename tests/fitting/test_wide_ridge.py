@@ -1,4 +1,4 @@
-"""Ridge fits that pass through almost every row, against the answer from a singular value decomposition."""
+"""Ridge fits on many columns, against plain algebra."""
 
 import numpy as np
 import pytest
@@ -45,3 +45,42 @@ def test_components_lost_to_rounding_are_owned_up_to():
     X[:, 0] *= 1e20
     model = sw.fit(X, y, alpha=1e-3, standardize=False)
     assert not model.converged or np.abs(model.predict(X) - y).max() < 0.01
+
+
+def ridge_by_algebra(X, y, alpha, weights):
+    shares = weights / weights.sum()
+    rows, target = (X - shares @ X) * np.sqrt(shares)[:, None], (y - shares @ y) * np.sqrt(shares)
+    if len(X) > X.shape[1]:
+        return np.linalg.solve(rows.T @ rows + alpha * np.eye(X.shape[1]), target @ rows)
+    return np.linalg.solve(rows @ rows.T + alpha * np.eye(len(X)), target) @ rows
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_classifier_on_far_more_columns_than_rows_has_no_gradient_left(n_classes, intercept):
+    X, _ = draw(50, 700, decades=1)
+    X[7], y, weights = X[6], np.arange(50) % n_classes, 1.0 + np.arange(50) % 3
+    fitted = sw.LogisticRegression(0.02, standardize=False, fit_intercept=intercept).fit(X, y, weights)
+    residuals = (np.eye(n_classes)[y] - fitted.predict_proba(X)).T[-len(fitted.coef_) :] * weights
+    assert residuals @ X / weights.sum() / 0.02 == pytest.approx(fitted.coef_, abs=1e-7)
+    assert not intercept or np.abs(residuals.sum(axis=1)).max() < 1e-7
+
+
+@pytest.mark.parametrize(
+    ("shape", "decades"),
+    [((60, 900), 1), ((300, 8), 1), ((4000, 150), 1), ((1000, 320), 6)],
+    ids=["among the rows", "one solve each", "by eigenvalues", "too unlike for eigenvalues"],
+)
+def test_a_ridge_path_matches_algebra(shape, decades):
+    (X, y), alphas = draw(*shape, decades), [10.0, 0.1, 1e-3]
+    weights, spread = 1.0 + np.arange(len(y)) % 3, X.std(axis=0)
+    found = sw.path(X, y + 100, alphas=alphas, l1_ratio=0, standardize=False, weights=weights)
+    for coef, alpha in zip(found.coef, alphas, strict=True):
+        assert coef * spread == pytest.approx(ridge_by_algebra(X, y, alpha, weights) * spread, abs=1e-6)
+
+
+def test_a_strong_ridge_by_conjugate_gradients_is_exact():
+    X, y = draw(900, 700)
+    X += X[:, :1]
+    expected = ridge_by_algebra(X, y, 2.0, np.ones(900))
+    assert slopes_of(sw.fit(X, y, alpha=2.0, standardize=False)) == pytest.approx(expected, abs=1e-8)

@@ -54,7 +54,9 @@ def test_sums_and_grams(drawn, n_weights):
     close(x.grams(weights) if n_weights else [x.gram(None)], [whole.T * row @ whole for row in weights])
 
 
-@pytest.mark.parametrize("loss", [Squared(), Logistic(), Softmax(3), Softmax(5)], ids=lambda loss: loss.name)
+@pytest.mark.parametrize(
+    "loss", [Squared(), Logistic(), *map(Softmax, (3, 5, 10))], ids=lambda loss: loss.name
+)
 @settings(max_examples=50)
 @given(
     matrices(),

@@ -13,6 +13,7 @@ from slopewise.fitting.descent import pose_cost
 from slopewise.fitting.problem import Problem
 from slopewise.losses import loss_for
 from slopewise.model.record import Penalty
+from slopewise.solvers.fused import FusedCost
 
 MODELS = ["linear", "logistic", "softmax"]
 
@@ -37,3 +38,15 @@ def test_gradients_match_finite_differences(model, hidden, seed, intercept, alph
     cost.layers(direction)[-1][:, 0] *= intercept
     slope = (cost.value(point + 1e-6 * direction) - cost.value(point - 1e-6 * direction)) / 2e-6
     assert cost.evaluate(point)[1] @ direction == pytest.approx(slope, rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("n_columns", [3, 33_000], ids=["compiled", "too wide to compile"])
+def test_the_fused_cost_is_the_plain_one(model, n_columns):
+    rng = np.random.default_rng(0)
+    x = Matrix(rng.normal(size=(20, n_columns)).astype(np.float32))
+    problem = Problem(MemoryEngine(Block(x, targets(model, rng, 20))), loss_for(model, 2), True, list, 1e-16)
+    cost = pose_cost(problem, (), Penalty(0.3))
+    point = rng.normal(size=cost.size) / 100
+    for found, wanted in zip(FusedCost.of(cost).evaluate(point), cost.evaluate(point), strict=True):
+        assert found == pytest.approx(wanted, rel=1e-10, abs=1e-12)

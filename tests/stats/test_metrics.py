@@ -43,3 +43,10 @@ def test_softmax_and_linear_quality_match_scikit_learn():
     assert softmax.to_dict()["baseline_accuracy"] == np.bincount(labels).max() / len(x)
     assert linear.to_dict()["r2"] == pytest.approx(metrics.r2_score(amounts, linear.predict(x)))
     assert linear.to_dict()["mae"] == pytest.approx(metrics.mean_absolute_error(amounts, linear.predict(x)))
+
+
+def test_the_auc_of_many_tied_rows_is_exact_on_several_threads():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 30, (120_000, 1))
+    y = rng.random(len(x)) < 0.2 + x[:, 0] / 50
+    assert sw.fit(x, y, threads=2).to_dict()["auc"] == pytest.approx(metrics.roc_auc_score(y, x), abs=1e-12)

@@ -23,3 +23,9 @@ def test_normal_tails_and_critical_values_are_scipys():
     np.testing.assert_allclose(significance.two_sided_p(z, None), 2 * stats.norm.sf(abs(z)), rtol=1e-12)
     for level in 1e-3, 0.5, 0.95, 1 - 1e-12:
         assert significance.critical_value(level, None) == pytest.approx(stats.norm.isf((1 - level) / 2))
+
+
+@pytest.mark.parametrize("apart", [1.0, 1e-7])
+def test_wald_statistics_keep_their_digits_when_coefficients_move_together(apart):
+    root, whitened = np.array([[1.0, 0.0], [1.0, apart]]), np.array([3.0, 4.0])
+    assert significance.wald_test(root @ whitened, root, None).statistic == pytest.approx(25, rel=1e-7)

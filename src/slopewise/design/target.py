@@ -75,9 +75,9 @@ def learn_target(
         return options.model, plain, []
     asked = options.model is not None or options.positive is not None or options.class_weight is not None
     asked = asked or options.firth or is_labels or base is not None
-    whole = numeric and _is_whole(column.values[:99])
+    whole = numeric and is_whole(column.values[:99])
     # Within so narrow a range, whole numbers are about to be coded anyway.
-    whole = whole and _is_whole(column.coded[0] if high - low <= 9 else column.values)
+    whole = whole and is_whole(column.coded[0] if high - low <= 9 else column.values)
     shares = numeric and not whole and low >= 0 and high <= 1
     if shares and (options.model == "logistic" or (grouped and options.model is None)):
         return "logistic", msgspec.structs.replace(plain, classes=[0, 1], proportions=True), []
@@ -112,7 +112,7 @@ def learn_target(
     return model, target, findings
 
 
-def _is_whole(values: Array) -> bool:
+def is_whole(values: Array) -> bool:
     return np.array_equal(values, np.rint(values))
 
 
@@ -151,7 +151,7 @@ def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options:
 def is_grouped(shares: Array, weights: Array | None) -> bool:
     """Whether each share is a whole number of successes out of its weight, to the digits people keep."""
     # The first rows of most targets show that they are not shares.
-    if weights is None or np.any((shares[:99] < 0) | (shares[:99] > 1)) or not _is_whole(weights):
+    if weights is None or np.any((shares[:99] < 0) | (shares[:99] > 1)) or not is_whole(weights):
         return False
     successes = shares * weights
     close = np.abs(successes - np.rint(successes)) <= np.minimum(5e-3 * weights, 0.1) + 1e-7 * weights

@@ -17,7 +17,7 @@ from slopewise.design.labels import codes_and_labels, label_text, match_labels, 
 from slopewise.design.learning import MEDIAN_ROWS, learn_effects, learn_source, whole_array_parts
 from slopewise.design.recipe import Effect, Recipe, Source
 from slopewise.design.tally import Tally
-from slopewise.design.target import Target, encode_target, is_grouped, learn_target
+from slopewise.design.target import Target, encode_target, is_grouped, is_whole, learn_target
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
@@ -83,7 +83,7 @@ class Labelled:
 
     @property
     def counts(self) -> bool:
-        return self.weights is None or np.array_equal(self.weights, np.rint(self.weights))
+        return self.weights is None or is_whole(self.weights)
 
     def is_likelihood(self, options: Options) -> bool:
         """Whether each row is a whole number of observations, so that likelihood theory holds."""

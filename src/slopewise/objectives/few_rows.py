@@ -52,10 +52,9 @@ def _scaled_rows(likelihood: Likelihood) -> tuple[Array, Array]:
 
 
 def _inner_products(rows: Array, threads: int) -> Array:
-    products: Array
     products, other = in_order(lambda half: half @ half.T, np.array_split(rows, 2, axis=1), threads)
     products += other
-    return products
+    return np.asarray(products)
 
 
 def _on_components(whole: Likelihood, components: Array, ridge: Array) -> Likelihood:
