@@ -84,3 +84,11 @@ def test_a_strong_ridge_by_conjugate_gradients_is_exact():
     X += X[:, :1]
     expected = ridge_by_algebra(X, y, 2.0, np.ones(900))
     assert slopes_of(sw.fit(X, y, alpha=2.0, standardize=False)) == pytest.approx(expected, abs=1e-8)
+
+
+def test_a_far_row_that_is_held_out_does_not_spoil_its_fold():
+    rng = np.random.default_rng(0)
+    factor = rng.normal(size=100)
+    X, y = rng.normal(size=(100, 1500)) + factor[:, None], factor + 0.1 * rng.normal(size=100)
+    X[0, 0] = 999_999_999
+    assert sw.fit(X, y, alpha="cv").to_dict()["alpha"] < 100

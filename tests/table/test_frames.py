@@ -107,3 +107,10 @@ table = from_frame(frame)
 assert [table.column(name).type.kind for name in table.names] == ["text", "number", "date"]
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pd.DataFrame, pa.table])
+def test_names_that_look_like_patterns_are_only_names(convert):
+    table = from_frame(convert({"^a$": ["k", "m"], "^b($": ["1.5", "2"]}))
+    assert table.column("^a$").levels == ("k", "m")
+    assert table.column("^b($").values.tolist() == [1.5, 2]

@@ -48,6 +48,16 @@ def test_formulas_and_escapes_stay_text(read, capsys):
     assert capsys.readouterr().out.splitlines() == wanted
 
 
+def test_names_that_look_like_patterns_are_kept(read, tmp_path):
+    rows = [("^a$", "^b($", "*"), ("k", 1, "x"), ("m", 2, "y")]
+    table = read("".join(",".join(map(str, row)) + "\n" for row in rows), header=True)
+    for name in ("out.csv", "out.parquet", "out.xlsx"):
+        write_table(table, table.names, {}, tmp_path / name)
+    for frame in pl.read_csv(tmp_path / "out.csv"), pl.read_parquet(tmp_path / "out.parquet"):
+        assert [tuple(frame.columns), *frame.rows()] == rows
+    assert list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values) == rows
+
+
 def test_clashing_names_lose_nothing(read, capsys):
     table = read("p,p_input\n1,2\n")
     write_table(table, table.names, {"p": [3]}, None)

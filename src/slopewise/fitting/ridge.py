@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from slopewise.design.basis import Scaling
-from slopewise.engines.memory import MemoryEngine
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import (
     CHEAP_HESSIAN,
@@ -20,7 +19,15 @@ from slopewise.fitting.smooth import (
 )
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
-from slopewise.objectives.few_rows import FewRows, RoughSpan, RowSpan, has_few_rows, is_too_weak
+from slopewise.objectives.few_rows import (
+    FewRows,
+    RoughSpan,
+    RowSpan,
+    has_few_rows,
+    is_dense_in_memory,
+    is_too_weak,
+    weakness,
+)
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 
@@ -57,17 +64,14 @@ def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
         if (solution := solve_without_matrix(objective, start, brief)).status == "converged":
             return solution
     few_rows = has_few_rows(objective) and problem.loss.n_scores == 1
-    if is_far_wider := _gains_from_span(objective):
-        span = RoughSpan(objective)
-        smaller = replace(problem, engine=span.likelihood.engine, sums=None)
-        # It is only a start, which the columns themselves then judge.
-        start = span.widened(_solve_ridge(smaller, span.likelihood).parameters)
+    if starts_near := _gains_from_span(objective):
+        start = _start_from_span(problem, objective)
     elif few_rows and is_too_weak(objective):
         if engine.n_rows * engine.n_stored < CHEAP_HESSIAN:
             return _solve_in_row_span(problem, objective)
     elif few_rows and _is_faster_by_rows(objective):
         return _solve_by_rows(objective, start)
-    if is_far_wider or objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
+    if starts_near or objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
         # Conjugate gradients that need more steps than this are crawling.
         brief = replace(plan, most_steps=4 if problem.loss.is_quadratic else 25)
         first = solve_without_matrix(objective, start, brief if few_rows else plan)
@@ -84,8 +88,18 @@ def _gains_from_span(objective: Likelihood) -> bool:
     """Whether a classifier's many steps are better taken on as few columns as there are rows."""
     n_rows, size, loss = objective.engine.n_rows, objective.basis.size, objective.loss
     # Finding those columns takes time in the cube of the rows.
-    pays = size > max(3 * n_rows, _FEW_TERMS // 2) and n_rows**2 < 40 * size * loss.n_scores
-    return pays and not loss.is_quadratic and has_few_rows(objective) and not is_too_weak(objective)
+    is_cheap = n_rows <= _FEW_ROWS and n_rows**2 < 40 * size * loss.n_scores
+    if loss.is_quadratic or not is_cheap or size <= max(3 * n_rows, _FEW_TERMS // 2):
+        return False
+    # A strong ridge takes few steps anyway.
+    return has_few_rows(objective) and weakness(objective) > 100 * n_rows and not is_too_weak(objective)
+
+
+def _start_from_span(problem: Problem, objective: Likelihood) -> Array:
+    """The answer on the rows' principal components, which the columns themselves must still judge."""
+    span = RoughSpan(objective)
+    smaller = replace(problem, engine=span.likelihood.engine, sums=None)
+    return span.widened(_solve_ridge(smaller, span.likelihood).parameters)
 
 
 def _is_strong_for_its_size(objective: Likelihood) -> bool:
@@ -93,8 +107,11 @@ def _is_strong_for_its_size(objective: Likelihood) -> bool:
     engine, ridge = objective.engine, objective.ridge
     assert ridge is not None
     size = min(engine.n_rows, objective.basis.size)
-    is_dense = type(engine) is MemoryEngine and engine.rows.x.sparse is None
-    if not (is_dense and objective.loss.is_quadratic) or size < _FEW_ROWS or objective.is_too_wide:
+    if (
+        size < _FEW_ROWS
+        or objective.is_too_wide
+        or not (objective.loss.is_quadratic and is_dense_in_memory(engine))
+    ):
         return False
     # They take about ten products for each unit of the condition number's root, and the matrix one for
     # every twelve of its columns. Few directions have more than nine times a column's variance.

@@ -9,6 +9,7 @@ import numpy as np
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
+from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import in_order
 from slopewise.linalg import Array, cholesky_solver
@@ -22,21 +23,26 @@ _MOST_VALUES = 30_000_000
 _MOST_CONDITION = 1e11
 
 
+def is_dense_in_memory(engine: Engine) -> bool:
+    return type(engine) is MemoryEngine and engine.rows.x.sparse is None
+
+
 def has_few_rows(objective: Likelihood) -> bool:
     engine = objective.engine
-    return (
-        type(engine) is MemoryEngine
-        and engine.rows.x.sparse is None
-        and engine.n_rows <= min(_MOST_ROWS, engine.width)
-        and engine.n_stored <= _MOST_VALUES
-    )
+    is_small = engine.n_rows <= min(_MOST_ROWS, engine.width) and engine.n_stored <= _MOST_VALUES
+    return is_small and is_dense_in_memory(engine)
+
+
+def weakness(objective: Likelihood) -> float:
+    """The columns' total variance, in units in which the ridge is 1 on each."""
+    assert objective.ridge is not None
+    ridge = objective.ridge[objective.basis.scaling.kept > 0]
+    return float(np.sum(1 / np.maximum(ridge, 1e-100)))
 
 
 def is_too_weak(objective: Likelihood) -> bool:
-    """Whether the ridge needs `RowSpan` rather than `FewRows`."""
-    assert objective.ridge is not None
-    ridge = objective.ridge[objective.basis.scaling.kept > 0]
-    return bool(np.sum(1 / np.maximum(ridge, 1e-100)) >= _MOST_CONDITION)
+    """Whether the ridge needs `RowSpan` rather than the rows' inner products."""
+    return weakness(objective) >= _MOST_CONDITION
 
 
 def _scaled_rows(likelihood: Likelihood) -> tuple[Array, Array]:
@@ -73,12 +79,17 @@ class RoughSpan:
     def __init__(self, whole: Likelihood) -> None:
         self.first_slope = int(whole.basis.scaling.has_intercept)
         self.rows, self.unit = _scaled_rows(whole)
-        variances, vectors = np.linalg.eigh(_inner_products(self.rows, whole.engine.threads) / len(self.rows))
+        assert isinstance(whole.engine, MemoryEngine)
+        # Weighted, since a far-out row that weighs nothing would hide the other components.
+        roots = np.sqrt(whole.engine.rows.weigh(np.ones(len(self.rows))) / whole.total_weight)[:, None]
+        self.rows *= roots
+        variances, vectors = np.linalg.eigh(_inner_products(self.rows, whole.engine.threads))
         real = variances > 1e-14 * variances[-1]
-        components = vectors[:, real] * np.sqrt(len(self.rows))
-        self.likelihood = _on_components(whole, components, 1 / variances[real])
-        # How much of each row a component's slope stands for.
-        self.amounts = (components / variances[real] / len(self.rows)).T
+        variances, vectors = variances[real], vectors[:, real]
+        components = np.divide(vectors, roots, out=np.zeros_like(vectors), where=roots > 0)
+        self.likelihood = _on_components(whole, components, 1 / variances)
+        # How much of each weighted row a component's slope stands for.
+        self.amounts = (vectors / variances).T
 
     def widened(self, parameters: Array) -> Array:
         intercepts, slopes = np.hsplit(parameters, [self.first_slope])

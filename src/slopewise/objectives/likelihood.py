@@ -174,10 +174,11 @@ def _sums(
     """One fused pass: the block is read from memory once, and from cache after that."""
     block = basis.prepare(block)
     if block.x.compiled:
-        if grams is None or (grams is all_grams and block.x.has_compiled_gram()):
-            total, gradient, _, sums = block.sweep(loss, coef, "gradient", *["grams"] * bool(grams))
-            return total, gradient, grams and sums
-        total, gradient, mean, _ = block.sweep(loss, coef, "gradient", "means")
+        if grams is all_grams and block.x.has_compiled_gram():
+            total, gradient, _, sums = block.sweep(loss, coef, "gradient", "grams")
+            return total, gradient, sums
+        wanted = ("gradient", "means") if grams else ("gradient",)
+        total, gradient, mean, _ = block.sweep(loss, coef, *wanted)
     else:
         value, mean = loss.value_and_mean(block.scores(coef), block.y)
         total = block.total(value)

@@ -37,8 +37,9 @@ def read_columnar(
     categories = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Categorical)]
     if categories and find_spec("pyarrow"):
         for name, order in _orders(source, head, categories).items():
-            others = sorted(set(frame[name].unique().drop_nulls()) - set(order))
-            frame = frame.with_columns(frame[name].cast(pl.Enum([*order, *others])))
+            column = frame[name].alias("")
+            others = sorted(set(column.unique().drop_nulls()) - set(order))
+            frame = frame.with_columns(column.cast(pl.Enum([*order, *others])).alias(name))
         categories = []
     table = from_polars(frame, rules)
     if categories and is_parquet and (lost := _ordered_by_pandas(source, categories)):

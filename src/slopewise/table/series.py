@@ -57,7 +57,8 @@ class SeriesTable(Table):
             if is_index_name(label) and (label or position == 0)
         )
         self._positions = {name: position for position, name in enumerate(self.names)}
-        self._held = list(held)
+        # A Series' methods would take a name such as ^a$ for a pattern.
+        self._held = [series.alias(str(place)) for place, series in enumerate(held)]
         self._remarks: list[str] = []
         self._clues: dict[str, frozenset[str]] = {}
         if renamed := [

@@ -24,9 +24,9 @@ from slopewise.table.spelling import INFINITY, MISSING, NUMBER, PADDING, PLAIN
 _EXTENSIONS = (".csv", ".tsv", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 _BATCH_ROWS = 100_000
-# Control characters but tabs and line ends, and the overrides of text direction.
 # Cells that may be formulas. Most columns hold only numbers, which this lets through.
 _SUSPECT = r"^\s*(?:[=@]|[-+].*[^-+0-9.eE]|[-+].*[0-9.][-+])"
+# Control characters but tabs and line ends, and the overrides of text direction.
 _ESCAPES = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r[^\n]"
 
 
@@ -60,7 +60,7 @@ def output_frame(table: Table, keep: Sequence[str], added: Mapping[str, NDArray[
         c.cast(pl.String) if c.dtype == pl.Null and n == "note" else c
         for n, c in zip(names, columns, strict=True)
     ]
-    return Output(pl.DataFrame(dict(zip(names, columns, strict=True))), len(keep))
+    return Output(_named(names, columns), len(keep))
 
 
 def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
@@ -84,6 +84,15 @@ def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
                 file.writelines(batches)
 
 
+def _by_place(frame: pl.DataFrame) -> list[pl.Series]:
+    """The columns under plain names, since a Series' methods take a name such as ^a$ for a pattern."""
+    return [column.alias(str(place)) for place, column in enumerate(frame)]
+
+
+def _named(names: Sequence[str], columns: Iterable[pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
 def _lined_up(outputs: Iterable[Output]) -> Iterator[Output]:
     names = None
     for frame, n_kept in outputs:
@@ -105,7 +114,9 @@ def _gathered(outputs: Iterable[Output]) -> pl.DataFrame:
         if sum(map(len, frames)) >= _SHEET_ROWS:
             break
     frame = pl.concat(frames, how="vertical_relaxed")
-    return pl.DataFrame([_typed(c) if place < output.n_kept else c for place, c in enumerate(frame)])
+    return _named(
+        frame.columns, (_typed(c) if at < output.n_kept else c for at, c in enumerate(_by_place(frame)))
+    )
 
 
 def _write_parquet(outputs: Iterator[Output], file: BinaryIO) -> None:
@@ -168,13 +179,11 @@ def csv_batches(
     frame: pl.DataFrame, separator: str, *, visible: bool, header: bool = True
 ) -> Iterator[bytes]:
     names = unique_names(_inert(pl.Series(frame.columns), visible).to_list())
-    columns = [c if c.dtype.is_numeric() else as_text(c) for c in frame]
-    frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
+    cells = pl.DataFrame([c if c.dtype.is_numeric() else as_text(c) for c in _by_place(frame)])
     # One query searches all columns at once, on polars' threads.
-    found = frame.select(
-        pl.col(pl.String).str.contains(f"{_SUSPECT}|{_ESCAPES}" if visible else _SUSPECT).any()
-    )
-    frame = frame.with_columns(_inert(frame.get_column(c.name), visible) for c in found if c.item())
+    pattern = f"{_SUSPECT}|{_ESCAPES}" if visible else _SUSPECT
+    found = cells.select(pl.col(pl.String).str.contains(pattern).any())
+    frame = _named(names, cells.with_columns(_inert(cells[c.name], visible) for c in found if c.item()))
     for start in range(0, max(frame.height, 1), _BATCH_ROWS):
         frame.slice(start, _BATCH_ROWS).write_csv(
             batch := io.BytesIO(),
@@ -189,7 +198,7 @@ def csv_batches(
 
 
 def _is_ascii(frame: pl.DataFrame) -> bool:
-    texts = [pl.Series(frame.columns), *(column for column in frame if column.dtype == pl.String)]
+    texts = [pl.Series(frame.columns), *(column for column in _by_place(frame) if column.dtype == pl.String)]
     return all(text.str.len_bytes().sum() == text.str.len_chars().sum() for text in texts)
 
 
@@ -208,7 +217,7 @@ def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
 
-    frame = pl.DataFrame([_for_sheet(column) for column in frame])
+    names, frame = frame.columns, pl.DataFrame([_for_sheet(column) for column in _by_place(frame)])
     too_long = any((c.str.len_chars() > _SHEET_CELL).any() for c in frame if c.dtype == pl.String)
     if frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS or too_long:
         raise InputError(
@@ -220,7 +229,7 @@ def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
             sheet = book.add_worksheet()
             # Left to itself, xlsxwriter makes formulas and links of some strings.
             sheet.add_write_handler(str, type(sheet).write_string)
-            sheet.write_row(0, 0, frame.columns)
+            sheet.write_row(0, 0, names)
             for number, row in enumerate(frame.iter_rows(), 1):
                 sheet.write_row(number, 0, row)
     except FileCreateError as error:
