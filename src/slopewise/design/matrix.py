@@ -107,8 +107,6 @@ class Matrix:
         """From one compiled reading: the total loss, and if `wanted` its "gradient", "means" and "grams"."""
         from slopewise.kernels.passes import sweep
 
-        if isinstance(self.dense_at, slice):
-            return sweep(loss, *self._parts(), y, weights, offset, coef, wanted)
         by_part, back = self._orders()
         total, gradient, means, grams = sweep(
             loss, *self._parts(), y, weights, offset, coef[:, by_part], wanted
@@ -302,7 +300,7 @@ class Matrix:
 
 @lru_cache(32)
 def _blank_sparse(kind: Any, n_rows: int, n_columns: int) -> Any:
-    """A matrix to be copied and given its arrays, which is ten times as fast as SciPy's constructor."""
+    """A matrix to be copied and given its arrays, which spares the checks in SciPy's constructor."""
     blank = kind((n_rows, n_columns))
     blank.indptr = None
     return blank

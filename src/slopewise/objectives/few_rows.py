@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -23,7 +24,7 @@ _MOST_VALUES = 30_000_000
 _MOST_CONDITION = 1e11
 
 
-def is_dense_in_memory(engine: Engine) -> bool:
+def is_dense_in_memory(engine: Engine) -> TypeGuard[MemoryEngine]:
     return type(engine) is MemoryEngine and engine.rows.x.sparse is None
 
 

@@ -13,6 +13,7 @@ from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array
+from slopewise.objectives.few_rows import is_dense_in_memory
 from slopewise.objectives.grams import Grams
 from slopewise.objectives.likelihood import Likelihood, Point
 
@@ -26,8 +27,7 @@ def rounded_rows(objective: Likelihood, n_blocks: int | None = None) -> MemoryEn
     """By default the copy has the same blocks."""
     engine = objective.engine
     if not (
-        type(engine) is MemoryEngine
-        and engine.rows.x.sparse is None
+        is_dense_in_memory(engine)
         and engine.n_stored in _WORTH_COPYING
         and isinstance(objective.basis, Scaling)
         and objective.basis.shift is None

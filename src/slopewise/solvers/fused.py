@@ -19,4 +19,4 @@ class FusedCost(Cost):
         x = block.x.with_compiled_passes()
         if not x.compiled:
             return super()._sums(layers, with_gradient, block)
-        return x.sweep(self.loss, block.y, block.weights, block.offset, layers[0])[:2]
+        return block.with_x(x).sweep(self.loss, layers[0], "gradient")[:2]
