@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 from sklearn import datasets
+from sklearn.preprocessing import OneHotEncoder
 
 import slopewise as sw
 
@@ -171,6 +172,51 @@ def test_a_nearly_determined_column_is_kept():
     a, b, _ = noisy(100)
     model = sw.fit({"a": a, "near": a + 1e-9 * b, "y": b + 1e-3 * noisy(100, 1)[0]})
     assert model.to_dict()["coef"]["near"] == pytest.approx(1e9, rel=1e-3)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_every_level_of_a_long_table_as_a_column(model, seed):
+    rng, counts = np.random.default_rng(seed), (5, 20, 50)
+    x = OneHotEncoder().fit_transform(np.column_stack([rng.integers(0, k, 100_000) for k in counts]))
+    y = x @ rng.normal(size=75) / 2 + rng.normal(size=100_000) > 0
+    ours = sw.fit(x, y, model=model).to_dict()
+    without = sw.fit(x[:, np.delete(np.arange(75), [4, 24, 74])], y, model=model).to_dict()
+    assert [name for name, value in ours["coef"].items() if value is None] == ["x5", "x25", "x75"]
+    assert [v for v in ours["coef"].values() if v is not None] == pytest.approx([*without["coef"].values()])
+
+
+def test_a_column_that_follows_from_a_small_difference_is_left_out():
+    a, b, y = noisy(200)
+    model = sw.fit({"a": a, "near": a + 1e-7 * b, "b": b, "y": y}, model="linear")
+    assert found(model)["collinear"].terms == ["b"]
+    assert model.to_dict()["r2"] == pytest.approx(sw.fit(np.c_[a, b], y, model="linear").to_dict()["r2"])
+
+
+def test_a_column_is_not_explained_by_one_that_is_left_out():
+    a, b, y = noisy(200)
+    c = noisy(200, 1)[0]
+    # `again` gives `last` beside `b`, but only roughly beside the difference that stands for `b`.
+    table = {"a": a, "near": a + 1e-9 * b, "b": b, "again": b + 1e-6 * c, "last": c, "y": y}
+    left_out = [name for name, value in sw.fit(table).to_dict()["coef"].items() if value is None]
+    assert left_out == ["b", "again"]
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_powers_of_a_year_beside_many_levels(model):
+    rng = np.random.default_rng(0)
+    table = {"year": rng.integers(1990, 2020, 30_000), "shop": rng.integers(0, 40, 30_000).astype(str)}
+    table |= {
+        "since": table["year"] - 2005,
+        "y": rng.random(30_000) < 0.2 + (table["year"] - 1990) ** 2 / 2000,
+    }
+    raw, centred = (
+        sw.fit(table, formula=f"y ~ {x} + C(shop) + I({x}**2) + I({x}**3)", model=model).to_dict()
+        for x in ("year", "since")
+    )
+    for figure in "coef", "se":
+        assert list(raw[figure].values())[-1] == pytest.approx(list(centred[figure].values())[-1], rel=1e-6)
+        assert raw[figure]["shop=7"] == pytest.approx(centred[figure]["shop=7"], rel=1e-6)
 
 
 @pytest.mark.parametrize("value", [0.0, 0.1, 1e12])

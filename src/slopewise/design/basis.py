@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -94,6 +95,13 @@ class Scaling:
         """The same coordinates, for the parameters at `places` only."""
         return Scaling(self.width, self.kept[places], self.centre[places], self.scale[places], self.shift)
 
+    def shifting(self, can_shift: Array) -> Scaling:
+        """The same coordinates, with the centres of these columns subtracted rather than folded."""
+        before = np.zeros(self.width) if self.shift is None else self.shift
+        shift = before.copy()
+        shift[self.kept] += self.centre * can_shift[self.kept]
+        return Scaling(self.width, self.kept, self.centre - (shift - before)[self.kept], self.scale, shift)
+
     def rows(self, x: Matrix) -> Array:
         """The rows written out in these coordinates."""
         return self.pull(x.shifted(self.shift).to_array())
@@ -101,24 +109,36 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Whitening:
-    """Makes nearly dependent columns orthogonal before any X'WX, which would square their condition."""
+    """Replaces nearly dependent columns by their residuals before any X'WX, which would blur those."""
 
     scaling: Scaling
-    # The inverse of the scaled columns' triangular factor.
-    rotation: Array
+    # The places of those columns, and each one's residual as a combination of the scaled columns.
+    places: Array
+    combinations: Array
 
     @property
     def size(self) -> int:
         return self.scaling.size
 
+    @cached_property
+    def _of_prepared(self) -> Scaling:
+        """A prepared block has the residuals after all of its columns."""
+        scaling, count = self.scaling, len(self.places)
+        kept, centre, scale = scaling.kept.copy(), scaling.centre.copy(), scaling.scale.copy()
+        kept[self.places], centre[self.places], scale[self.places] = scaling.width + np.arange(count), 0, 1
+        return Scaling(scaling.width + count, kept, centre, scale)
+
     def prepare(self, block: Block) -> Block:
-        return block.with_x(block.x.rotated(self.scaling, self.rotation))
+        x = self.scaling.prepare(block).x
+        return block.with_x(x.with_columns(x.times(self.scaling.expand(self.combinations)).T))
 
     def expand(self, parameters: Array) -> Array:
-        return np.pad(parameters, ((0, 0), (1, 0)))
+        return self._of_prepared.expand(parameters)
 
     def pull(self, gradient: Array) -> Array:
-        return gradient[..., 1:]
+        return self._of_prepared.pull(gradient)
 
     def to_user(self, parameters: Array) -> Array:
-        return self.scaling.to_user(parameters @ self.rotation.T)
+        plain = parameters.copy()
+        plain[:, self.places] = 0.0
+        return self.scaling.to_user(plain + parameters[:, self.places] @ self.combinations)

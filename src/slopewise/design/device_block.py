@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix, Rows
 from slopewise.linalg import Array
@@ -56,10 +55,8 @@ class DeviceMatrix(Matrix):
     def shifted(self, shift: Array | None = None) -> Matrix:
         return self if shift is None else DeviceMatrix(self.dense - beside(self.dense, shift[1:]))
 
-    def rotated(self, scaling: Scaling, rotation: Array) -> Matrix:
-        centre, weights = np.zeros(self.width), np.zeros((scaling.size, self.width))
-        centre[scaling.kept], weights[:, scaling.kept] = scaling.centre, rotation.T / scaling.scale
-        return DeviceMatrix(self.shifted(scaling.shift).shifted(centre).times(weights).T)
+    def with_columns(self, more: Array) -> Matrix:
+        return DeviceMatrix(namespace_of(more).concat([self.dense, more], axis=1))
 
 
 class DeviceBlock(Block):

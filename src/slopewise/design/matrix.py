@@ -6,16 +6,13 @@ from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from slopewise.design.products import Codes, dense_gram, many_dense_grams
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Squared
-
-if TYPE_CHECKING:
-    from slopewise.design.basis import Scaling
 
 Rows = slice | Array
 
@@ -209,9 +206,14 @@ class Matrix:
             return self
         return self._with(dense.astype(np.float64), self.sparse)
 
-    def rotated(self, scaling: Scaling, rotation: Array) -> Matrix:
-        """The scaled columns times `rotation`."""
-        return Matrix(scaling.rows(self) @ rotation, compiled=self.compiled)
+    def with_columns(self, more: Array) -> Matrix:
+        """With dense columns after all of its own."""
+        dense = np.hstack([self.dense, more])
+        if self.sparse is None:
+            return Matrix(dense, compiled=self.compiled)
+        places, added = np.arange(self.width), self.width + np.arange(more.shape[1])
+        dense_at = np.append(places[self.dense_at], added)
+        return Matrix(dense, self.sparse, dense_at, places[self.sparse_at], self.compiled, self.widths)
 
     def take(self, rows: Rows) -> Matrix:
         """Some of the rows. A slice copies nothing."""

@@ -64,27 +64,29 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
     return estimate
 
 
-def _independent(problem: Problem, scaling: Scaling, gram: Full) -> tuple[Basis, list[int], list[Finding]]:
-    moments, rounding = problem.moments, np.asarray(problem.rounding)
-    if collinearity.is_well_conditioned(gram, scaling, moments, rounding):
-        return scaling, [], []
-    basis, dependences = collinearity.independent_basis(problem.engine, scaling, moments, rounding)
-    names = problem.term_names()
+def _independent(
+    problem: Problem, scaling: Scaling, gram: Full
+) -> tuple[Basis, Full | None, list[int], list[Finding]]:
+    """A basis, its mean of x x' if that is at hand, the columns that it leaves out, and why."""
+    engine, moments, rounding = problem.engine, problem.moments, np.asarray(problem.rounding)
+    basis, kept_gram, dependences = collinearity.independent_basis(engine, scaling, gram, moments, rounding)
+    names = problem.term_names() if dependences else []
     findings = [collinearity.explain(dependence, names) for dependence in dependences[:10]]
     if rest := [names[dependence.column] for dependence in dependences[10:]]:
         message = f"{listing(rest)} also follow from earlier columns, and are left out."
         findings.append(Finding("collinear", rest, message))
-    return basis, [dependence.column for dependence in dependences], findings
+    return basis, kept_gram, [dependence.column for dependence in dependences], findings
 
 
 def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
     objective = problem.likelihood(scaling)
     point = objective.evaluate(problem.start(scaling), "exact")
     assert isinstance(point.curvature, Full)
-    basis, left_out, findings = _independent(problem, scaling, point.curvature)
+    basis, gram, left_out, findings = _independent(problem, scaling, point.curvature)
     if basis is not scaling:
         objective = problem.likelihood(basis)
-        point = objective.evaluate(problem.start(basis), "exact")
+        point = objective.evaluate(problem.start(basis), None if gram else "exact")
+        point.curvature = point.curvature or gram
     assert isinstance(point.curvature, Full)
     coef = least_squares(objective, point)
     hessian = point.curvature
@@ -97,11 +99,9 @@ def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimat
     left_out: list[int] = []
     findings: list[Finding] = []
     gram = None
-    if scaling.width <= MOST_MATRIX_TERMS:
-        if (gram := _clearing_gram(problem, scaling, sample)) is None:
-            gram = collinearity.scaled_gram(problem.engine, scaling, problem.moments.total_weight)
-            basis, left_out, findings = _independent(problem, scaling, gram)
-        gram = gram if basis is scaling else None
+    if scaling.width <= MOST_MATRIX_TERMS and (gram := _clearing_gram(problem, scaling, sample)) is None:
+        whole = collinearity.scaled_gram(problem.engine, scaling, problem.moments.total_weight)
+        basis, gram, left_out, findings = _independent(problem, scaling, whole)
     objective = problem.likelihood(basis, sample=sample)
     if firth and basis.size > _MOST_FIRTH_TERMS:
         raise InputError(f"Firth's estimate takes up to {_MOST_FIRTH_TERMS:,} terms; use --alpha instead.")

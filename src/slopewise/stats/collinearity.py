@@ -1,6 +1,8 @@
 """Columns that earlier columns determine.
 
-X'X only clears a design. What it cannot clear is decided by QR, against the inputs' own rounding error.
+X'X only clears a design, or says which columns are in doubt. The residual of each of those is then worked
+out row by row, and judged against the inputs' own rounding error. That is the residual that QR would give,
+but QR's own error grows with the rows, and it would write out a sparse matrix.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from slopewise.design.basis import Basis, Scaling, Whitening, pull_gram
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.findings import Finding
-from slopewise.linalg import Array, invert_upper
+from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full
 from slopewise.stats.moments import Moments
 
@@ -23,6 +25,14 @@ from slopewise.stats.moments import Moments
 # digits that spreadsheets and R write.
 DOUBLE_ROUNDING = 1e-14
 SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
+# A residual above this is real, however much rounding error the columns that explain it add up to.
+_MOST_BORROWED_ERROR = 1e-3
+# As shares of the mean squares that a residual is the difference of: the most that rounding in X'X can
+# amount to, and the variance above which X'X leaves it twelve digits.
+_BLUR, _CLEAR = 1e-11, 1e-4
+# Each round takes one pass, and gains five digits or more.
+_MOST_ROUNDS = 30
+_BAND = 64
 
 
 @dataclass(frozen=True)
@@ -42,50 +52,122 @@ def is_well_conditioned(gram: Full, scaling: Scaling, moments: Moments, rounding
     if gram.singular:
         return False
     inflation = np.einsum("ij,ij->i", gram.root, gram.root)
-    folding = 1 + np.square(scaling.centre / scaling.scale)
-    noise = (rounding * moments.size)[scaling.kept] / scaling.scale
-    return bool(inflation @ folding < 1e8 and inflation @ noise**2 < 1e-3)
+    noise = _noise(scaling, moments, rounding)
+    return bool(inflation @ _folding(scaling) < 1e8 and inflation @ noise**2 < 1e-3)
 
 
 def independent_basis(
-    engine: Engine, scaling: Scaling, moments: Moments, rounding: Array
-) -> tuple[Basis, list[Dependence]]:
-    """Leave out each column that the columns before it determine, and whiten the rest if they need it."""
-    from scipy.linalg import qr_delete, solve_triangular
+    engine: Engine, scaling: Scaling, gram: Full, moments: Moments, rounding: Array
+) -> tuple[Basis, Full | None, list[Dependence]]:
+    """Leave out each column that the columns before it determine, and replace those that they nearly do.
 
-    triangle = engine.sum(partial(_triangle, scaling), _stack_triangles) / np.sqrt(moments.total_weight)
-    triangle = np.pad(triangle, ((0, scaling.size - len(triangle)), (0, 0)))
-    noise = (rounding * moments.size)[scaling.kept] / scaling.scale
-    places, dependences, at = np.arange(scaling.size), [], 0
-    while at < len(places):
-        residual = abs(triangle[at, at])
-        if residual < 1e-3 or residual < noise[places[at]]:
-            weights = solve_triangular(triangle[:at, :at], triangle[:at, at])
-            error = noise[places[at]] + np.abs(weights) @ noise[places[:at]]
-            if residual <= error:
-                dependences.append(_dependence(scaling, moments, places[: at + 1], weights, error))
-                triangle = qr_delete(np.eye(len(triangle)), triangle, at, which="col")[1][:-1]
-                places = np.delete(places, at)
-                continue
-        at += 1
-    scaling = scaling.keeping(places)
-    if is_well_conditioned(
-        Full(triangle.T @ triangle, exact=True), scaling, moments, np.zeros_like(rounding)
-    ):
-        return scaling, dependences
-    return Whitening(scaling, invert_upper(triangle * np.sign(triangle.diagonal())[:, None])), dependences
+    `gram` is that of the scaled columns. What is left of it is returned too, if they still serve.
+    """
+    if is_well_conditioned(gram, scaling, moments, rounding):
+        return scaling, gram, []
+    found: list[Dependence] = []
+    # The columns at `places` give way to their residuals, which are these `combinations` of the columns.
+    places, combinations, products = np.zeros(0, np.intp), np.zeros((0, scaling.size)), gram.matrix
+    for _ in range(_MOST_ROUNDS):
+        noise = _noise(scaling, moments, rounding)
+        doubtful, residuals, better = _in_doubt(products, places, combinations, _folding(scaling), noise)
+        if not len(doubtful):
+            break
+        errors = np.minimum(np.abs(better) @ noise, np.maximum(noise[doubtful], _MOST_BORROWED_ERROR))
+        # Verdicts wait for every earlier residual that is unsettled, or leans on a column about to go.
+        are_noise = np.logical_and.accumulate(residuals <= errors)
+        leans = (combinations[:, doubtful[are_noise]] != 0) & (places[:, None] > doubtful[are_noise])
+        are_noise &= doubtful < places[leans.any(axis=1)].min(initial=scaling.size)
+        found += map(partial(_dependence, scaling, moments), better[are_noise], errors[are_noise])
+        is_settled = ~np.isin(places, doubtful)
+        places = np.append(places[is_settled], doubtful[~are_noise])
+        combinations = np.vstack([combinations[is_settled], better[~are_noise]])
+        if are_noise.any():
+            kept = np.delete(np.arange(scaling.size), doubtful[are_noise])
+            scaling = scaling.keeping(kept)
+            places, combinations = np.searchsorted(kept, places), combinations[:, kept]
+            gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
+            if is_well_conditioned(gram, scaling, moments, rounding):
+                break
+        products = _with_residuals(engine, scaling, gram.matrix, places, combinations, moments.total_weight)
+    if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
+        return scaling, gram, found
+    combinations /= np.sqrt(products.diagonal()[places, None])
+    return Whitening(scaling.shifting(moments.can_shift), places, combinations), None, found
 
 
-def _dependence(
-    scaling: Scaling, moments: Moments, places: Array, weights: Array, error: float
-) -> Dependence:
+def _folding(scaling: Scaling) -> Array:
+    """Each scaled column's mean square before centring, to which the error of its sums is proportional."""
+    return 1 + np.square(scaling.centre / scaling.scale)
+
+
+def _noise(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
+    """Each scaled column's rounding error."""
+    return np.asarray((rounding * moments.size)[scaling.kept] / scaling.scale)
+
+
+def _in_doubt(
+    products: Array, places: Array, combinations: Array, folding: Array, noise: Array
+) -> tuple[Array, Array, Array]:
+    """The columns that are close to those before them, the most that each can be off, and its residual.
+
+    This is Cholesky's elimination, beside an identity matrix that records each column's combination.
+    """
+    size, squares, errors = len(products), folding.copy(), noise.copy()
+    squares[places], errors[places] = products.diagonal()[places], np.abs(combinations) @ noise
+    work, doubtful, residuals, weights = np.hstack([products, np.eye(size)]), [], [], []
+    for at in range(size):
+        start, right = at - at % _BAND, slice(at, size + at)
+        if at == start:
+            band = slice(at, min(at + _BAND, size))
+            work[band, right] -= work[:at, band].T @ work[:at, right]
+        work[at, right] -= work[start:at, at] @ work[start:at, right]
+        variance, own = max(work[at, at], 0.0), work[at, size:]
+        terms = own**2 @ squares
+        may_be_noise = variance <= min(np.abs(own) @ errors, max(noise[at], _MOST_BORROWED_ERROR)) ** 2
+        if may_be_noise or variance < _CLEAR * terms:
+            doubtful.append(at)
+            residuals.append(np.sqrt(variance + _BLUR * terms))
+            weights.append(own.copy())
+        # A residual that is mostly error would spoil those of later columns.
+        work[at] *= 0.0 if may_be_noise or variance < 10 * _BLUR * terms else variance**-0.5
+    better = np.reshape(weights, (-1, size))
+    of_residuals, better[:, places] = better[:, places], 0.0
+    return np.array(doubtful, np.intp), np.array(residuals), better + of_residuals @ combinations
+
+
+def _with_residuals(
+    engine: Engine, scaling: Scaling, gram: Array, places: Array, combinations: Array, total_weight: float
+) -> Array:
+    """The mean of x x' once the columns at `places` are replaced."""
+    across, among = engine.sum(partial(_residual_sums, scaling, scaling.expand(combinations)))
+    across = scaling.pull(across)
+    across[:, places] = among
+    products = gram.copy()
+    products[places], products[:, places] = across / total_weight, across.T / total_weight
+    return products
+
+
+def _residual_sums(scaling: Scaling, coef: Array, block: Block) -> tuple[Array, Array]:
+    across, among = np.zeros(coef.shape), np.zeros((len(coef), len(coef)))
+    for piece in block.split(max(1_000_000 // max(len(coef), 1), 1024)):
+        x = scaling.prepare(piece).x
+        residuals = x.times(coef)
+        weighted = piece.weigh(residuals)
+        across += x.transpose_times(weighted)
+        among += weighted @ residuals.T
+    return across, among
+
+
+def _dependence(scaling: Scaling, moments: Moments, weights: Array, error: float) -> Dependence:
+    column = int(scaling.kept[last := np.flatnonzero(weights)[-1]])
     # A weight within the rounding error is noise, not part of the explanation.
-    weights = np.where(np.abs(weights) > max(10 * error, 1e-9), weights, 0.0)
-    column = int(scaling.kept[places[-1]])
-    combination = scaling.keeping(places).to_user(np.append(weights, -1.0)[None, :])[0]
+    least = max(10 * error, 1e-9)
+    is_part = (np.abs(weights) > least) | (np.arange(len(weights)) == last)
+    combination = scaling.to_user(np.where(is_part, weights, 0.0)[None, :])[0]
     combination /= -combination[column]
     combination[column] = 0.0
-    if abs(combination[0]) < max(10 * error, 1e-9) * (np.abs(combination) @ moments.size):
+    if abs(combination[0]) < least * (np.abs(combination) @ moments.size):
         combination[0] = 0.0
     return Dependence(column, combination)
 
@@ -109,17 +191,3 @@ def explain(dependence: Dependence, names: Sequence[str]) -> Finding:
 
 def _gram(scaling: Scaling, block: Block) -> Array:
     return scaling.prepare(block).x.gram(block.weights)
-
-
-def _triangle(scaling: Scaling, block: Block) -> Array:
-    triangle = np.empty((0, scaling.size))
-    for piece in block.split(max(4 * scaling.size, 2048)):
-        rows = scaling.rows(piece.x)
-        if piece.weights is not None:
-            rows *= np.sqrt(piece.weights)[:, None]
-        triangle = _stack_triangles(triangle, rows)
-    return triangle
-
-
-def _stack_triangles(first: Array, second: Array) -> Array:
-    return np.asarray(np.linalg.qr(np.vstack([first, second]), mode="r"))

@@ -27,6 +27,8 @@ class Moments:
     mean: Array
     spread: Array
     shift: Array | None
+    # Which columns are dense.
+    can_shift: Array
 
     @property
     def size(self) -> Array:
@@ -57,7 +59,7 @@ def measure(engine: Engine, loss: Loss, known: Array | None = None) -> Moments:
     with np.errstate(all="ignore"):
         mean = sums / total
         variance = squares / total - mean**2
-        far = (variance * _FAR**2 < mean**2) & (can_shift > 0)
+        far = (variance * _FAR**2 < mean**2) & can_shift
         # Below this, the variance is the rounding error of the sums.
         noise = 1e-13 * mean**2
     shift = None
@@ -69,7 +71,8 @@ def measure(engine: Engine, loss: Loss, known: Array | None = None) -> Moments:
         noise = np.where(far, (4e-16 * mean) ** 2, noise)
         shift = np.where(variance > noise, shift, 0.0)
         shift = shift if shift.any() else None
-    return Moments(total, target / total, mean, np.sqrt(np.where(variance <= noise, 0.0, variance)), shift)
+    spread = np.sqrt(np.where(variance <= noise, 0.0, variance))
+    return Moments(total, target / total, mean, spread, shift, can_shift)
 
 
 def column_sums(block: Block, shift: Array | None = None) -> Array:
@@ -80,6 +83,6 @@ def column_sums(block: Block, shift: Array | None = None) -> Array:
 
 
 def _target_sums(loss: Loss, block: Block) -> tuple[Array, Array]:
-    can_shift = np.zeros(block.x.width)
-    can_shift[block.x.dense_at] = 1
+    can_shift = np.zeros(block.x.width, dtype=bool)
+    can_shift[block.x.dense_at] = True
     return block.weigh(loss.observed(block.y)).sum(axis=1), can_shift
