@@ -123,10 +123,8 @@ def minimize(
             step, decrease = stretch * step, stretch * decrease
         detail: Detail = None if plan.is_quadratic else "exact" if exact else "estimate" if refresh else None
         if plan.longest_step < np.inf:
-            limit = plan.longest_step / plan.reach + np.abs(point.parameters)
-            clipped = np.clip(step, -limit, limit)
-            if (clipped_decrease := -float(np.vdot(clipped, point.gradient))) > 0:
-                step, decrease = clipped, clipped_decrease
+            step = _within(plan.longest_step / plan.reach + np.abs(point.parameters), step, point.gradient)
+            decrease = -float(np.vdot(step, point.gradient))
         moved = _search_line(objective, point, step, decrease, detail)
         if moved is None:
             if stop_if_drifting is not None and stop_if_drifting(point.parameters):
@@ -140,6 +138,12 @@ def minimize(
         idle_steps = idle_steps + 1 if is_idle else 0
         point, last_size = moved, max(size, 1e-300)
     return Solution(point.parameters, "out_of_steps", plan.most_steps, point)
+
+
+def _within(limit: Array, step: Array, gradient: Array) -> Array:
+    """Clipped, unless that turns it so far from downhill that shortening all of it would gain more."""
+    clipped, shortened = np.clip(step, -limit, limit), step / np.max(np.abs(step) / limit, initial=1.0)
+    return clipped if np.vdot(clipped, gradient) < np.vdot(shortened, gradient) else shortened
 
 
 def _refresh_pays(plan: Plan, steps: int, decreases: deque[float], size: float, value: float) -> bool:
