@@ -50,7 +50,7 @@ def find_separation(
     least, violators = objective.engine.sum(partial(_violators, coef, np.inf, 20), _merge_violators)
     # The fit proves a complete separation, but only the program finds the few terms that cause it.
     if least <= 0 or parameters.size <= 100:
-        direction = _separating_direction(objective, _drifting(objective, parameters), violators)
+        direction = _separating_direction(objective, _drifting(objective, parameters), coef, violators)
         if direction is None and least <= 0:
             return None
         coef = coef if direction is None else direction
@@ -102,43 +102,58 @@ def _drifting(objective: Likelihood, parameters: Array) -> Scaling:
     return scaling.keeping(np.sort(np.argsort(-movement)[: max(_MOST_PARAMETERS // 4 // len(parameters), 3)]))
 
 
-def _separating_direction(objective: Likelihood, scaling: Scaling, rows: list[Block]) -> Array | None:
+def _separating_direction(objective: Likelihood, scaling: Scaling, coef: Array, rows: list[Block]) -> Array | None:
     """The sparsest direction, by its 1-norm, that puts no row on the wrong side and some on the right one.
 
-    Only a working set of rows enters the program. Each pass adds the rows that its answer gets most
-    wrong, so the verdict holds for all rows however many there are.
+    Only a working set of rows enters the program. It starts with the `rows` that `coef` gets most wrong, and
+    each pass adds those of the last answer, so the verdict holds for all rows however many there are.
     """
+    engine, n_scores = objective.engine, objective.loss.n_scores
+    to_user = scaling.to_user(np.eye(scaling.size))
+    total = scaling.pull(engine.sum(partial(_margin_totals, scaling, n_scores))).ravel()
+    # With balanced margins the only direction that no row opposes is one that moves no row at all.
+    if np.abs(total).max() <= 1e-12 * engine.n_rows:
+        return None
+    total /= np.abs(total).max()
+    cost, margins = np.tile(np.where(scaling.kept > 0, 1.0, 1e-3), n_scores), np.empty((0, len(total)))
+    most = max(2 * len(total) * 16_384 // max(engine.n_rows, 16_384), 10)
+    # The program is slow to find that there is no direction, so least squares gathers the rows first.
+    for solve, rounds in (_nearest, 20), (partial(_sparsest, cost), 100):
+        for _ in range(rounds):
+            margins = np.vstack([margins, *(_constraints(scaling, coef, block) for block in rows)])
+            if (direction := solve(margins, total)) is None:
+                return None
+            coef = direction.reshape(n_scores, -1) / np.abs(direction).max() @ to_user
+            # Scores in the user's units carry the rounding error of their largest part.
+            overlap = _OVERLAP + 1e-14 * np.abs(coef[:, 0]).max()
+            _, rows = engine.sum(partial(_violators, coef, -overlap, most), _merge_violators)
+            if not rows:
+                break
+    return None if rows else np.asarray(coef)
+
+
+def _nearest(margins: Array, total: Array) -> Array | None:
+    """The direction nearest to `total` that leaves no margin negative. By Farkas's lemma it is a residual."""
+    from scipy.optimize import nnls
+
+    try:
+        amounts = nnls(margins.T, -total, maxiter=30 * len(total))[0]
+    except RuntimeError:  # Rounding has made it cycle, so the program must decide.
+        return total
+    direction = total + amounts @ margins
+    # Large amounts could cancel `total` by their rows' rounding error alone.
+    return None if np.abs(direction).max() + 1e-14 * amounts.sum() < _OVERLAP else direction
+
+
+def _sparsest(cost: Array, margins: Array, total: Array) -> Array | None:
     from scipy import sparse
     from scipy.optimize import linprog
 
-    n_scores = objective.loss.n_scores
-    to_user = scaling.to_user(np.eye(scaling.size))
-    total = scaling.pull(objective.engine.sum(partial(_margin_totals, scaling, n_scores))).ravel()
-    # With balanced margins the only direction that no row opposes is one that moves no row at all.
-    if np.abs(total).max() <= 1e-12 * objective.engine.n_rows:
-        return None
-    total /= np.abs(total).max()
-    cost = np.tile(np.where(scaling.kept > 0, 1.0, 1e-3), 2 * n_scores)
-    constraints = [sparse.csr_array(total[None, :])]
-    for _ in range(100):
-        constraints += [_constraints(scaling, n_scores, block) for block in rows]
-        margins = sparse.vstack(constraints)
-        wanted = np.zeros(margins.shape[0])
-        wanted[0] = 1.0
-        options: Any = {"primal_feasibility_tolerance": _OVERLAP / 10}
-        both_signs: Any = sparse.hstack([-margins, margins])
-        answer = linprog(cost, both_signs, -wanted, options=options)
-        if answer.x is None:
-            return None
-        direction = np.subtract(*np.split(answer.x, 2)).reshape(n_scores, -1)
-        coef = direction / np.abs(direction).max() @ to_user
-        # Scores in the user's units carry the rounding error of their largest part.
-        overlap = _OVERLAP + 1e-14 * np.abs(coef[:, 0]).max()
-        most = max(2 * direction.size * 16_384 // max(objective.engine.n_rows, 16_384), 10)
-        _, rows = objective.engine.sum(partial(_violators, coef, -overlap, most), _merge_violators)
-        if not rows:
-            return np.asarray(coef)
-    return None
+    rows = sparse.csr_array(np.vstack([total, margins]))
+    options: Any = {"primal_feasibility_tolerance": _OVERLAP / 10}
+    both_signs: Any = sparse.hstack([-rows, rows])
+    answer = linprog(np.tile(cost, 2), both_signs, np.append(-1.0, np.zeros(len(margins))), options=options)
+    return None if answer.x is None else np.asarray(np.subtract(*np.split(answer.x, 2)))
 
 
 def _membership(n_classes: int, y: Array) -> Array:
@@ -188,15 +203,13 @@ def _margin_totals(scaling: Scaling, n_scores: int, block: Block) -> Array:
     return x.transpose_times(signs)
 
 
-def _constraints(scaling: Scaling, n_scores: int, block: Block) -> Any:
-    """One row of the program for each row's class against each of its rivals."""
-    from scipy import sparse
-
-    n_classes, rows = max(n_scores, 2), scaling.rows(block.x)
+def _constraints(scaling: Scaling, coef: Array, block: Block) -> Array:
+    """One row of the program for each row's class against its strongest rival under `coef`."""
+    n_classes, rows = max(len(coef), 2), scaling.rows(block.x)
     own, row = np.nonzero(_membership(n_classes, block.y))
-    pieces = []
-    for distance in range(1, n_classes):
-        # The first of two classes has no score of its own.
-        signs = (np.eye(n_classes)[own] - np.eye(n_classes)[(own + distance) % n_classes])[:, -n_scores:]
-        pieces.append(sparse.csr_array((signs[:, :, None] * rows[row, None, :]).reshape(len(row), -1)))
-    return sparse.vstack(pieces)
+    classes = np.eye(n_classes)
+    scores = block.x.shifted().times(coef).T[row]
+    rival = np.where(classes[own], -np.inf, scores).argmax(axis=1)
+    # The first of two classes has no score of its own.
+    signs = (classes[own] - classes[rival])[:, -len(coef) :]
+    return np.asarray((signs[:, :, None] * rows[row, None, :]).reshape(len(row), -1))
