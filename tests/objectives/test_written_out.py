@@ -9,7 +9,7 @@ from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.losses import Logistic, Softmax
 from slopewise.objectives.likelihood import Likelihood
-from slopewise.objectives.written_out import written_out_if_small
+from slopewise.objectives.written_out import written_out
 from slopewise.stats.moments import measure
 
 
@@ -27,13 +27,14 @@ def test_value_gradient_and_hessian(loss, is_plain):
     basis = moments.scaling(intercept=True)
     ridge = None if is_plain else rng.random(basis.size)
     by_blocks = Likelihood(engine, loss, basis, moments.total_weight, ridge)
-    small = written_out_if_small(by_blocks)
-    assert small is not by_blocks
+    small = written_out(by_blocks)
+    assert small is not None
 
     at, way = rng.normal(size=(2, loss.n_scores, basis.size))
     point, wanted = small.evaluate(at, "exact"), by_blocks.evaluate(at, "exact")
     assert point.value == pytest.approx(wanted.value, rel=1e-12)
     np.testing.assert_allclose(point.gradient, wanted.gradient, atol=1e-12)
     np.testing.assert_allclose(point.curvature.matrix, wanted.curvature.matrix, atol=1e-12)
+    np.testing.assert_allclose(small.hessian_at(at), wanted.curvature.matrix, atol=1e-12)
     change = (small.evaluate(at + 1e-5 * way).gradient - small.evaluate(at - 1e-5 * way).gradient) / 2e-5
     np.testing.assert_allclose(point.curvature.matrix @ way.ravel(), change.ravel(), atol=1e-8)

@@ -13,10 +13,9 @@ from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge, penalty_scales
-from slopewise.fitting.smooth import solve_without_matrix
+from slopewise.fitting.ridge_path import ridge_path
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
-from slopewise.objectives.few_rows import RoughSpan, has_few_rows, is_too_weak
 from slopewise.objectives.hessians import MOST_BLOCK_TERMS
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
@@ -25,7 +24,6 @@ from slopewise.options import Options
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.solvers.proximal import Stop
 from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
-from slopewise.solvers.signs import MOST_SIGNS
 
 N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
@@ -134,17 +132,11 @@ class Course:
         return start
 
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
-        objective, start, width = self.objective, self._constant(), self.scaling.width
-        if isinstance(objective, Quadratic):
-            is_large = len(self.unit) > (FEW_COLUMNS if tolerance < 1e-8 else MOST_SIGNS)
-            if not self.l1_ratio and is_large and _are_of_like_size(self.unit[self.unit > 0]):
-                return _ridge_by_eigenvalues(objective, self.unit, alphas)
-        elif self.l1_ratio and width > FEW_COLUMNS:
+        objective, start = self.objective, self._constant()
+        if not self.l1_ratio:
+            return ridge_path(objective, start, self.unit, alphas, tolerance)
+        if isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance)
-        elif not self.l1_ratio and len(start) * width > FEW_COLUMNS:
-            if tolerance > 1e-8 and _is_long_wide_path(objective, self.unit, alphas):
-                return _ridge_among_rows(objective, start, self.unit, alphas)
-            return _large_ridge(objective, start, self.unit, alphas, tolerance)
         tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance)
         return (tracker.solve(alpha, tolerance) for alpha in alphas)
 
@@ -159,58 +151,3 @@ def fits_in_sums(problem: Problem) -> bool:
 def fell_short(subject: str) -> Finding:
     message = f"{subject} stopped short of the optimum, so its coefficients are approximate; "
     return Finding("not_converged", [], message + "a larger --alpha or a smaller --l1-ratio would help.")
-
-
-def _ridge_by_eigenvalues(objective: Quadratic, unit: Array, alphas: list[float]) -> Iterator[Stop]:
-    """One factorization serves every alpha. The intercept, if any, is eliminated first."""
-    free, slopes = unit == 0, unit > 0
-    matrix, target = objective.matrix, (objective.centre @ objective.matrix - objective.gradient)[0]
-    means = matrix[free][:, slopes]
-    centred = (matrix[slopes][:, slopes] - means.T @ means) / np.outer(unit[slopes], unit[slopes])
-    values, vectors = np.linalg.eigh(centred)
-    rotated = (target[slopes] - target[free] @ means) / unit[slopes] @ vectors
-    for alpha in alphas:
-        parameters = np.empty(len(unit))
-        parameters[slopes] = vectors @ (rotated / (np.maximum(values, 0) + alpha)) / unit[slopes]
-        parameters[free] = target[free] - means @ parameters[slopes]
-        yield Stop(parameters[None])
-
-
-def _are_of_like_size(units: Array) -> bool:
-    """Beside a column far larger than the rest, their eigenvalues would be lost to rounding."""
-    return bool(units.max() < 1e5 * units.min())
-
-
-def _is_long_wide_path(objective: Likelihood, unit: Array, alphas: list[float]) -> bool:
-    """Whether a linear ridge has enough alphas to repay factoring a matrix over its few rows."""
-    pays = objective.loss.is_quadratic and objective.engine.n_rows <= 40 * len(alphas)
-    return (
-        pays and has_few_rows(objective) and not is_too_weak(replace(objective, ridge=min(alphas) * unit**2))
-    )
-
-
-def _ridge_among_rows(
-    objective: Likelihood, start: Array, unit: Array, alphas: list[float]
-) -> Iterator[Stop]:
-    span = RoughSpan(replace(objective, ridge=unit**2))
-    small = span.likelihood
-    assert small.ridge is not None
-    centre = np.zeros((1, small.basis.size))
-    centre[:, : span.first_slope] = start[:, : span.first_slope]
-    for stop in _ridge_by_eigenvalues(Quadratic.of(small, centre), np.sqrt(small.ridge), alphas):
-        yield Stop(span.widened(stop.parameters))
-
-
-def _large_ridge(
-    objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
-) -> Iterator[Stop]:
-    has_matrix = not objective.is_too_wide and 5 * objective.engine.width**2 < objective.engine.n_stored
-    plan = Plan(None, gap_tolerance=tolerance / 4, most_steps=2000)
-    last = start
-    for place, alpha in enumerate(alphas):
-        ridged = replace(objective, ridge=alpha * unit**2)
-        solution = (minimize if has_matrix else solve_without_matrix)(ridged, start, plan)
-        yield Stop(solution.parameters, solution.status == "converged", solution.steps)
-        # On an even grid, the next move is much like the last.
-        is_even = 0 < place < len(alphas) - 1 and alphas[place - 1] * alphas[place + 1] < 1.01 * alpha**2
-        start, last = 2 * solution.parameters - last if is_even else solution.parameters, solution.parameters

@@ -17,7 +17,7 @@ from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full, Proportional
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
-from slopewise.objectives.written_out import written_out_if_small
+from slopewise.objectives.written_out import written_out
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.moments import column_sums
 from slopewise.stats.sampling import draw_sample, quarter_of
@@ -64,7 +64,7 @@ def solve(
     opening = _opening(problem, objective, gram)
     if sample is None and has_hessian and cheap:
         plan = replace(opening, estimated_steps=int(bool(opening.curvature)), ridge=objective.ridge)
-        return minimize(written_out_if_small(objective), start, plan, stop_if_drifting)
+        return minimize(written_out(objective) or objective, start, plan, stop_if_drifting)
 
     finishes_exactly = objective.ridge is None and has_hessian
     reach = _reach(objective, sample or engine) if sample or finishes_exactly else 1.0

@@ -28,10 +28,14 @@ def is_dense_in_memory(engine: Engine) -> TypeGuard[MemoryEngine]:
     return type(engine) is MemoryEngine and engine.rows.x.sparse is None
 
 
-def has_few_rows(objective: Likelihood) -> bool:
+def can_hold_rows(objective: Likelihood) -> bool:
+    """Whether there is room for a scaled copy of the rows, and for a matrix over them."""
     engine = objective.engine
-    is_small = engine.n_rows <= min(_MOST_ROWS, engine.width) and engine.n_stored <= _MOST_VALUES
-    return is_small and is_dense_in_memory(engine)
+    return engine.n_rows <= _MOST_ROWS and engine.n_stored <= _MOST_VALUES and is_dense_in_memory(engine)
+
+
+def has_few_rows(objective: Likelihood) -> bool:
+    return objective.engine.n_rows <= objective.engine.width and can_hold_rows(objective)
 
 
 def weakness(objective: Likelihood) -> float:
@@ -77,6 +81,8 @@ def _on_components(whole: Likelihood, components: Array, ridge: Array) -> Likeli
 class RoughSpan:
     """`RowSpan` from the rows' inner products. It is several times as fast, but blurs small components."""
 
+    is_complete = True
+
     def __init__(self, whole: Likelihood) -> None:
         self.first_slope = int(whole.basis.scaling.has_intercept)
         self.rows, self.unit = _scaled_rows(whole)
@@ -120,8 +126,8 @@ class RowSpan:
 
     def widened(self, parameters: Array) -> Array:
         """As parameters of the whole problem."""
-        intercept, slopes = np.split(parameters[0], [self.first_slope])
-        return np.append(intercept - slopes @ self.means, slopes @ self.axes)[None]
+        intercepts, slopes = np.hsplit(parameters, [self.first_slope])
+        return np.hstack([intercepts - (slopes @ self.means)[:, None], slopes @ self.axes])
 
 
 class FewRows:

@@ -80,5 +80,9 @@ def _adjustment(
     if not exact:
         return gradient, block.x.gram(leverage * curvature), None
     skewed = projected * (weights * (1 - 2 * mean[0]))
-    third = np.hstack([(skewed * row) @ projected.T for row in projected])
+    # Each pair of columns is taken once, and stands for both of its orders.
+    halves = [skewed * row @ projected[: at + 1].T for at, row in enumerate(projected)]
+    for half in halves:
+        half[:, :-1] *= np.sqrt(2)
+    third = np.hstack(halves)
     return gradient, (projected * (leverage * (3 * curvature - 0.5))) @ projected.T, third

@@ -8,20 +8,21 @@ from slopewise.design.block import Block
 from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full
-from slopewise.objectives.likelihood import Detail, Likelihood, Objective, Point
+from slopewise.objectives.likelihood import Detail, Likelihood, Point
 
 # Rows times parameters. Past this, the copies cost more than the calls.
 _MOST_VALUES = 60_000
 
 
-def written_out_if_small(likelihood: Likelihood) -> Objective:
+def written_out(likelihood: Likelihood) -> WrittenOut | None:
+    """None unless it is small."""
     engine, n_parameters = likelihood.engine, likelihood.basis.size * likelihood.loss.n_scores
     if type(engine) is MemoryEngine and engine.n_rows * max(n_parameters, engine.width) <= _MOST_VALUES:
-        return _WrittenOut(likelihood, engine.rows)
-    return likelihood
+        return WrittenOut(likelihood, engine.rows)
+    return None
 
 
-class _WrittenOut:
+class WrittenOut:
     """Any curvature that is asked for is exact."""
 
     def __init__(self, likelihood: Likelihood, rows: Block) -> None:
@@ -31,19 +32,25 @@ class _WrittenOut:
         self.weighted, self.observed = self.columns * self.shares, likelihood.loss.observed(rows.y)
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        likelihood, scores = self.likelihood, parameters @ self.columns
-        if self.rows.offset is not None:
-            scores += self.rows.offset
-        values, mean = likelihood.loss.value_and_mean(scores, self.rows.y)
+        likelihood = self.likelihood
+        values, mean = likelihood.loss.value_and_mean(self._scores(parameters), self.rows.y)
         gradient = (mean - self.observed) @ self.weighted.T
         point = likelihood.point(parameters, float(values @ self.shares), gradient)
         if detail:
             point.curvature = Full(self._hessian(mean), len(mean), exact=True)
         return point
 
+    def hessian_at(self, parameters: Array) -> Array:
+        return self._hessian(self.likelihood.loss.mean(self._scores(parameters)))
+
+    def _scores(self, parameters: Array) -> Array:
+        scores: Array = parameters @ self.columns
+        return scores if self.rows.offset is None else scores + self.rows.offset
+
     def _hessian(self, mean: Array) -> Array:
         if len(mean) == 1:
             curvature = self.likelihood.loss.curvature(mean)
-            return self.likelihood.with_ridge((self.weighted * curvature) @ self.columns.T)
+            weighted = self.weighted if curvature is None else self.weighted * curvature
+            return self.likelihood.with_ridge(weighted @ self.columns.T)
         spread = ((mean * np.sqrt(self.shares))[:, None] * self.columns).reshape(-1, mean.shape[1])
         return self.likelihood.from_couplings((spread @ spread.T).reshape((len(mean), len(self.columns)) * 2))

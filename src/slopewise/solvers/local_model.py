@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.linalg import Array
+from slopewise.linalg import Array, damped_inverse_root
 from slopewise.solvers import coordinate
 
 # The most non-zero parameters for which the equations are ever solved outright.
 _MOST_SOLVED = 2500
-_MOST_RETRIES = 30
 
 
 @dataclass(frozen=True)
@@ -106,14 +105,7 @@ class LocalModel:
         matrix.flat[:: len(free) + 1] += penalty.l2[free]
         signed = penalty.l1[free] * np.sign(x[free])
         slope = gradient[free] + signed + penalty.l2[free] * x[free]
-        for _ in range(_MOST_RETRIES if len(free) < 200 else 3):
-            new = _step_within_signs(matrix, slope, x[free], signed != 0)
-            slope = slope + matrix @ (new - x[free])
-            x[free], kept = new, (new != 0) | (signed == 0)
-            if kept.all():
-                break
-            # Those that reached zero stay there while the others settle.
-            free, signed, slope, matrix = free[kept], signed[kept], slope[kept], matrix[kept][:, kept]
+        x[free] = _minimum_within_signs(matrix, slope, x[free], np.sign(signed))
         return x
 
     def _blocks_times(self, step: Array) -> Array:
@@ -125,16 +117,25 @@ class LocalModel:
         return np.asarray((self.blocks @ columns).ravel(), dtype=np.float64)
 
 
-def _step_within_signs(matrix: Array, slope: Array, old: Array, signed: Array) -> Array:
-    try:
-        step = -np.linalg.solve(matrix, slope)
-    except np.linalg.LinAlgError:
-        step = -np.linalg.lstsq(matrix, slope)[0]
-    with np.errstate(all="ignore"):
-        room = np.where(signed & (old * step < 0), -old / step, np.inf)
-    if (safe := float(room.min(initial=1.0))) >= 1:
-        return np.asarray(old + step)
-    # Up to the first zero the step is sure to gain; past it, stopping each at its zero often gains more.
-    lengths = safe ** np.linspace(1, 0, 5)[:, None]
-    moves = np.where(room <= lengths, -old, lengths * step)
-    return np.asarray(old + moves[np.argmin(((slope + 0.5 * moves @ matrix) * moves).sum(axis=1))])
+def _minimum_within_signs(matrix: Array, slope: Array, x: Array, signs: Array) -> Array:
+    """Head for the quadratic's minimum. A parameter that would change its sign, if it has one, stays at zero.
+
+    Where the Hessian is the identity, holding one at zero only projects what is left of the way.
+    """
+    root = damped_inverse_root(matrix)[0]
+    way, held, moves = -slope @ root, np.empty_like(root), np.ones(len(x), dtype=bool)
+    for n_held in range(len(x)):
+        step = np.where(moves, root @ way, 0.0)
+        (crossing,) = (signs * (x + step) < 0).nonzero()
+        if not len(crossing):
+            return np.asarray(x + step)
+        room = -x[crossing] / step[crossing]
+        first, length = crossing[room.argmin()], room.min()
+        x, normal = x + length * step, root[first]
+        x[first], x[signs * x < 0], moves[first] = 0.0, 0.0, False
+        # Twice, since rounding leaves a little of the earlier normals.
+        for _ in range(2):
+            normal = normal - held[:n_held] @ normal @ held[:n_held]
+        held[n_held] = normal = normal / np.linalg.norm(normal)
+        way = (1 - length) * (way - way @ normal * normal)
+    return x

@@ -195,7 +195,9 @@ def _search_line(
     for attempt in range(60):
         trial = objective.evaluate(point.parameters + length * step, None if attempt else detail)
         rise = trial.value - point.value
-        if rise <= -1e-4 * length * decrease + 1e-13 * abs(point.value) + 1e-300:
+        # So near the minimum an exact step is surer than the value, which a determinant may have blurred.
+        blur = 1e-10 if detail == "exact" and decrease < 1e-10 * abs(point.value) else 1e-13
+        if rise <= -1e-4 * length * decrease + blur * abs(point.value) + 1e-300:
             needs_curvature = detail is not None and trial.curvature is None
             return objective.evaluate(trial.parameters, detail) if needs_curvature else trial
         # The minimum of the parabola through what we know, kept within sensible bounds.

@@ -13,6 +13,7 @@ from slopewise.linalg import Array
 from slopewise.objectives.hessians import has_room_for_blocks, hessian_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
+from slopewise.objectives.written_out import written_out
 from slopewise.solvers.local_model import ElasticNet, LocalModel
 from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
@@ -53,7 +54,11 @@ class Tracker:
         self.objective, self.shape = objective, start.shape
         flat = np.tile(unit, len(start))
         self.l1, self.l2 = l1_ratio * flat, (1 - l1_ratio) * flat**2
-        self.point = objective.evaluate(start)
+        self.is_cheap, self.small = False, None
+        if isinstance(objective, Likelihood) and objective.engine.n_rows * start.size**2 < _CHEAP_HESSIAN:
+            self.is_cheap, self.small = True, written_out(objective)
+        self.evaluate = (self.small or objective).evaluate
+        self.point = self.evaluate(start)
         self.trail: list[tuple[float, Array]] = []
         self.pairs: list[tuple[Array, Array]] = []
         self.rows_per_term = _ROWS_PER_TERM if len(start) == 1 else _ROWS_PER_TERM // 3
@@ -146,14 +151,15 @@ class Tracker:
             return x
         classes, l1, l2 = x.reshape(self.shape), penalty.l1[:size], penalty.l2[:size]
         # The best shift is the median of the values and of the minima of the parabolas between them.
-        pulls = np.linspace(-1, 1, n_classes + 1)[:, None] * l1 / np.maximum(l2, 1e-100)
-        minima = pulls + np.where(l2 > 0, classes.mean(axis=0), 0.0)
-        return np.asarray((classes - np.sort(np.vstack([classes, minima]), axis=0)[n_classes]).ravel())
+        pulls = np.arange(-n_classes, n_classes + 1, 2)[:, None] * l1 / np.maximum(l2, 1e-100)
+        points = np.concatenate([classes, (pulls + (l2 > 0) * classes.sum(axis=0)) / n_classes])
+        points.sort(axis=0)
+        return np.asarray((classes - points[n_classes]).ravel())
 
     def _search_line(self, target: Array, slope: float, value: float, penalty: ElasticNet) -> Point | None:
         centre, length = self.point.parameters.ravel(), 1.0
         while length > 1e-18:
-            trial = self.objective.evaluate(target.reshape(self.shape))
+            trial = self.evaluate(target.reshape(self.shape))
             rise = trial.value - self.point.value + penalty.change(centre, target)
             if rise <= 1e-4 * length * min(slope, 0) + 1e-13 * max(value, self.noise):
                 return trial
@@ -192,15 +198,17 @@ class Tracker:
             )
             return
         engine, size = objective.engine, self.shape[1]
-        is_cheap = engine.n_rows * self.point.parameters.size**2 < _CHEAP_HESSIAN
         self.share = (
             1 if is_sparse(objective) else min(self.rows_per_term * max(size, 100) / engine.n_rows, 1)
         )
-        rough = self.rough and not is_cheap
-        blocks = hessian_blocks(objective, self.point.parameters, self.share, rough, self.overlapping)
+        if self.small:
+            blocks = self.small.hessian_at(self.point.parameters)[None]
+        else:
+            rough = self.rough and not self.is_cheap
+            blocks = hessian_blocks(objective, self.point.parameters, self.share, rough, self.overlapping)
         self.model = LocalModel(blocks.astype(np.promote_types(blocks.dtype, self.precision), copy=False))
         n_blocks, block_size, _ = self.model.blocks.shape
-        self.patience = 1 if is_cheap and n_blocks == 1 else _MOST_PAIRS
+        self.patience = 1 if self.is_cheap and n_blocks == 1 else _MOST_PAIRS
         # The less of the Hessian the model holds, the further it can understate what is left to gain.
         self.trust, self.noise = 1.0 if n_blocks == 1 else 0.1 if block_size > 1 else 0.003, 0.0
         for pair in self.pairs:

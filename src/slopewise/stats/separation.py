@@ -102,7 +102,9 @@ def _drifting(objective: Likelihood, parameters: Array) -> Scaling:
     return scaling.keeping(np.sort(np.argsort(-movement)[: max(_MOST_PARAMETERS // 4 // len(parameters), 3)]))
 
 
-def _separating_direction(objective: Likelihood, scaling: Scaling, coef: Array, rows: list[Block]) -> Array | None:
+def _separating_direction(
+    objective: Likelihood, scaling: Scaling, coef: Array, rows: list[Block]
+) -> Array | None:
     """The sparsest direction, by its 1-norm, that puts no row on the wrong side and some on the right one.
 
     Only a working set of rows enters the program. It starts with the `rows` that `coef` gets most wrong, and

@@ -1,0 +1,110 @@
+"""A ridge at many alphas, by the method that suits the table's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from slopewise.fitting.smooth import solve_without_matrix
+from slopewise.linalg import Array
+from slopewise.objectives.few_rows import RoughSpan, RowSpan, can_hold_rows, is_too_weak
+from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, Likelihood
+from slopewise.objectives.quadratic import Quadratic
+from slopewise.solvers.newton import Plan, minimize
+from slopewise.solvers.proximal import Stop
+from slopewise.solvers.screening import FEW_COLUMNS, tracker_for
+from slopewise.solvers.signs import MOST_SIGNS
+
+# Each alpha repays the principal components of this many rows.
+_ROWS_PER_ALPHA = 40
+# Steps at one alpha that cost more than a matrix would.
+_CRAWL = 30
+
+
+def ridge_path(
+    objective: Likelihood | Quadratic, start: Array, unit: Array, alphas: list[float], tolerance: float
+) -> Iterator[Stop]:
+    """`unit` turns parameters into what the penalty sees."""
+    if isinstance(objective, Quadratic):
+        is_large = len(unit) > (FEW_COLUMNS if tolerance < 1e-8 else MOST_SIGNS)
+        if is_large and _are_of_like_size(unit[unit > 0]):
+            return _by_eigenvalues(objective, unit, alphas)
+    elif len(start) * objective.engine.width > FEW_COLUMNS:
+        is_short = objective.engine.n_rows <= _ROWS_PER_ALPHA * len(alphas) and can_hold_rows(objective)
+        if is_short and not _repays_matrix(objective):
+            return _on_components(objective, start, unit, alphas, tolerance)
+        return _by_steps(objective, start, unit, alphas, tolerance)
+    tracker = tracker_for(objective, start, unit, 0.0, tolerance)
+    return (tracker.solve(alpha, tolerance) for alpha in alphas)
+
+
+def _by_eigenvalues(objective: Quadratic, unit: Array, alphas: list[float]) -> Iterator[Stop]:
+    """One factorization serves every alpha. The intercept, if any, is eliminated first."""
+    free, slopes = unit == 0, unit > 0
+    matrix, target = objective.matrix, (objective.centre @ objective.matrix - objective.gradient)[0]
+    means = matrix[free][:, slopes]
+    centred = (matrix[slopes][:, slopes] - means.T @ means) / np.outer(unit[slopes], unit[slopes])
+    values, vectors = np.linalg.eigh(centred)
+    rotated = (target[slopes] - target[free] @ means) / unit[slopes] @ vectors
+    for alpha in alphas:
+        parameters = np.empty(len(unit))
+        parameters[slopes] = vectors @ (rotated / (np.maximum(values, 0) + alpha)) / unit[slopes]
+        parameters[free] = target[free] - means @ parameters[slopes]
+        yield Stop(parameters[None])
+
+
+def _are_of_like_size(units: Array) -> bool:
+    """Beside a column far larger than the rest, their eigenvalues would be lost to rounding."""
+    return bool(units.max() < 1e5 * units.min())
+
+
+def _repays_matrix(objective: Likelihood) -> bool:
+    return not objective.is_too_wide and 5 * objective.engine.width**2 < objective.engine.n_stored
+
+
+def _on_components(
+    objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
+) -> Iterator[Stop]:
+    """The rows' principal components serve every alpha. They are few, and no two are correlated."""
+    is_weak = tolerance < 1e-8 or is_too_weak(replace(objective, ridge=min(alphas) * unit**2))
+    span = (RowSpan if is_weak else RoughSpan)(replace(objective, ridge=unit**2))
+    small = span.likelihood
+    assert small.ridge is not None
+    centre, unit = np.zeros((len(start), small.basis.size)), np.sqrt(small.ridge)
+    centre[:, : span.first_slope] = start[:, : span.first_slope]
+    if objective.loss.is_quadratic:
+        stops = _by_diagonal(Quadratic.of(small, centre), unit, alphas)
+    else:
+        stops = _by_steps(small, centre, unit, alphas, tolerance)
+    for stop in stops:
+        yield Stop(span.widened(stop.parameters), stop.converged and span.is_complete, stop.steps)
+
+
+def _by_diagonal(objective: Quadratic, unit: Array, alphas: list[float]) -> Iterator[Stop]:
+    """Of columns that are uncorrelated but for rounding, which a few more steps take out."""
+    for alpha in alphas:
+        ridge, parameters = alpha * unit**2, objective.centre
+        for _ in range(4):
+            gradient = objective.evaluate(parameters).gradient + ridge * parameters
+            parameters = parameters - gradient / (objective.matrix.diagonal() + ridge)
+        yield Stop(parameters)
+
+
+def _by_steps(
+    objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
+) -> Iterator[Stop]:
+    solve = minimize if _repays_matrix(objective) else solve_without_matrix
+    plan = Plan(None, gap_tolerance=tolerance / 4, most_steps=2000)
+    last = start
+    for place, alpha in enumerate(alphas):
+        ridged = replace(objective, ridge=alpha * unit**2)
+        solution = solve(ridged, start, plan)
+        yield Stop(solution.parameters, solution.status == "converged", solution.steps)
+        if solution.steps > _CRAWL and objective.engine.width <= MOST_FULL_PARAMETERS:
+            # As the ridge weakens, ever fewer rows have any curvature, and only a matrix sees which.
+            solve = minimize
+        # On an even grid, the next move is much like the last.
+        is_even = 0 < place < len(alphas) - 1 and alphas[place - 1] * alphas[place + 1] < 1.01 * alpha**2
+        start, last = 2 * solution.parameters - last if is_even else solution.parameters, solution.parameters
