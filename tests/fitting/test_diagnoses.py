@@ -7,6 +7,8 @@ from sklearn import datasets
 from sklearn.preprocessing import OneHotEncoder
 
 import slopewise as sw
+from slopewise.fitting import exact
+from slopewise.solvers.newton import minimize
 
 
 def found(model):
@@ -250,3 +252,34 @@ def test_an_exact_line_has_no_standard_errors():
     assert model.to_dict()["coef"] == pytest.approx({"(Intercept)": 1, "x1": 2})
     assert list(found(model)) == ["perfect_fit"]
     assert "se" not in model.to_dict()
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_every_start_of_firths_fit_settles_on_breast_cancer(seed, monkeypatch):
+    x, y = datasets.load_breast_cancer(return_X_y=True)
+    rows = slice(None) if seed is None else np.random.default_rng(seed).permutation(569)[:455]
+    solutions = []
+
+    def recorded(*arguments):
+        solutions.append(minimize(*arguments))
+        return solutions[-1]
+
+    monkeypatch.setattr(exact, "minimize", recorded)
+    with pytest.warns(UserWarning, match="Firth"):
+        sw.LogisticRegression().fit(x[rows], y[rows])
+    assert {solution.status for solution in solutions} == {"converged"}
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("seed", range(12))
+def test_the_verdict_on_separation_is_that_of_one_program_over_all_rows(n_classes, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 4))
+    y = (x @ rng.normal(size=(4, n_classes)) * 3 + rng.gumbel(size=(60, n_classes))).argmax(axis=1)
+    classes, rows = np.eye(len(np.unique(y))), np.c_[np.ones(60), x]
+    y = np.unique(y, return_inverse=True)[1]
+    margins = np.array(
+        [np.kron(classes[own] - rival, row) for own, row in zip(y, rows, strict=True) for rival in classes]
+    )
+    best = optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
+    assert ("separation" in found(sw.fit(x, y.astype(str).astype(object) + "c"))) == (best.fun < -1e-6)

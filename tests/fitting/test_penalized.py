@@ -16,6 +16,7 @@ from sklearn import linear_model
 
 import slopewise as sw
 from slopewise.objectives import hessians
+from slopewise.solvers import local_model
 
 MODELS = ["linear", "logistic", "softmax"]
 
@@ -356,3 +357,36 @@ def test_a_small_linear_path_is_optimal_beside_repeated_columns(seed, l1_ratio, 
     for at in range(0, len(path.alphas), 9):
         coef = np.append(path.intercept[at], path.coef[at])[None]
         assert violation(X, y, coef, path.alphas[at], l1_ratio) < 1e-5
+
+
+def spectra(n_rows=80, n_columns=350):
+    """Smooth curves, so that each column nearly repeats its neighbours."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, n_columns)).cumsum(axis=1).cumsum(axis=1)
+    X += rng.normal(size=X.shape) / 2
+    return X, X[:, 50] / X[:, 50].std() - X[:, 200] / X[:, 200].std() + rng.normal(size=n_rows) / 10
+
+
+def test_a_weak_lasso_on_smooth_curves_takes_few_solves(monkeypatch):
+    X, y = spectra()
+    monkeypatch.setattr(
+        local_model, "damped_inverse_root", root := Mock(wraps=local_model.damped_inverse_root)
+    )
+    model = sw.fit(X, y, alpha=1e-3, l1_ratio=1, standardize=False)
+    assert model.converged and 0 < root.call_count < 200
+    assert violation(X, y, coef_of(model), 1e-3, 1, standardize=False) < 1e-5
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_ridge_path_on_smooth_curves_agrees_with_single_fits(model, intercept, standardize):
+    X, y = spectra()
+    y = y if model == "linear" else np.array(list("abc"))[np.digitize(y, [0, 0.5][: MODELS.index(model)])]
+    options = {"intercept": intercept, "standardize": standardize}
+    path = sw.path(X, y, alphas=20, l1_ratio=0, **options)
+    assert path.converged
+    for at in 5, 12, 19:
+        alone = coef_of(sw.fit(X, y, alpha=path.alphas[at], **options))[:, int(intercept) :]
+        ours, theirs = ((X - X.mean(axis=0)) @ np.atleast_2d(c).T for c in (path.coef[at], alone))
+        assert np.abs(ours - theirs).max() < 3e-3 * np.abs(theirs).max()

@@ -20,6 +20,7 @@ Rows = slice | Array
 _MOST_COMPILED_COLUMNS: dict[type, int] = {np.float64: 400, np.float32: 160}
 # A compiled pass copies 72 rows at a time, however few there are. Of more columns, that would be felt.
 _MOST_TILED_COLUMNS = 32_768
+_CACHED_SCORES = 60_000
 
 
 @dataclass(slots=True)
@@ -180,6 +181,19 @@ class Matrix:
         from slopewise.kernels.passes import grams
 
         return _reordered(grams(*self._parts(), weights), self._orders()[1])
+
+    def squared_lengths(self, coef: Array) -> Array:
+        """The sum of the squares of each row's scores."""
+        if self.widths and len(coef) > 4 * len(self.widths):
+            # A row has few pairs of entries, however many scores there are.
+            form, dense_at = coef.T @ coef, np.append(0, np.arange(self.width)[self.dense_at])
+            dense, by_level = Matrix(self.dense).to_array(), form[self.sparse_at]
+            halves = dense @ form[np.ix_(dense_at, dense_at)] + 2 * (self.sparse @ by_level[:, dense_at])
+            among_levels = Codes(self.sparse, self.widths).forms(by_level[:, self.sparse_at])
+            return np.asarray(np.einsum("ij,ij->i", halves, dense) + among_levels)
+        step = max(_CACHED_SCORES // len(coef), 1024)
+        pieces = (self.take(slice(at, at + step)).times(coef) for at in range(0, self.n_rows, step))
+        return np.concatenate([np.einsum("ij,ij->j", scores, scores) for scores in pieces])
 
     def squared(self) -> Matrix:
         is_own_square = self.sparse is None or self.widths

@@ -85,3 +85,12 @@ class Codes:
             for gram, row in zip(grams, weights, strict=True):
                 np.fill_diagonal(gram[span, span], np.bincount(codes, row, size)[:-1])
         return grams
+
+    def forms(self, matrix: Array) -> Array:
+        """x' M x for each row x, where M is symmetric."""
+        forms = np.zeros(len(self.codes[0]))
+        for at, (span, codes) in enumerate(zip(self.spans, self.codes, strict=True)):
+            forms += np.append(matrix.diagonal()[span], 0.0).take(codes)
+            for other_span, other_size, others in zip(self.spans[:at], self.sizes, self.codes, strict=False):
+                forms += np.pad(2 * matrix[span, other_span], (0, 1)).take(codes * other_size + others)
+        return forms

@@ -119,7 +119,7 @@ class RowSpan:
         axes, spreads, _ = np.linalg.svd(rows.T[order] * np.sqrt(shares), full_matrices=False)
         real = spreads > 1e-15 * spreads[0]
         # Whether components too small to tell from rounding are also too small to matter beside the ridge.
-        self.is_complete = spreads[0] < 1e15 or np.count_nonzero(~real) <= self.first_slope
+        self.is_complete = bool(spreads[0] < 1e15 or np.count_nonzero(~real) <= self.first_slope)
         axes, spreads = axes[np.argsort(order)][:, real] / spreads[real], spreads[real]
         self.likelihood = _on_components(whole, rows @ axes, spreads**-2.0)
         self.axes, self.means = axes.T * unit, means @ axes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.basis import Basis, pull_gram
+from slopewise.design.basis import Basis
 from slopewise.design.block import Block
 from slopewise.linalg import Array
 from slopewise.losses import Logistic
@@ -50,35 +50,32 @@ class Firth:
             return Point(parameters, np.inf, point.gradient)
         root = information.root / np.sqrt(total)
         sums = partial(_adjustment, basis, basis.expand(parameters), basis.expand(root.T), self.is_small)
-        gradient, gram, third = self.likelihood.engine.sum(sums)
+        gradient, bend, third = self.likelihood.engine.sum(sums)
         value = point.value + float(np.log(information.root.diagonal()).sum()) / self.n
-        if third is None:
-            # The curvature of the data with Firth's pseudo-rows added.
-            hessian = information.matrix + pull_gram(basis, gram) / self.n
-        else:
-            # In coordinates where X'WX is the identity. The objective is not convex everywhere, so a
-            # step goes downhill only if negative curvature is turned over.
-            values, vectors = np.linalg.eigh(
-                np.eye(len(root)) + (gram + third @ third.T / 2) * total / self.n
-            )
-            back = information.matrix @ information.root @ vectors
-            hessian = back * np.maximum(np.abs(values), 1e-3) @ back.T
-        curvature = Full(hessian, exact=third is not None)
-        return Point(parameters, value, point.gradient + basis.pull(gradient) / self.n, curvature)
+        gradient = point.gradient + basis.pull(gradient) / self.n
+        if not self.is_small:
+            # L-BFGS learns how the penalty bends it.
+            information.exact = False
+            return Point(parameters, value, gradient, information)
+        # In coordinates where X'WX is the identity. The objective is not convex everywhere, so a step goes
+        # downhill only if negative curvature is turned over.
+        values, vectors = np.linalg.eigh(np.eye(len(root)) + (bend + third @ third.T / 2) * total / self.n)
+        back = information.matrix @ information.root @ vectors
+        hessian = back * np.maximum(np.abs(values), 1e-3) @ back.T
+        return Point(parameters, value, gradient, Full(hessian, exact=True))
 
 
-def _adjustment(
-    basis: Basis, coef: Array, root: Array, exact: bool, block: Block
-) -> tuple[Array, Array, Any]:
-    """The penalty's gradient, and the parts of its Hessian."""
+def _adjustment(basis: Basis, coef: Array, root: Array, exact: bool, block: Block) -> tuple[Array, Any, Any]:
+    """The penalty's gradient and, if `exact`, the two parts of its Hessian."""
     block, loss = basis.prepare(block), Logistic()
     mean = loss.mean(block.scores(coef))
     curvature = loss.curvature(mean)[0]
-    weights, projected = block.weigh(curvature), block.x.times(root)
-    leverage = weights * np.einsum("ij,ij->j", projected, projected)
+    weights = block.weigh(curvature)
+    leverage = weights * block.x.squared_lengths(root)
     gradient = block.x.transpose_times(leverage * (mean - 0.5))
     if not exact:
-        return gradient, block.x.gram(leverage * curvature), None
+        return gradient, None, None
+    projected = block.x.times(root)
     skewed = projected * (weights * (1 - 2 * mean[0]))
     # Each pair of columns is taken once, and stands for both of its orders.
     halves = [skewed * row @ projected[: at + 1].T for at, row in enumerate(projected)]

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Likelihood, Point
@@ -63,27 +64,47 @@ def _refine(objective: Likelihood, coef: Array, root: Array) -> Array:
 
 def _exact_gradient(coef: Array, block: Block) -> list[Array]:
     """Rows that add up to X'W(y - Xb)."""
-    pieces = []
-    for piece in block.split(max(32_768 // len(coef), 16)):
-        x = piece.x.to_array()
-        products, errors = _two_product(x, -coef)
+    pieces, x = [], block.x
+    dense_at = np.append(0, np.arange(x.width)[x.dense_at])
+    for piece in block.split(max(32_768 * x.n_rows // (x.n_stored + x.n_rows), 16)):
+        dense, sparse = Matrix(piece.x.dense).to_array(), piece.x.sparse
+        products, errors = _two_product(dense, -coef[dense_at])
         known = [piece.y] if piece.offset is None else [piece.y, -piece.offset[0]]
+        if sparse is not None:
+            rows = np.repeat(np.arange(len(dense)), np.diff(sparse.indptr))
+            known += _dots_by(rows, len(dense), sparse.data, -coef[x.sparse_at][sparse.indices])
         high, low = _sum_exactly(np.vstack([products.T, *known]))
         high, low = _two_sum(high, low + errors.sum(axis=1))
         if piece.weights is not None:
             high, error = _two_product(high, piece.weights)
             low = low * piece.weights + error
-        products, errors = _two_product(x, high[:, None])
-        pieces.append(np.vstack([*_sum_exactly(products), errors.sum(axis=0) + low @ x]))
+        products, errors = _two_product(dense, high[:, None])
+        sums = np.empty((3, x.width))
+        sums[:, dense_at] = *_sum_exactly(products), errors.sum(axis=0) + low @ dense
+        if sparse is not None:
+            exact = _dots_by(sparse.indices, sparse.shape[1], sparse.data, high[rows])
+            sums[:, x.sparse_at] = *exact, low @ sparse
+        pieces.append(sums)
     return pieces
 
 
+def _dots_by(groups: Array, count: int, first: Array, second: Array) -> list[Array]:
+    """The sum of first * second in each group, as `_sum_exactly` gives it."""
+    terms, errors = _two_product(first, second)
+    high = _on_grid(terms, 2 * np.bincount(groups, np.abs(terms), count)[groups])
+    return [np.bincount(groups, part, count) for part in (high, terms - high + errors)]
+
+
 def _sum_exactly(terms: Array) -> tuple[Array, Array]:
-    """Column sums as high + low. The high parts lie on a grid so coarse that adding them is exact."""
-    _, exponent = np.frexp(np.abs(terms).max(axis=0) * (len(terms) + 2))
-    grid = np.ldexp(1.0, exponent)
-    high = (terms + grid) - grid
+    """Column sums as high + low."""
+    high = _on_grid(terms, np.abs(terms).max(axis=0) * (len(terms) + 2))
     return high.sum(axis=0), (terms - high).sum(axis=0)
+
+
+def _on_grid(terms: Array, bound: Array) -> Array:
+    """Rounded to a grid so coarse that their sums are exact, up to `bound`."""
+    grid = np.ldexp(1.0, np.frexp(bound)[1])
+    return np.asarray((terms + grid) - grid)
 
 
 def _two_sum(first: Array, second: Array) -> tuple[Array, Array]:
