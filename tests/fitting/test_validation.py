@@ -167,6 +167,6 @@ def test_a_large_lasso_leaves_out_alphas_far_past_the_best(misleads, monkeypatch
     whole = sw.fit(X, y, alpha="cv", l1_ratio=1).to_dict()
     monkeypatch.setattr(validation, "_LARGE_TABLE", 0)
     brief = sw.fit(X, y, alpha="cv", l1_ratio=1).to_dict()
-    curve = brief["cv"]["curve"]
+    curve = brief["cv"]["curve"]["alpha"]
     assert brief["coef"] == whole["coef"] and brief["cv"]["alpha_1se"] == whole["cv"]["alpha_1se"]
     assert len(curve) == 100 if misleads else len(curve) < 80

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import sparse, special
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import slopewise as sw
 
@@ -92,3 +94,20 @@ def test_a_far_row_that_is_held_out_does_not_spoil_its_fold():
     X, y = rng.normal(size=(100, 1500)) + factor[:, None], factor + 0.1 * rng.normal(size=100)
     X[0, 0] = 999_999_999
     assert sw.fit(X, y, alpha="cv").to_dict()["alpha"] < 100
+
+
+def test_a_long_softmax_ridge_with_rare_levels_reaches_the_optimum():
+    rng, n_rows, n_levels, alpha = np.random.default_rng(2), 200_000, 210, 1e-3
+    chances = (np.arange(n_levels) + 1.0) ** -1.6
+    level = rng.choice(n_levels, n_rows, p=chances / chances.sum())
+    y = (3 * rng.normal(size=(n_levels, 3))[level] + rng.gumbel(size=(n_rows, 3))).argmax(axis=1)
+    X = sparse.csr_array((np.ones(n_rows), level, np.arange(n_rows + 1)), (n_rows, n_levels))
+    cells, counts = np.unique([level, y], axis=1, return_counts=True)
+    theirs = LogisticRegression(C=1 / (alpha * n_rows), solver="newton-cholesky", tol=1e-12)
+    theirs.fit(np.eye(n_levels)[cells[0]], cells[1], counts)
+
+    def objective(model):
+        return log_loss(y, model.predict_proba(X)) + alpha / 2 * np.sum(model.coef_**2)
+
+    ours = sw.LogisticRegression(alpha=alpha, standardize=False).fit(X, y)
+    assert objective(ours) == pytest.approx(objective(theirs), rel=1e-6)

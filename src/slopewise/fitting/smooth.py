@@ -169,12 +169,15 @@ def _start_from_sample(
         estimate_cost=on_sample.estimate_cost,
     )
     solution = minimize(on_sample, start, plan)
-    found = solution.point.curvature
+    found, start = solution.point.curvature, solution.parameters
+    if len(start) > 1:
+        # A clipped step moves all classes together, which a Hessian by class could never undo.
+        start = start - start.mean(axis=0)
     if not isinstance(found, Full) or solution.status != "converged":
-        return solution.parameters, Plan()
+        return start, Plan()
     found.exact = False
     # Near the minimum the Hessian hardly changes, so it is seldom estimated again.
-    return solution.parameters, Plan(curvature=found, refresh_at=(1, 5, 10))
+    return start, Plan(curvature=found, refresh_at=(1, 5, 10))
 
 
 def _step_on_quarter(objective: Likelihood, n_sampled: int, start: Array, plan: Plan) -> tuple[Array, Plan]:

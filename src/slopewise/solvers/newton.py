@@ -161,7 +161,8 @@ def _refresh_pays(plan: Plan, steps: int, decreases: deque[float], size: float, 
 
 
 def _is_near(point: Point, decrease: float, ridge: Array | None, tolerance: float) -> bool:
-    value = abs(point.value)
+    # A step that points uphill says nothing of the minimum, unless it is only rounding.
+    value, decrease = abs(point.value), abs(decrease)
     if decrease > tolerance * value:
         return False
     if ridge is None or decrease <= _ROUNDING * value:
