@@ -96,7 +96,8 @@ class Problem:
             root, part = np.sqrt(weights[rows, None]), self.X[rows]
             block = np.hstack([root, root * (part.toarray() if sparse.issparse(part) else part)])
             hessian += block.T @ block
-        return np.linalg.inv(np.linalg.cholesky(hessian)).T
+        # A redundant column would leave it singular.
+        return np.linalg.inv(np.linalg.cholesky(hessian + np.diag(1e-11 * hessian.diagonal()))).T
 
 
 def _centred(coef: np.ndarray) -> np.ndarray:

@@ -302,3 +302,13 @@ def test_columns_that_agree_only_in_the_first_rows_are_both_kept():
     x, y = sample("logistic", 15_000, 40)
     x[:14_000, 1] = x[:14_000, 0]
     assert column(sw.fit(x, y), "coef") == pytest.approx(statsmodels_fit("logistic", x, y).params, abs=1e-8)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sparse_powers_keep_every_digit_of_an_exact_polynomial(weighted):
+    x = np.arange(21.0)[:, None] ** np.arange(1, 9)
+    # Differences of this order vanish on every power, so they are the residuals.
+    weights = np.arange(21) % 2 + 1.0 if weighted else np.ones(21)
+    residuals = 2 * np.diff(np.eye(21), 9, axis=0).sum(axis=0) / weights
+    model = sw.fit(sparse.csr_array(x), 1 + x.sum(axis=1) + residuals, weights=weights)
+    assert list(model.to_dict()["coef"].values()) == pytest.approx([1] * 9, rel=1e-11)

@@ -25,6 +25,8 @@ class Table(NamedTuple):
 def table(model: str, rows: float, columns: int, classes: int, form: str) -> Table:
     if form == "categorical":
         return _categorical(model, round(rows), columns, classes)
+    if form == "one-hot":
+        return _one_hot(model, round(rows), columns, classes)
     if form == "sparse":
         return _sparse(model, round(rows), columns, classes)
     sizes = (rows, columns, classes) if model == "softmax" else (rows, columns)
@@ -32,6 +34,8 @@ def table(model: str, rows: float, columns: int, classes: int, form: str) -> Tab
     X = problem.X
     if form == "weights":
         problem = replace(problem, weights=np.random.default_rng(1).integers(1, 6, len(X)).astype(float))
+    elif form == "with a total":
+        X[:, -1] = X[:, 0] + X[:, 1]
     elif form == "float32":
         X = X.astype(np.float32)
         problem = replace(problem, X=X.astype(np.float64))
@@ -66,6 +70,13 @@ def _categorical(model: str, rows: int, columns: int, classes: int) -> Table:
     X = sparse.csr_array(dummies.to_numpy(float))
     problem = Problem(model, X, _target(rng, model, X, classes, signal=1.0), names=list(dummies))
     return Table(problem, pd.DataFrame(frame | numbers), X)
+
+
+def _one_hot(model: str, rows: int, columns: int, classes: int) -> Table:
+    """As scikit-learn's encoder gives it: with every level, so that one of each column is redundant."""
+    frame = _categorical(model, rows, columns, classes).given
+    X = sparse.csr_array(pd.get_dummies(frame).to_numpy(float))
+    return Table(Problem(model, X, _target(np.random.default_rng(1), model, X, classes, signal=1.0)), X, X)
 
 
 def _sparse(model: str, rows: int, columns: int, classes: int) -> Table:

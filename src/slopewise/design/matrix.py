@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.products import Codes, dense_gram, many_dense_grams
+from slopewise.design.products import Codes, dense_gram, many_dense_grams, sparse_forms
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Squared
 
@@ -184,13 +184,14 @@ class Matrix:
 
     def squared_lengths(self, coef: Array) -> Array:
         """The sum of the squares of each row's scores."""
-        if self.widths and len(coef) > 4 * len(self.widths):
+        longest = np.inf if self.sparse is None else float(np.diff(self.sparse.indptr).max())
+        if 6 * longest**2 * self.n_rows < len(coef) * self.n_stored:
             # A row has few pairs of entries, however many scores there are.
             form, dense_at = coef.T @ coef, np.append(0, np.arange(self.width)[self.dense_at])
-            dense, by_level = Matrix(self.dense).to_array(), form[self.sparse_at]
-            halves = dense @ form[np.ix_(dense_at, dense_at)] + 2 * (self.sparse @ by_level[:, dense_at])
-            among_levels = Codes(self.sparse, self.widths).forms(by_level[:, self.sparse_at])
-            return np.asarray(np.einsum("ij,ij->i", halves, dense) + among_levels)
+            dense, of_sparse = Matrix(self.dense).to_array(), form[self.sparse_at]
+            halves = dense @ form[np.ix_(dense_at, dense_at)] + 2 * (self.sparse @ of_sparse[:, dense_at])
+            among_sparse = sparse_forms(self.sparse, np.ascontiguousarray(of_sparse[:, self.sparse_at]))
+            return np.asarray(np.einsum("ij,ij->i", halves, dense) + among_sparse)
         step = max(_CACHED_SCORES // len(coef), 1024)
         pieces = (self.take(slice(at, at + step)).times(coef) for at in range(0, self.n_rows, step))
         return np.concatenate([np.einsum("ij,ij->j", scores, scores) for scores in pieces])

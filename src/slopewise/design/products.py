@@ -59,6 +59,22 @@ def many_dense_grams(dense: Array, weights: Array) -> Array:
     return grams
 
 
+def sparse_forms(sparse: Any, matrix: Array) -> Array:
+    """x' M x for each row x of a CSR matrix with few entries a row, where M is symmetric."""
+    counts, forms = np.diff(sparse.indptr), np.zeros(sparse.shape[0])
+    earlier: list[tuple[Array, Array]] = []
+    for nth in range(counts.max(initial=0)):
+        at = sparse.indptr[:-1] + nth
+        columns = sparse.indices.take(at, mode="clip").astype(np.intp)
+        values = sparse.data.take(at, mode="clip") * (nth < counts)
+        starts, sums = columns * len(matrix), matrix.diagonal().take(columns) * values
+        for other_columns, doubled in earlier:
+            sums += matrix.take(starts + other_columns) * doubled
+        forms += sums * values
+        earlier.append((columns, 2 * values))
+    return forms
+
+
 class Codes:
     """Categories, whose part of X'WX is a weighted count for each pair of levels."""
 
@@ -85,12 +101,3 @@ class Codes:
             for gram, row in zip(grams, weights, strict=True):
                 np.fill_diagonal(gram[span, span], np.bincount(codes, row, size)[:-1])
         return grams
-
-    def forms(self, matrix: Array) -> Array:
-        """x' M x for each row x, where M is symmetric."""
-        forms = np.zeros(len(self.codes[0]))
-        for at, (span, codes) in enumerate(zip(self.spans, self.codes, strict=True)):
-            forms += np.append(matrix.diagonal()[span], 0.0).take(codes)
-            for other_span, other_size, others in zip(self.spans[:at], self.sizes, self.codes, strict=False):
-                forms += np.pad(2 * matrix[span, other_span], (0, 1)).take(codes * other_size + others)
-        return forms

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -31,6 +33,9 @@ from slopewise.objectives.few_rows import (
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 
+# The third argument is where the last method stopped. Some find a start of their own.
+Method = Callable[[Problem, Likelihood, Array], Solution]
+
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
 # A matrix over this many rows is factored in the time of a few passes.
@@ -57,49 +62,29 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
 
 
 def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
-    scaling, engine = objective.basis.scaling, problem.engine
-    start, plan = problem.start(scaling), gap_plan(objective)
+    start = problem.start(objective.basis)
+    for method in _methods(objective):
+        if (solution := method(problem, objective, start)).status == "converged":
+            break
+        start = solution.parameters
+    return solution
+
+
+def _methods(objective: Likelihood) -> Iterator[Method]:
+    """The methods to try in turn: the fastest first, and the surest last."""
+    engine, width = objective.engine, objective.basis.scaling.width
+    by_rows = has_few_rows(objective) and objective.loss.n_scores == 1
+    # Where another method waits, conjugate gradients that need more steps than this are crawling.
+    most_steps = (4 if objective.loss.is_quadratic else 25) if by_rows else None
     if _is_strong_for_its_size(objective):
-        brief = replace(gap_plan(objective, exactly=True), most_steps=6)
-        if (solution := solve_without_matrix(objective, start, brief)).status == "converged":
-            return solution
-    few_rows = has_few_rows(objective) and problem.loss.n_scores == 1
-    if starts_near := _gains_from_span(objective):
-        start = _start_from_span(problem, objective)
-    elif few_rows and is_too_weak(objective):
-        if engine.n_rows * engine.n_stored < CHEAP_HESSIAN:
-            return _solve_in_row_span(problem, objective)
-    elif few_rows and _is_faster_by_rows(objective):
-        return _solve_by_rows(objective, start)
-    if starts_near or objective.is_too_wide or scaling.width**2 > max(engine.n_stored, _FEW_TERMS**2):
-        # Conjugate gradients that need more steps than this are crawling.
-        brief = replace(plan, most_steps=4 if problem.loss.is_quadratic else 25)
-        first = solve_without_matrix(objective, start, brief if few_rows else plan)
-    else:
-        first = solve(problem, replace(objective, sample=sample_for(problem, scaling)))
-    if first.status == "converged" or not few_rows:
-        return first
-    if is_too_weak(objective):
-        return _solve_in_row_span(problem, objective)
-    return _solve_by_rows(objective, first.parameters)
-
-
-def _gains_from_span(objective: Likelihood) -> bool:
-    """Whether a classifier's many steps are better taken on as few columns as there are rows."""
-    n_rows, size, loss = objective.engine.n_rows, objective.basis.size, objective.loss
-    # Finding those columns takes time in the cube of the rows.
-    is_cheap = n_rows <= _FEW_ROWS and n_rows**2 < 40 * size * loss.n_scores
-    if loss.is_quadratic or not is_cheap or size <= max(3 * n_rows, _FEW_TERMS // 2):
-        return False
-    # A strong ridge takes few steps anyway.
-    return has_few_rows(objective) and weakness(objective) > 100 * n_rows and not is_too_weak(objective)
-
-
-def _start_from_span(problem: Problem, objective: Likelihood) -> Array:
-    """The answer on the rows' principal components, which the columns themselves must still judge."""
-    span = RoughSpan(objective)
-    smaller = replace(problem, engine=span.likelihood.engine, sums=None)
-    return span.widened(_solve_ridge(smaller, span.likelihood).parameters)
+        yield partial(_without_matrix, most_steps=6, exactly=True)
+    if _gains_from_span(objective):
+        yield partial(_from_rough_span, most_steps=most_steps)
+    elif not (by_rows and _is_faster_by_rows(objective)):
+        is_wide = objective.is_too_wide or width**2 > max(engine.n_stored, _FEW_TERMS**2)
+        yield partial(_without_matrix, most_steps=most_steps) if is_wide else _with_matrix
+    if by_rows:
+        yield _in_row_span if is_too_weak(objective) else _by_rows
 
 
 def _is_strong_for_its_size(objective: Likelihood) -> bool:
@@ -118,14 +103,46 @@ def _is_strong_for_its_size(objective: Likelihood) -> bool:
     return bool(10 * np.sqrt(1 + 9 / max(np.median(ridge), 1e-100)) < size / 12)
 
 
+def _gains_from_span(objective: Likelihood) -> bool:
+    """Whether a classifier's many steps are better taken on as few columns as there are rows."""
+    n_rows, size, loss = objective.engine.n_rows, objective.basis.size, objective.loss
+    # Finding those columns takes time in the cube of the rows.
+    is_cheap = n_rows <= _FEW_ROWS and n_rows**2 < 40 * size * loss.n_scores
+    if loss.is_quadratic or not is_cheap or size <= max(3 * n_rows, _FEW_TERMS // 2):
+        return False
+    # A strong ridge takes few steps anyway.
+    return has_few_rows(objective) and weakness(objective) > 100 * n_rows and not is_too_weak(objective)
+
+
 def _is_faster_by_rows(objective: Likelihood) -> bool:
-    """On a large and nearly square table, a classifier's several factorings cost more than iterating."""
     engine = objective.engine
+    if is_too_weak(objective):
+        return engine.n_rows * engine.n_stored < CHEAP_HESSIAN
+    # On a large and nearly square table, a classifier's several factorings cost more than iterating.
     is_square = engine.n_rows > max(0.75 * engine.width, _FEW_ROWS)
     return objective.basis.size > _FEW_TERMS // 4 and (objective.loss.is_quadratic or not is_square)
 
 
-def _solve_by_rows(objective: Likelihood, start: Array) -> Solution:
+def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:
+    return solve(problem, replace(objective, sample=sample_for(problem, objective.basis.scaling)))
+
+
+def _without_matrix(
+    _: Problem, objective: Likelihood, start: Array, most_steps: int | None, exactly: bool = False
+) -> Solution:
+    plan = gap_plan(objective, exactly)
+    return solve_without_matrix(objective, start, replace(plan, most_steps=most_steps or plan.most_steps))
+
+
+def _from_rough_span(problem: Problem, objective: Likelihood, _: Array, most_steps: int | None) -> Solution:
+    """The answer on the rows' principal components, which the columns themselves must still judge."""
+    span = RoughSpan(objective)
+    smaller = replace(problem, engine=span.likelihood.engine, sums=None)
+    start = span.widened(_solve_ridge(smaller, span.likelihood).parameters)
+    return _without_matrix(problem, objective, start, most_steps)
+
+
+def _by_rows(_: Problem, objective: Likelihood, start: Array) -> Solution:
     plan = gap_plan(objective)
     plan = replace(
         plan,
@@ -138,7 +155,7 @@ def _solve_by_rows(objective: Likelihood, start: Array) -> Solution:
     return minimize(FewRows(objective), start, plan)
 
 
-def _solve_in_row_span(problem: Problem, objective: Likelihood) -> Solution:
+def _in_row_span(problem: Problem, objective: Likelihood, _: Array) -> Solution:
     span = RowSpan(objective)
     small, is_quadratic = span.likelihood, problem.loss.is_quadratic
     plan = Plan(step_tolerance=1e-8 * score_unit(problem), ridge=small.ridge, is_quadratic=is_quadratic)
