@@ -20,7 +20,7 @@ def test_products_equal_those_of_the_written_out_matrix(n, n_dense, n_sparse, se
     np.testing.assert_allclose(x.sums_and_squares(weights[None])[1][0], weights @ whole**2, atol=1e-12)
     for n_scores in 2, 200:
         many = rng.normal(size=(n_scores, x.width))
-        np.testing.assert_allclose(x.squared_lengths(many), np.square(many @ whole.T).sum(axis=0), rtol=1e-10)
+        np.testing.assert_allclose(x.squared_scores(many), np.square(many @ whole.T).sum(axis=0), rtol=1e-10)
     np.testing.assert_array_equal(x.with_columns(weights[:, None]).to_array(), np.c_[whole, weights])
     np.testing.assert_array_equal(x.take(slice(n // 2, n)).to_array(), whole[n // 2 :])
 

@@ -195,6 +195,22 @@ def test_a_column_that_follows_from_a_small_difference_is_left_out():
     assert model.to_dict()["r2"] == pytest.approx(sw.fit(np.c_[a, b], y, model="linear").to_dict()["r2"])
 
 
+@pytest.mark.parametrize("count", [50, 100, 150])
+def test_many_overlapping_bumps_fit_as_well_as_few(count):
+    t, noise = np.linspace(0, 1, 2000), np.random.default_rng(0).normal(size=2000) / 3
+    y = np.sin(6 * t) + noise
+    model = sw.fit(np.exp(-((t[:, None] - np.linspace(0, 1, count)) ** 2) / 0.02), y)
+    assert model.to_dict()["r2"] == pytest.approx(1 - noise.var() / y.var(), abs=0.005)
+
+
+def test_every_duration_beside_its_start_and_end_is_left_out():
+    rng = np.random.default_rng(0)
+    start, duration = rng.integers(1.6e9, 1.7e9, (2000, 40)), rng.integers(1, 100, (2000, 40))
+    x = np.stack([start, start + duration, duration], axis=2).reshape(2000, -1)
+    coef = sw.fit(x, rng.normal(size=2000)).to_dict()["coef"]
+    assert [name for name, value in coef.items() if value is None] == [f"x{j}" for j in range(3, 121, 3)]
+
+
 def test_a_column_is_not_explained_by_one_that_is_left_out():
     a, b, y = noisy(200)
     c = noisy(200, 1)[0]

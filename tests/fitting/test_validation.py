@@ -10,7 +10,6 @@ from sklearn.metrics import log_loss, mean_squared_error
 
 import slopewise as sw
 from slopewise.design import block
-from slopewise.fitting import validation
 from slopewise.fitting.splitting import assign_folds
 
 TARGETS = ["body_mass_g", "sex", "species"]
@@ -154,19 +153,3 @@ def test_estimators_paths_and_sparse_input_choose_the_same_alpha(birds, target):
     path = sw.path(sparse.csr_array(X), y, folds=5)
     assert (path.best_alpha, path.alpha_1se) == pytest.approx((cv["best_alpha"], cv["alpha_1se"]))
     assert path.loss == pytest.approx(cv["curve"]["loss"])
-
-
-@pytest.mark.parametrize("misleads", [False, True])
-def test_a_large_lasso_leaves_out_alphas_far_past_the_best(misleads, monkeypatch):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(150, 400))
-    y = X[:, :4].sum(axis=1) * 3 + rng.normal(size=150) * 3
-    if misleads:
-        # On the first fold's rows the effects are reversed, so there the empty model is best.
-        y[assign_folds(150, None, 5, 0, []) == 0] *= -0.2
-    whole = sw.fit(X, y, alpha="cv", l1_ratio=1).to_dict()
-    monkeypatch.setattr(validation, "_LARGE_TABLE", 0)
-    brief = sw.fit(X, y, alpha="cv", l1_ratio=1).to_dict()
-    curve = brief["cv"]["curve"]["alpha"]
-    assert brief["coef"] == whole["coef"] and brief["cv"]["alpha_1se"] == whole["cv"]["alpha_1se"]
-    assert len(curve) == 100 if misleads else len(curve) < 80

@@ -111,3 +111,7 @@ def test_a_long_softmax_ridge_with_rare_levels_reaches_the_optimum():
 
     ours = sw.LogisticRegression(alpha=alpha, standardize=False).fit(X, y)
     assert objective(ours) == pytest.approx(objective(theirs), rel=1e-6)
+
+
+def test_a_path_on_columns_that_never_vary_has_no_slopes():
+    assert not sw.path(np.ones((20, 400)), np.arange(20.0), l1_ratio=0, alphas=[1, 0.1]).coef.any()

@@ -63,6 +63,11 @@ class Scaling:
         return self
 
     @property
+    def folding(self) -> Array:
+        """Each scaled column's mean square before it is centred."""
+        return 1 + np.square(self.centre / self.scale)
+
+    @property
     def has_intercept(self) -> bool:
         return bool(self.size and self.kept[0] == 0)
 

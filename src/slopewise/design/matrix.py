@@ -70,6 +70,10 @@ class Matrix:
     def n_stored(self) -> int:
         return int(self.dense.size + (0 if self.sparse is None else self.sparse.nnz))
 
+    @property
+    def ones_and_dense_at(self) -> Array:
+        return np.append(0, np.arange(self.width)[self.dense_at])
+
     def times(self, coef: Array) -> Array:
         """X w, one row of scores for each row of coefficients."""
         scores: Array = coef[:, self.dense_at] @ self.dense.T
@@ -162,7 +166,7 @@ class Matrix:
                 return many_dense_grams(self.dense, weights)
             return np.array([self.gram(row) for row in weights])
         places, grams = np.arange(self.width), np.empty((len(weights), self.width, self.width))
-        dense_at, sparse_at = np.append(0, places[self.dense_at]), places[self.sparse_at]
+        dense_at, sparse_at = self.ones_and_dense_at, places[self.sparse_at]
         grams[:, dense_at[:, None], dense_at] = Matrix(self.dense).grams(weights)
         if self.widths:
             grams[:, sparse_at[:, None], sparse_at] = Codes(self.sparse, self.widths).grams(weights)
@@ -182,12 +186,12 @@ class Matrix:
 
         return _reordered(grams(*self._parts(), weights), self._orders()[1])
 
-    def squared_lengths(self, coef: Array) -> Array:
+    def squared_scores(self, coef: Array) -> Array:
         """The sum of the squares of each row's scores."""
         longest = np.inf if self.sparse is None else float(np.diff(self.sparse.indptr).max())
         if 6 * longest**2 * self.n_rows < len(coef) * self.n_stored:
             # A row has few pairs of entries, however many scores there are.
-            form, dense_at = coef.T @ coef, np.append(0, np.arange(self.width)[self.dense_at])
+            form, dense_at = coef.T @ coef, self.ones_and_dense_at
             dense, of_sparse = Matrix(self.dense).to_array(), form[self.sparse_at]
             halves = dense @ form[np.ix_(dense_at, dense_at)] + 2 * (self.sparse @ of_sparse[:, dense_at])
             among_sparse = sparse_forms(self.sparse, np.ascontiguousarray(of_sparse[:, self.sparse_at]))

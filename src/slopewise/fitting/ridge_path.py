@@ -19,6 +19,7 @@ from slopewise.solvers.signs import MOST_SIGNS
 
 # Each alpha repays the principal components of this many rows.
 _ROWS_PER_ALPHA = 40
+_FEW_ROWS = 600
 # Steps at one alpha that cost more than a matrix would.
 _CRAWL = 30
 
@@ -32,8 +33,7 @@ def ridge_path(
         if is_large and _are_of_like_size(unit[unit > 0]):
             return _by_eigenvalues(objective, unit, alphas)
     elif len(start) * objective.engine.width > FEW_COLUMNS:
-        is_short = objective.engine.n_rows <= _ROWS_PER_ALPHA * len(alphas) and can_hold_rows(objective)
-        if is_short and not _repays_matrix(objective):
+        if _repays_components(objective, len(alphas)):
             return _on_components(objective, start, unit, alphas, tolerance)
         return _by_steps(objective, start, unit, alphas, tolerance)
     tracker = tracker_for(objective, start, unit, 0.0, tolerance)
@@ -62,6 +62,14 @@ def _are_of_like_size(units: Array) -> bool:
 
 def _repays_matrix(objective: Likelihood) -> bool:
     return not objective.is_too_wide and 5 * objective.engine.width**2 < objective.engine.n_stored
+
+
+def _repays_components(objective: Likelihood, n_alphas: int) -> bool:
+    """Finding them takes time in the cube of the rows."""
+    n_rows, size = objective.engine.n_rows, objective.basis.size
+    is_short = n_rows <= min(_ROWS_PER_ALPHA * n_alphas, max(1.5 * size, _FEW_ROWS))
+    is_wide = size > 1 and size * objective.loss.n_scores > FEW_COLUMNS
+    return is_short and is_wide and can_hold_rows(objective) and not _repays_matrix(objective)
 
 
 def _on_components(

@@ -31,9 +31,6 @@ from slopewise.stats.metrics import block_scores, measure_quality
 # A ridge's curve is smooth, and has no terms entering along it.
 _RIDGE_ALPHAS = 40
 _LARGE_TABLE = 500_000
-# A large lasso's weakest alphas cost the most, and are not tried once the loss is this many alphas past its
-# least and this many times as large.
-_PAST_LEAST, _WORSE = 12, 1.1
 _CURVE_TERMS = 12
 # The tolerance of a path that is only drawn.
 _DRAWING = 1e-6
@@ -87,14 +84,8 @@ class Search:
 
     @classmethod
     def run(
-        cls,
-        folds: Folds,
-        options: Options,
-        alphas: Array | None = None,
-        count: int = N_ALPHAS,
-        brief: bool = False,
+        cls, folds: Folds, options: Options, alphas: Array | None = None, count: int = N_ALPHAS
     ) -> Search:
-        """If `brief`, the grid ends once the held-out loss is far past its least."""
         problem = folds.problem
         sums = _sums_by_fold(folds) if folds.refill is None and fits_in_sums(problem) else None
         course = Course.of(problem, options, sums=reduce(add, sums) if sums else None)
@@ -105,14 +96,7 @@ class Search:
             # Small paths spend their time in the interpreter, for which threads would only queue.
             threads = problem.engine.threads if course.scaling.size > MOST_SIGNS else 1
             return cls(course, alphas, list(in_order(trial, range(folds.count), threads)))
-        first = _trial(folds, options, alphas, 0, brief)
-        tried = alphas[: len(first.losses)]
-        search = cls(
-            course, tried, [first, *(_trial(folds, options, tried, k) for k in range(1, folds.count))]
-        )
-        # The first fold alone may have misled.
-        is_misled = len(tried) < len(alphas) and search.choices()[0] >= len(tried) - _PAST_LEAST // 2
-        return cls.run(folds, options, alphas) if is_misled else search
+        return cls(course, alphas, [_trial(folds, options, alphas, fold) for fold in range(folds.count)])
 
     def losses(self) -> tuple[Array, Array]:
         """The mean over the folds, and its standard error."""
@@ -134,8 +118,9 @@ class Search:
 def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tuple[Estimate, Selection]:
     """The fit on all rows at the alpha that predicts held-out rows best."""
     is_large = folds.problem.engine.n_stored > _LARGE_TABLE and not fits_in_sums(folds.problem)
-    count = N_ALPHAS if options.l1_ratio else _RIDGE_ALPHAS // (1 + is_large)
-    search = Search.run(folds, options, count=count, brief=is_large and options.l1_ratio > 0)
+    search = Search.run(
+        folds, options, count=N_ALPHAS if options.l1_ratio else _RIDGE_ALPHAS // (1 + is_large)
+    )
     course, alphas, (best, simplest) = search.course, search.alphas, search.choices()
     alpha = float(alphas[best])
     if isinstance(course.objective, Quadratic):
@@ -166,21 +151,19 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
     return estimate, Selection(folds.count, _figures(folds, scores), curve)
 
 
-def _trial(folds: Folds, options: Options, alphas: Array, fold: int, brief: bool = False) -> Trial:
+def _trial(folds: Folds, options: Options, alphas: Array, fold: int) -> Trial:
     training, held = folds.split(fold, by_weight=True)
     course = Course.of(training, options)
-    stops, losses, converged = course.follow(alphas, course.tolerance), np.empty(0), True
+    stops, losses, converged = course.follow(alphas, course.tolerance), [], True
     coefs: list[Compact] = []
     at_once = max(_MOST_AT_ONCE // (max(held.width, 10_000) * training.loss.n_scores), 1)
-    while some := list(islice(stops, min(at_once, 4) if brief else at_once)):
+    while some := list(islice(stops, at_once)):
         stacked = np.array([course.coef(stop) for stop in some])
         total, weight = held.sum(partial(_total_losses, training.loss, stacked))
-        losses = np.append(losses, total / weight)
+        losses.append(total / weight)
         coefs += map(_compact, stacked)
         converged &= all(stop.converged for stop in some)
-        if brief and len(losses) > losses.argmin() + _PAST_LEAST and losses[-1] > _WORSE * losses.min():
-            break
-    return Trial(losses, weight, coefs, converged)
+    return Trial(np.concatenate(losses), weight, coefs, converged)
 
 
 def _total_losses(loss: Loss, coefs: Array, block: Block) -> tuple[Array, float]:

@@ -71,7 +71,7 @@ def _adjustment(basis: Basis, coef: Array, root: Array, exact: bool, block: Bloc
     mean = loss.mean(block.scores(coef))
     curvature = loss.curvature(mean)[0]
     weights = block.weigh(curvature)
-    leverage = weights * block.x.squared_lengths(root)
+    leverage = weights * block.x.squared_scores(root)
     gradient = block.x.transpose_times(leverage * (mean - 0.5))
     if not exact:
         return gradient, None, None

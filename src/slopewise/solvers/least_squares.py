@@ -30,7 +30,7 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
     condition = _condition(objective, root)
     small = objective.engine.n_stored <= _SMALL_TABLE
     if condition > _HARMFUL_CONDITION or (small and condition > 100):
-        return _refine(objective, basis.to_user(parameters), root)
+        return _refine(objective, basis.to_user(parameters), root, start.value)
     if condition > _HARMLESS_CONDITION or small:
         parameters = parameters - hessian.solve(objective.evaluate(parameters).gradient)
     return basis.to_user(parameters)
@@ -44,28 +44,33 @@ def _condition(objective: Likelihood, root: Array) -> float:
     return float(inflation.max(initial=1.0))
 
 
-def _refine(objective: Likelihood, coef: Array, root: Array) -> Array:
+def _refine(objective: Likelihood, coef: Array, root: Array, null_loss: float) -> Array:
     """Iterative refinement, with y - Xb and X'r both in double-double on the raw columns.
 
     Rounding either one, or scaling the columns first, would stop at six or seven digits on hard data.
     """
-    last_change = np.inf
+    last_coef, last_change, last_excess = coef, np.inf, np.inf
     for _ in range(8):
         pieces = np.concatenate(objective.engine.sum(partial(_exact_gradient, coef[0])))
         gradient = np.array([math.fsum(column) for column in pieces.T.tolist()])
-        step = root @ (gradient @ root) / objective.total_weight
-        coef = coef + step
-        change = float(np.max(np.abs(step) / np.maximum(np.abs(coef[0]), 1e-300)))
-        if change < 1e-12 or change > last_change / 2:
+        way = gradient @ root / objective.total_weight
+        # At the very limit of the columns' digits, a step can do more harm than good.
+        if (excess := float(way @ way)) > max(4 * last_excess, 1e-14 * null_loss):
+            return last_coef
+        step = root @ way
+        change = float(np.max(np.abs(step) / np.maximum(np.abs(coef[0] + step), 1e-300)))
+        if change > last_change / 2:
             break
-        last_change = change
+        last_coef, coef, last_change, last_excess = coef, coef + step, change, excess
+        if change < 1e-12:
+            break
     return coef
 
 
 def _exact_gradient(coef: Array, block: Block) -> list[Array]:
     """Rows that add up to X'W(y - Xb)."""
     pieces, x = [], block.x
-    dense_at = np.append(0, np.arange(x.width)[x.dense_at])
+    dense_at = x.ones_and_dense_at
     for piece in block.split(max(32_768 * x.n_rows // (x.n_stored + x.n_rows), 16)):
         dense, sparse = Matrix(piece.x.dense).to_array(), piece.x.sparse
         products, errors = _two_product(dense, -coef[dense_at])

@@ -1,8 +1,7 @@
 """Columns that earlier columns determine.
 
-X'X only clears a design, or says which columns are in doubt. The residual of each of those is then worked
-out row by row, and judged against the inputs' own rounding error. That is the residual that QR would give,
-but QR's own error grows with the rows, and it would write out a sparse matrix.
+X'X only clears a design. What it cannot clear is decided by each column's residual in the triangular factor,
+against the inputs' own rounding error.
 """
 
 from __future__ import annotations
@@ -17,7 +16,7 @@ from slopewise.design.basis import Basis, Scaling, Whitening, pull_gram
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.findings import Finding
-from slopewise.linalg import Array
+from slopewise.linalg import Array, invert_upper
 from slopewise.objectives.curvature import Full
 from slopewise.stats.moments import Moments
 
@@ -27,12 +26,8 @@ DOUBLE_ROUNDING = 1e-14
 SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
 # A residual above this is real, however much rounding error the columns that explain it add up to.
 _MOST_BORROWED_ERROR = 1e-3
-# As shares of the mean squares that a residual is the difference of: the most that rounding in X'X can
-# amount to, and the variance above which X'X leaves it twelve digits.
-_BLUR, _CLEAR = 1e-11, 1e-4
-# Each round takes one pass, and gains five digits or more.
-_MOST_ROUNDS = 30
-_BAND = 64
+# X'X leaves twelve digits to a column whose variance the earlier ones inflate no more than this.
+_HARMLESS_INFLATION = 1e4
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ def is_well_conditioned(gram: Full, scaling: Scaling, moments: Moments, rounding
         return False
     inflation = np.einsum("ij,ij->i", gram.root, gram.root)
     noise = _noise(scaling, moments, rounding)
-    return bool(inflation @ _folding(scaling) < 1e8 and inflation @ noise**2 < 1e-3)
+    return bool(inflation @ scaling.folding < 1e8 and inflation @ noise**2 < 1e-3)
 
 
 def independent_basis(
@@ -65,40 +60,17 @@ def independent_basis(
     """
     if is_well_conditioned(gram, scaling, moments, rounding):
         return scaling, gram, []
-    found: list[Dependence] = []
-    # The columns at `places` give way to their residuals, which are these `combinations` of the columns.
-    places, combinations, products = np.zeros(0, np.intp), np.zeros((0, scaling.size)), gram.matrix
-    for _ in range(_MOST_ROUNDS):
-        noise = _noise(scaling, moments, rounding)
-        doubtful, residuals, better = _in_doubt(products, places, combinations, _folding(scaling), noise)
-        if not len(doubtful):
-            break
-        errors = np.minimum(np.abs(better) @ noise, np.maximum(noise[doubtful], _MOST_BORROWED_ERROR))
-        # Verdicts wait for every earlier residual that is unsettled, or leans on a column about to go.
-        are_noise = np.logical_and.accumulate(residuals <= errors)
-        leans = (combinations[:, doubtful[are_noise]] != 0) & (places[:, None] > doubtful[are_noise])
-        are_noise &= doubtful < places[leans.any(axis=1)].min(initial=scaling.size)
-        found += map(partial(_dependence, scaling, moments), better[are_noise], errors[are_noise])
-        is_settled = ~np.isin(places, doubtful)
-        places = np.append(places[is_settled], doubtful[~are_noise])
-        combinations = np.vstack([combinations[is_settled], better[~are_noise]])
-        if are_noise.any():
-            kept = np.delete(np.arange(scaling.size), doubtful[are_noise])
-            scaling = scaling.keeping(kept)
-            places, combinations = np.searchsorted(kept, places), combinations[:, kept]
-            gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
-            if is_well_conditioned(gram, scaling, moments, rounding):
-                break
-        products = _with_residuals(engine, scaling, gram.matrix, places, combinations, moments.total_weight)
+    from slopewise.stats.triangle import triangle_of
+
+    triangle = triangle_of(engine, scaling, gram.matrix, moments.total_weight)
+    kept, triangle, dependences = _without_determined(triangle, scaling, moments, rounding)
+    scaling = scaling.keeping(kept)
+    gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
     if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
-        return scaling, gram, found
-    combinations /= np.sqrt(products.diagonal()[places, None])
-    return Whitening(scaling.shifting(moments.can_shift), places, combinations), None, found
-
-
-def _folding(scaling: Scaling) -> Array:
-    """Each scaled column's mean square before centring, to which the error of its sums is proportional."""
-    return 1 + np.square(scaling.centre / scaling.scale)
+        return scaling, gram, dependences
+    residuals = invert_upper(triangle).T
+    places = np.flatnonzero(residuals**2 @ scaling.folding > _HARMLESS_INFLATION)
+    return Whitening(scaling.shifting(moments.can_shift), places, residuals[places]), None, dependences
 
 
 def _noise(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
@@ -106,68 +78,42 @@ def _noise(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
     return np.asarray((rounding * moments.size)[scaling.kept] / scaling.scale)
 
 
-def _in_doubt(
-    products: Array, places: Array, combinations: Array, folding: Array, noise: Array
-) -> tuple[Array, Array, Array]:
-    """The columns that are close to those before them, the most that each can be off, and its residual.
+def _without_determined(
+    triangle: Array, scaling: Scaling, moments: Moments, rounding: Array
+) -> tuple[Array, Array, list[Dependence]]:
+    """The places of the columns that stay, their own triangle, and how the others follow from them."""
+    from scipy.linalg import solve_triangular
 
-    This is Cholesky's elimination, beside an identity matrix that records each column's combination.
-    """
-    size, squares, errors = len(products), folding.copy(), noise.copy()
-    squares[places], errors[places] = products.diagonal()[places], np.abs(combinations) @ noise
-    work, doubtful, residuals, weights = np.hstack([products, np.eye(size)]), [], [], []
-    for at in range(size):
-        start, right = at - at % _BAND, slice(at, size + at)
-        if at == start:
-            band = slice(at, min(at + _BAND, size))
-            work[band, right] -= work[:at, band].T @ work[:at, right]
-        work[at, right] -= work[start:at, at] @ work[start:at, right]
-        variance, own = max(work[at, at], 0.0), work[at, size:]
-        terms = own**2 @ squares
-        may_be_noise = variance <= min(np.abs(own) @ errors, max(noise[at], _MOST_BORROWED_ERROR)) ** 2
-        if may_be_noise or variance < _CLEAR * terms:
-            doubtful.append(at)
-            residuals.append(np.sqrt(variance + _BLUR * terms))
-            weights.append(own.copy())
-        # A residual that is mostly error would spoil those of later columns.
-        work[at] *= 0.0 if may_be_noise or variance < 10 * _BLUR * terms else variance**-0.5
-    better = np.reshape(weights, (-1, size))
-    of_residuals, better[:, places] = better[:, places], 0.0
-    return np.array(doubtful, np.intp), np.array(residuals), better + of_residuals @ combinations
+    noise, kept, dependences = _noise(scaling, moments, rounding), np.zeros(0, np.intp), []
+    for at in range(scaling.size):
+        # Each column that has gone leaves one more row to this one's residual.
+        top = len(kept)
+        rows = triangle[top : at + 1, at:]
+        residual = float(np.linalg.norm(rows[:, 0]))
+        if residual < max(_MOST_BORROWED_ERROR, noise[at]):
+            weights = solve_triangular(triangle[:top, :top], triangle[:top, at], check_finite=False)
+            if residual <= (error := noise[at] + np.abs(weights) @ noise[kept]):
+                dependences.append(_dependence(scaling, moments, np.append(kept, at), weights, error))
+                continue
+        if top < at:
+            mirror = rows[:, 0].copy()
+            mirror[0] += np.copysign(residual, mirror[0])
+            rows -= np.outer(mirror, mirror @ rows * (2 / (mirror @ mirror)))
+            triangle[: top + 1, top] = triangle[: top + 1, at]
+        kept = np.append(kept, at)
+    return kept, np.triu(triangle[: len(kept), : len(kept)]), dependences
 
 
-def _with_residuals(
-    engine: Engine, scaling: Scaling, gram: Array, places: Array, combinations: Array, total_weight: float
-) -> Array:
-    """The mean of x x' once the columns at `places` are replaced."""
-    across, among = engine.sum(partial(_residual_sums, scaling, scaling.expand(combinations)))
-    across = scaling.pull(across)
-    across[:, places] = among
-    products = gram.copy()
-    products[places], products[:, places] = across / total_weight, across.T / total_weight
-    return products
-
-
-def _residual_sums(scaling: Scaling, coef: Array, block: Block) -> tuple[Array, Array]:
-    across, among = np.zeros(coef.shape), np.zeros((len(coef), len(coef)))
-    for piece in block.split(max(1_000_000 // max(len(coef), 1), 1024)):
-        x = scaling.prepare(piece).x
-        residuals = x.times(coef)
-        weighted = piece.weigh(residuals)
-        across += x.transpose_times(weighted)
-        among += weighted @ residuals.T
-    return across, among
-
-
-def _dependence(scaling: Scaling, moments: Moments, weights: Array, error: float) -> Dependence:
-    column = int(scaling.kept[last := np.flatnonzero(weights)[-1]])
+def _dependence(
+    scaling: Scaling, moments: Moments, places: Array, weights: Array, error: float
+) -> Dependence:
     # A weight within the rounding error is noise, not part of the explanation.
-    least = max(10 * error, 1e-9)
-    is_part = (np.abs(weights) > least) | (np.arange(len(weights)) == last)
-    combination = scaling.to_user(np.where(is_part, weights, 0.0)[None, :])[0]
+    weights = np.where(np.abs(weights) > max(10 * error, 1e-9), weights, 0.0)
+    column = int(scaling.kept[places[-1]])
+    combination = scaling.keeping(places).to_user(np.append(weights, -1.0)[None, :])[0]
     combination /= -combination[column]
     combination[column] = 0.0
-    if abs(combination[0]) < least * (np.abs(combination) @ moments.size):
+    if abs(combination[0]) < max(10 * error, 1e-9) * (np.abs(combination) @ moments.size):
         combination[0] = 0.0
     return Dependence(column, combination)
 
