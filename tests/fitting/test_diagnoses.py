@@ -299,3 +299,13 @@ def test_the_verdict_on_separation_is_that_of_one_program_over_all_rows(n_classe
     )
     best = optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
     assert ("separation" in found(sw.fit(x, y.astype(str).astype(object) + "c"))) == (best.fun < -1e-6)
+
+
+@pytest.mark.parametrize("seed", [0, 6, 16, 19])
+def test_firths_steps_do_not_throw_a_rare_level_into_the_tail(seed):
+    rng, chances = np.random.default_rng(seed), np.arange(1.0, 121) ** -1.5
+    level, x = rng.choice(120, 5000, p=chances / chances.sum()), rng.normal(size=5000)
+    y = x + 2 * rng.normal(size=120)[level] + rng.logistic(size=5000) > 4
+    with pytest.warns(UserWarning, match="Firth"):
+        model = sw.LogisticRegression().fit(np.c_[x, level[:, None] == np.unique(level)[1:]], y)
+    assert np.abs(model.coef_).max() < 15

@@ -162,6 +162,12 @@ def test_spellings_of_one_label_are_merged_at_fitting_and_prediction():
     assert model.predict_proba({"sex": ["Male "]}).tolist() == model.predict_proba({"sex": ["male"]}).tolist()
 
 
+def test_a_level_with_a_stray_full_stop_is_pointed_out():
+    table = {"place": ["north", "south", "St."] * 5 + ["South."], "y": np.arange(16) % 7 * 1.5}
+    (finding,) = [f for f in sw.fit(table).findings if f.kind == "similar_labels"]
+    assert finding.message.startswith("In place, only a full stop sets 'South.' apart")
+
+
 def test_booleans_and_their_numbers_are_the_same_labels():
     wanted = sw.fit(X, Y, positive=0, class_weight={1: 3}).evaluate(X, Y)
     assert sw.fit(X, Y == 1, positive=0, class_weight={1: 3}).evaluate(X, Y) == wanted

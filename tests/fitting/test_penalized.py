@@ -16,7 +16,7 @@ from sklearn import linear_model
 
 import slopewise as sw
 from slopewise.objectives import hessians
-from slopewise.solvers import local_model
+from slopewise.solvers import local_model, proximal
 
 MODELS = ["linear", "logistic", "softmax"]
 
@@ -390,3 +390,15 @@ def test_a_ridge_path_on_smooth_curves_agrees_with_single_fits(model, intercept,
         alone = coef_of(sw.fit(X, y, alpha=path.alphas[at], **options))[:, int(intercept) :]
         ours, theirs = ((X - X.mean(axis=0)) @ np.atleast_2d(c).T for c in (path.coef[at], alone))
         assert np.abs(ours - theirs).max() < 3e-3 * np.abs(theirs).max()
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_crawling_softmax_lasso_turns_to_the_whole_hessian(is_sparse, monkeypatch):
+    X, y = draw("softmax", 400, 150, density=0.1 if is_sparse else 1)
+    steps = []
+    for most in 10**6, 2:
+        monkeypatch.setattr(proximal, "_MOST_BLOCK_STEPS", most)
+        model = sw.LogisticRegression(alpha=1e-3, l1_ratio=1).fit(sparse.csr_array(X) if is_sparse else X, y)
+        assert violation(X, y, np.column_stack([model.intercept_, model.coef_]), 1e-3, 1) < 1e-4
+        steps.append(model.n_iter_[0])
+    assert steps[1] < steps[0] / 2

@@ -53,15 +53,15 @@ def used_labels(
         totals = np.array([np.count_nonzero(codes == code) for code in range(len(labels))], np.float64)
     else:
         totals = np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(labels) + 1)[1:].astype(np.float64)
-    groups: dict[object, list[int]] = defaultdict(list)
+    groups: dict[str, list[int]] = defaultdict(list)
     for index in np.flatnonzero(totals).tolist():
         groups[folded_label(labels[index])].append(index)
-    cased_letters = [key for key, group in groups.items() if len(group) > 1 and len(str(key)) == 1]
+    cased_letters = [key for key, group in groups.items() if len(group) > 1 and len(key) == 1]
     # A lone A against a, or much of an alphabet in both cases, is a code too.
     letters_are_codes = len(groups) == 1 or len(cased_letters) >= 6
     merged: list[list[int]] = []
     for key, group in groups.items():
-        if len(group) > 1 and (_GENOTYPE.fullmatch(str(key)) or (letters_are_codes and key in cased_letters)):
+        if len(group) > 1 and (_GENOTYPE.fullmatch(key) or (letters_are_codes and key in cased_letters)):
             spellings = defaultdict(list)
             for index in group:
                 spellings[str(labels[index]).strip()].append(index)
@@ -79,6 +79,10 @@ def used_labels(
     if changes:
         message = f"In {name}, {listing(changes)} {'was' if len(changes) == 1 else 'were'} counted"
         message += ", as they differ only by case, spaces or typography; rename them to keep them apart."
+        findings.append(Finding("similar_labels", [name], message))
+    if dotted := [group[0] for key, group in groups.items() if key.endswith(".") and key[:-1] in groups]:
+        message = f"In {name}, only a full stop sets {listing([quoted(str(labels[at])) for at in dotted])} "
+        message += "apart from another value; if they mean the same, remove it."
         findings.append(Finding("similar_labels", [name], message))
     weight = np.array([totals[group].sum() for group in groups_by_winner.values()])
     return [labels[winner] for winner in groups_by_winner], weight, findings

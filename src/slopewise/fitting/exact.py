@@ -13,7 +13,7 @@ from slopewise.findings import Finding, listing
 from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge
-from slopewise.fitting.smooth import has_room_for_hessian, sample_for, solve, unfinished
+from slopewise.fitting.smooth import has_room_for_hessian, reach_of, sample_for, solve, unfinished
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full
@@ -207,7 +207,10 @@ def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
         for strength in 1, 0.1, 1e-2, 1e-3, 1e-4:
             ridged = replace(objective, ridge=slopes * strength / firth.n)
             starts.append(minimize(ridged, starts[-1], Plan(step_tolerance=1e-2)).parameters)
-    solutions = [minimize(firth, start, firth_plan(firth, 1e-9)) for start in starts]
+    plan = firth_plan(firth, 1e-9)
+    if not firth.is_small:
+        plan = replace(plan, reach=reach_of(objective, objective.engine))
+    solutions = [minimize(firth, start, plan) for start in starts]
     solution = min(solutions, key=lambda found: (found.status != "converged", round(found.point.value, 10)))
     information = objective.evaluate(solution.parameters, "exact").curvature
     assert isinstance(information, Full)

@@ -67,7 +67,7 @@ def solve(
         return minimize(written_out(objective) or objective, start, plan, stop_if_drifting)
 
     finishes_exactly = objective.ridge is None and has_hessian
-    reach = _reach(objective, sample or engine) if sample or finishes_exactly else 1.0
+    reach = reach_of(objective, sample or engine) if sample or finishes_exactly else 1.0
     if sample is not None:
         start, opening = _start_from_sample(objective, sample, start, replace(opening, reach=reach))
         if n_scores == 1 and np.max(reach) < _EVEN_REACH:
@@ -202,7 +202,7 @@ def score_unit(problem: Problem) -> float:
     return float(problem.engine.sum(lambda block: float(np.abs(block.y).max()), max)) or 1.0
 
 
-def _reach(objective: Likelihood, engine: Engine) -> Array | float:
+def reach_of(objective: Likelihood, engine: Engine) -> Array | float:
     """How much further than a normal column's each parameter moves the rows that it moves most.
 
     It is the root of the column's kurtosis over a normal one's: for a rare flag, about its scaled height.

@@ -12,6 +12,8 @@ from slopewise.objectives.grams import all_grams, diagonals, thinned_grams
 from slopewise.objectives.likelihood import Likelihood
 
 _MOST_COUPLED = 400
+# The same, once the classes' own blocks have proved too little.
+MOST_COUPLED_IN_NEED = 1500
 MOST_BLOCK_TERMS = 2500
 
 
@@ -32,12 +34,13 @@ def hessian_blocks(
     """One block over everything, one for each class, or one for each parameter.
 
     A class's block is measured on about `share` of the rows, and if `rough` in single precision.
-    `overlapping` says that the diagonal has proved too little, even if the columns are sparse.
+    `overlapping` says that the usual blocks have proved too little.
     """
     if not has_room_for_blocks(objective, overlapping):
         return objective.diagonal(*objective.measure(parameters, diagonals)[1]).diagonal.reshape(-1, 1, 1)
     size = parameters.size
-    if len(parameters) > 1 and size <= _MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9:
+    is_cheap = size <= _MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9
+    if len(parameters) > 1 and (is_cheap or overlapping):
         return objective.assemble(objective.measure(parameters, all_grams)[1])[None]
     wanted = partial(thinned_grams, share, objective.least_precision if rough else np.float64)
     scaling, grams = objective.basis.scaling, objective.measure(parameters, wanted)[1]

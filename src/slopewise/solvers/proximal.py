@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import has_room_for_blocks, hessian_blocks, is_sparse
+from slopewise.objectives.hessians import MOST_COUPLED_IN_NEED, has_room_for_blocks, hessian_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.objectives.written_out import written_out
@@ -24,8 +24,8 @@ _ROWS_PER_TERM = 40
 _MOST_PAIRS = 20
 # With fewer columns than this, X'WX is no faster in single precision.
 _LEAST_ROUNDED = 200
-# Steps at one alpha after which the diagonal has proved too little. A tight tolerance gets more.
-_MOST_DIAGONAL_STEPS = 100
+# Steps at one alpha after which the Hessian's blocks have proved too little. A tight tolerance gets more.
+_MOST_BLOCK_STEPS = 100
 # Each step is solved to within this share of its gain.
 _SHARE = 1e-2
 # After a step that gains the first share of the objective, the Hessian is measured again at the first step
@@ -120,18 +120,19 @@ class Tracker:
             else:
                 target = centre
                 break
-            if steps == _MOST_DIAGONAL_STEPS * (1 if tolerance > 1e-8 else 4):
-                self._leave_diagonal()
+            if steps == _MOST_BLOCK_STEPS * (1 if tolerance > 1e-8 else 4):
+                self._take_whole_hessian()
             guess = self.point.parameters.ravel()
         self.trail = [*self.trail[-1:], (alpha, target)]
         return Stop(target.reshape(self.shape), converged, steps)
 
-    def _leave_diagonal(self) -> None:
-        """Sparse columns that nearly repeat each other need their X'WX, if there is room for it."""
+    def _take_whole_hessian(self) -> None:
+        """Sparse columns that nearly repeat each other need it, as do classes that are nearly separated."""
         objective = self.objective
-        if isinstance(objective, Quadratic) or self.overlapping or has_room_for_blocks(objective):
+        if isinstance(objective, Quadratic) or len(self.model.blocks) == 1:
             return
-        if self.shape[0] == 1 and has_room_for_blocks(objective, overlapping=True):
+        is_small = self.shape[0] == 1 or self.point.parameters.size <= MOST_COUPLED_IN_NEED
+        if is_small and has_room_for_blocks(objective, overlapping=True):
             self.overlapping, self.rough, self.strictness = True, False, 1e-8
             self.pairs.clear()
             self._measure()
