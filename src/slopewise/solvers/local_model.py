@@ -81,20 +81,24 @@ class LocalModel:
             return self._solve_nonzero(x, gradient + self.times(x - centre), penalty)
         solvable = self.blocks.shape[1] > 1
         for _ in range(30):
-            n_nonzero = int(np.count_nonzero(x))
-            # About as many sweeps as one solve costs.
-            most_sweeps = 4 + n_nonzero**3 // (4 * self.blocks.size) + n_nonzero // 4 if solvable else 30
-            # Where that many did not suffice before, they seldom do now.
-            most_sweeps = 4 + most_sweeps // 6 if self.crawls else most_sweeps
+            most_sweeps = self._sweeps_worth_trying(x) if solvable else 30
             slope = (gradient + self._blocks_times(x - centre)).astype(self.blocks.dtype)
             along = self.signs * ((x - centre) @ self.factors)
             model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
             sweeps = coordinate.run(*model, x, slope, along, enough, share, most_sweeps)
             if sweeps < most_sweeps or not solvable or np.count_nonzero(x) > _MOST_SOLVED:
                 break
-            self.crawls = True
-            x = self._solve_nonzero(x, slope + self.factors @ along, penalty)
+            # Many parameters that have only just entered would leave again, one at a time.
+            if self._sweeps_worth_trying(x) <= 2 * most_sweeps:
+                self.crawls = True
+                x = self._solve_nonzero(x, slope + self.factors @ along, penalty)
         return x
+
+    def _sweeps_worth_trying(self, x: Array) -> int:
+        """About as many as one solve costs. Where that many did not suffice before, they seldom do now."""
+        n_nonzero = int(np.count_nonzero(x))
+        sweeps = 4 + n_nonzero**3 // (4 * self.blocks.size) + n_nonzero // 4
+        return 4 + sweeps // 6 if self.crawls else sweeps
 
     def _solve_nonzero(self, x: Array, gradient: Array, penalty: ElasticNet) -> Array:
         """A Newton step on the parameters that are not held at zero, none of which may change its sign."""
