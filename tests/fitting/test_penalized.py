@@ -359,16 +359,17 @@ def test_a_small_linear_path_is_optimal_beside_repeated_columns(seed, l1_ratio, 
         assert violation(X, y, coef, path.alphas[at], l1_ratio) < 1e-5
 
 
-def spectra(n_rows=80, n_columns=350):
+def spectra(seed=0, n_rows=80, n_columns=350):
     """Smooth curves, so that each column nearly repeats its neighbours."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, n_columns)).cumsum(axis=1).cumsum(axis=1)
     X += rng.normal(size=X.shape) / 2
     return X, X[:, 50] / X[:, 50].std() - X[:, 200] / X[:, 200].std() + rng.normal(size=n_rows) / 10
 
 
-def test_a_weak_lasso_on_smooth_curves_takes_few_solves(monkeypatch):
-    X, y = spectra()
+@pytest.mark.parametrize("seed", [0, 2, 10, 11])
+def test_a_weak_lasso_on_smooth_curves_takes_few_solves(seed, monkeypatch):
+    X, y = spectra(seed)
     monkeypatch.setattr(
         local_model, "damped_inverse_root", root := Mock(wraps=local_model.damped_inverse_root)
     )

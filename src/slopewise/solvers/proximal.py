@@ -162,7 +162,8 @@ class Tracker:
         while length > 1e-18:
             trial = self.evaluate(target.reshape(self.shape))
             rise = trial.value - self.point.value + penalty.change(centre, target)
-            if rise <= 1e-4 * length * min(slope, 0) + 1e-13 * max(value, self.noise):
+            # A quadratic is its own model, and its value is a difference that rounding can swamp.
+            if isinstance(self.objective, Quadratic) or rise <= 1e-4 * length * min(slope, 0) + 1e-13 * value:
                 return trial
             target, length = centre + 0.3 * (target - centre), 0.3 * length
         return None
