@@ -1,5 +1,8 @@
 from functools import partial
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -34,3 +37,19 @@ def test_threads_change_no_bit():
     matrix = gram(650)
     with single_threaded_blas():
         assert np.array_equal(inverse_root(matrix), inverse_root(matrix, partial(in_order, threads=3)))
+
+
+def test_a_blas_loaded_during_a_fit_is_held_and_released_too():
+    program = """
+from threadpoolctl import threadpool_info
+import numpy
+from slopewise.engines.threads import single_threaded_blas
+counts = lambda: {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+before = counts()
+with single_threaded_blas():
+    import scipy.linalg
+    with single_threaded_blas():
+        assert counts() == {1}
+assert counts() == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

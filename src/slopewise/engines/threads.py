@@ -82,18 +82,21 @@ def _blas(scipy_loaded: bool) -> Any:
 
 _lock = threading.Lock()
 _holders = 0
-_threads_before: list[tuple[Any, int]] = []
+_threads_before: dict[str, tuple[Any, int]] = {}
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The limit is process-wide, so concurrent fits share it and the last to leave lifts it."""
+    """The limit is process-wide, so concurrent fits share it and the last to leave lifts it.
+
+    Entering it again takes in any copy of BLAS that has been loaded since.
+    """
     global _holders
     with _lock:
-        if not _holders:
-            # threadpoolctl's own `limit` first describes every library, which a small fit would feel.
-            _threads_before[:] = [(blas, blas.num_threads) for blas in _blas("scipy.linalg" in sys.modules)]
-            for blas, _ in _threads_before:
+        # threadpoolctl's own `limit` first describes every library, which a small fit would feel.
+        for blas in _blas("scipy.linalg" in sys.modules):
+            if blas.filepath not in _threads_before:
+                _threads_before[blas.filepath] = blas, blas.num_threads
                 blas.set_num_threads(1)
         _holders += 1
     try:
@@ -101,6 +104,6 @@ def single_threaded_blas() -> Iterator[None]:
     finally:
         with _lock:
             _holders -= 1
-            if not _holders:
-                for blas, count in _threads_before:
-                    blas.set_num_threads(count)
+            while _threads_before and not _holders:
+                blas, count = _threads_before.popitem()[1]
+                blas.set_num_threads(count)

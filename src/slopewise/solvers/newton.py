@@ -99,8 +99,8 @@ def minimize(
             needs_proof = singular or not (exact and isinstance(curvature, Full))
             if _is_near(point, decrease, plan.ridge if needs_proof else None, _PROVEN_GAP / 10):
                 return Solution(point.parameters, "converged", steps, point)
-            if idle_steps >= 5 * _MOST_IDLE:
-                return Solution(point.parameters, "stalled", steps, point)
+        if idle_steps >= 5 * _MOST_IDLE:
+            return Solution(point.parameters, "stalled", steps, point)
 
         exact_steps += exact
         slow_steps = slow_steps + 1 if size > last_size / 2 else 0

@@ -15,6 +15,7 @@ import numpy as np
 from slopewise.design.basis import Basis, Scaling, Whitening, pull_gram
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
+from slopewise.engines.threads import single_threaded_blas
 from slopewise.findings import Finding
 from slopewise.linalg import Array, invert_upper
 from slopewise.objectives.curvature import Full
@@ -62,8 +63,10 @@ def independent_basis(
         return scaling, gram, []
     from slopewise.stats.triangle import triangle_of
 
-    triangle = triangle_of(engine, scaling, gram.matrix, moments.total_weight)
-    kept, triangle, dependences = _without_determined(triangle, scaling, moments, rounding)
+    # That import may have loaded SciPy's own BLAS.
+    with single_threaded_blas():
+        triangle = triangle_of(engine, scaling, gram.matrix, moments.total_weight)
+        kept, triangle, dependences = _without_determined(triangle, scaling, moments, rounding)
     scaling = scaling.keeping(kept)
     gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
     if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
