@@ -1,7 +1,6 @@
-from functools import partial
-
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest

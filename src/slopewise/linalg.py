@@ -27,6 +27,11 @@ def invert_upper(upper: Array) -> Array:
     return inverse
 
 
+def factor_of(columns: Array) -> Array:
+    """The R of their QR."""
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def inverse_root(matrix: Array, each: Mapper = map) -> Array | None:
     """Return F with F F' the inverse of a symmetric matrix, or None if it is not positive definite.
 

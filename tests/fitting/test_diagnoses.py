@@ -203,6 +203,28 @@ def test_many_overlapping_bumps_fit_as_well_as_few(count):
     assert model.to_dict()["r2"] == pytest.approx(1 - noise.var() / y.var(), abs=0.005)
 
 
+@pytest.mark.parametrize(("count", "width", "seed"), [(400, 3e-4, 0), (200, 3e-3, 1), (100, 1e-2, 3)])
+def test_columns_that_are_dependent_only_together_still_give_least_squares(count, width, seed):
+    rng = np.random.default_rng(seed)
+    t = rng.random(1000)
+    x = np.exp(-((t[:, None] - np.linspace(0, 1, count)) ** 2) / width)
+    y = np.sin(9 * t) + rng.normal(size=1000) / 10
+    model, by_svd = sw.fit(x, y), x @ np.linalg.lstsq(x, y)[0]
+    assert np.std(y - model.predict(x)) == pytest.approx(np.std(y - by_svd), rel=0.01)
+    assert "perfect_fit" not in found(model)
+
+
+@pytest.mark.parametrize(("shape", "far"), [((20_000, 32), 1e4), ((20_000, 32), 1e7), ((2000, 3), 1e7)])
+def test_a_far_row_that_agrees_leaves_firths_slope_as_it_was(shape, far):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=shape)
+    y = rng.random(len(x)) < special.expit(x[:, 0])
+    x[:, 1], x[0, 0], y[0], y[-3:] = np.arange(len(x)) >= len(x) - 3, far, True, True
+    with pytest.warns(UserWarning, match="Firth"):
+        whole, rest = (sw.LogisticRegression().fit(x[first:], y[first:]) for first in (0, 1))
+    assert whole.coef_ == pytest.approx(rest.coef_, abs=1e-5)
+
+
 def test_every_duration_beside_its_start_and_end_is_left_out():
     rng = np.random.default_rng(0)
     start, duration = rng.integers(1.6e9, 1.7e9, (2000, 40)), rng.integers(1, 100, (2000, 40))

@@ -312,3 +312,22 @@ def test_sparse_powers_keep_every_digit_of_an_exact_polynomial(weighted):
     residuals = 2 * np.diff(np.eye(21), 9, axis=0).sum(axis=0) / weights
     model = sw.fit(sparse.csr_array(x), 1 + x.sum(axis=1) + residuals, weights=weights)
     assert list(model.to_dict()["coef"].values()) == pytest.approx([1] * 9, rel=1e-11)
+
+
+def test_a_coefficient_of_zero_does_not_end_the_refinement():
+    x, wanted = np.arange(50.0, 80)[:, None] ** np.arange(1, 8), [1, 1, 0, 1, 1, 1, 1, 1]
+    coef = sw.fit(x, 1 + x @ wanted[1:]).to_dict()["coef"]
+    assert list(coef.values()) == pytest.approx(wanted, abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", [31, 41, 52])
+def test_huge_coefficients_are_refined_too(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(40, 3))
+    x[:, 2] = x[:, 0] + 1e-11 * rng.normal(size=40)
+    y = x[:, 1] + rng.normal(size=40)
+    # The difference of such close numbers is exact.
+    apart = np.c_[np.ones(40), x[:, :2], (x[:, 2] - x[:, 0]) * 1e11]
+    assert sw.fit(x, y).to_dict()["coef"]["x3"] == pytest.approx(
+        np.linalg.lstsq(apart, y)[0][3] * 1e11, rel=1e-8
+    )

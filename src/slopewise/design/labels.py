@@ -80,7 +80,12 @@ def used_labels(
         message = f"In {name}, {listing(changes)} {'was' if len(changes) == 1 else 'were'} counted"
         message += ", as they differ only by case, spaces or typography; rename them to keep them apart."
         findings.append(Finding("similar_labels", [name], message))
-    if dotted := [group[0] for key, group in groups.items() if key.endswith(".") and key[:-1] in groups]:
+    dotted = [
+        max(group, key=totals.__getitem__)
+        for key, group in groups.items()
+        if key.endswith(".") and key[:-1] in groups
+    ]
+    if dotted:
         message = f"In {name}, only a full stop sets {listing([quoted(str(labels[at])) for at in dotted])} "
         message += "apart from another value; if they mean the same, remove it."
         findings.append(Finding("similar_labels", [name], message))

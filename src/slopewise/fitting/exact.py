@@ -10,7 +10,7 @@ from slopewise.design.basis import Basis, Scaling
 from slopewise.engines.base import Engine
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
-from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
+from slopewise.fitting.far_rows import is_blurred, near_rows, solve_despite_far_rows
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge
 from slopewise.fitting.smooth import has_room_for_hessian, reach_of, sample_for, solve, unfinished
@@ -22,7 +22,7 @@ from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.least_squares import least_squares
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats import collinearity
-from slopewise.stats.profile import firth_plan
+from slopewise.stats.profile import firth_plan, firth_plan_by_value
 from slopewise.stats.sampling import quarter_of
 from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
 
@@ -73,7 +73,7 @@ def _independent(
     names = problem.term_names() if dependences else []
     findings = [collinearity.explain(dependence, names) for dependence in dependences[:10]]
     if rest := [names[dependence.column] for dependence in dependences[10:]]:
-        message = f"{listing(rest)} also follow from earlier columns, and are left out."
+        message = f"{listing(rest)} also follow from other columns, and are left out."
         findings.append(Finding("collinear", rest, message))
     return basis, kept_gram, [dependence.column for dependence in dependences], findings
 
@@ -211,6 +211,11 @@ def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
     if not firth.is_small:
         plan = replace(plan, reach=reach_of(objective, objective.engine))
     solutions = [minimize(firth, start, plan) for start in starts]
+    if (near := near_rows(problem, 10 * np.sqrt(problem.engine.n_rows))) is not None:
+        # A row that outweighs the rest of its column makes a maximum of its own, where that slope is zero.
+        plan = firth_plan_by_value(1e-9)
+        start = minimize(Firth(replace(objective, engine=near), firth.n), start, plan).parameters
+        solutions.append(minimize(firth, start, plan))
     solution = min(solutions, key=lambda found: (found.status != "converged", round(found.point.value, 10)))
     information = objective.evaluate(solution.parameters, "exact").curvature
     assert isinstance(information, Full)

@@ -34,10 +34,8 @@ def is_blurred(solution: Solution) -> bool:
 
 def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, Solution] | None:
     """The maximum on the `kept` columns, if the near rows alone have one. More rows cannot take it away."""
-    engine = problem.engine
-    if not isinstance(engine, MemoryEngine) or not (far := _far_rows(engine.rows.x.dense)).any():
+    if (rows := near_rows(problem, _FAR)) is None:
         return None
-    rows = MemoryEngine(engine.rows.take(np.flatnonzero(~far)), engine.threads, problem.loss.n_scores)
     near = replace(problem, engine=rows, sums=None)
     scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
     if not (np.isin(kept, scaling.kept).all() and 0 < shares.min() <= shares.max() < 1):
@@ -63,11 +61,17 @@ def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, S
     return (whole, solution) if solution.status == "converged" else None
 
 
-def _far_rows(dense: Array) -> Array:
-    far = np.zeros(len(dense), dtype=bool)
-    for column in dense.T:
+def near_rows(problem: Problem, most: float) -> MemoryEngine | None:
+    """Those within `most` typical distances of each column's median. None if that is all of them, or none."""
+    engine = problem.engine
+    if not isinstance(engine, MemoryEngine):
+        return None
+    far = np.zeros(engine.n_rows, dtype=bool)
+    for column in engine.rows.x.dense.T:
         some = column[:: len(column) // _ROWS_FOR_MEDIANS + 1].astype(np.float64)
         middle = np.median(some)
         if len(distances := np.abs(some[some != middle] - middle)):
-            far |= np.abs(column - middle) > _FAR * np.median(distances)
-    return far
+            far |= np.abs(column - middle) > most * np.median(distances)
+    if far.all() or not far.any():
+        return None
+    return MemoryEngine(engine.rows.take(np.flatnonzero(~far)), engine.threads, problem.loss.n_scores)

@@ -49,20 +49,22 @@ def _refine(objective: Likelihood, coef: Array, root: Array, null_loss: float) -
 
     Rounding either one, or scaling the columns first, would stop at six or seven digits on hard data.
     """
-    last_coef, last_change, last_excess = coef, np.inf, np.inf
+    last_coef, last_changes, last_excess = coef, np.full(2, np.inf), np.inf
+    sizes = np.linalg.norm(root, axis=1) + 1e-300
     for _ in range(8):
         pieces = np.concatenate(objective.engine.sum(partial(_exact_gradient, coef[0])))
         gradient = np.array([math.fsum(column) for column in pieces.T.tolist()])
         way = gradient @ root / objective.total_weight
-        # At the very limit of the columns' digits, a step can do more harm than good.
-        if (excess := float(way @ way)) > max(4 * last_excess, 1e-14 * null_loss):
+        # At the very limit of the columns' digits, a step can spoil the fit itself.
+        if (excess := float(way @ way)) > max(4 * last_excess, 1e-6 * null_loss):
             return last_coef
         step = root @ way
-        change = float(np.max(np.abs(step) / np.maximum(np.abs(coef[0] + step), 1e-300)))
-        if change > last_change / 2:
+        # A coefficient of zero never settles in its own digits, so steps are also set against its variance.
+        changes = np.max(np.abs(step) / [np.maximum(np.abs(coef[0] + step), 1e-300), sizes], axis=1)
+        if np.all(changes > last_changes / 2):
             break
-        last_coef, coef, last_change, last_excess = coef, coef + step, change, excess
-        if change < 1e-12:
+        last_coef, coef, last_changes, last_excess = coef, coef + step, changes, excess
+        if changes[0] < 1e-12:
             break
     return coef
 

@@ -17,7 +17,7 @@ from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.findings import Finding
-from slopewise.linalg import Array, invert_upper
+from slopewise.linalg import Array, factor_of
 from slopewise.objectives.curvature import Full
 from slopewise.stats.moments import Moments
 
@@ -66,12 +66,11 @@ def independent_basis(
     # That import may have loaded SciPy's own BLAS.
     with single_threaded_blas():
         triangle = triangle_of(engine, scaling, gram.matrix, moments.total_weight)
-        kept, triangle, dependences = _without_determined(triangle, scaling, moments, rounding)
+        kept, residuals, dependences = _choose_columns(triangle, scaling, moments, rounding)
     scaling = scaling.keeping(kept)
     gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
     if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
         return scaling, gram, dependences
-    residuals = invert_upper(triangle).T
     places = np.flatnonzero(residuals**2 @ scaling.folding > _HARMLESS_INFLATION)
     return Whitening(scaling.shifting(moments.can_shift), places, residuals[places]), None, dependences
 
@@ -81,42 +80,72 @@ def _noise(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
     return np.asarray((rounding * moments.size)[scaling.kept] / scaling.scale)
 
 
-def _without_determined(
+def _choose_columns(
     triangle: Array, scaling: Scaling, moments: Moments, rounding: Array
 ) -> tuple[Array, Array, list[Dependence]]:
-    """The places of the columns that stay, their own triangle, and how the others follow from them."""
+    """The places that stay, each one's residual as a combination of them, and how the others follow."""
+    from scipy.linalg import qr
+
+    noise, first = _noise(scaling, moments, rounding), int(scaling.has_intercept)
+    kept, own, found = _in_turn(triangle.copy(), np.arange(scaling.size), noise)
+    residuals = _unit_residuals(own)
+    if not np.max(np.abs(residuals) @ noise[kept]) <= 1:
+        # Each column added a little, yet together they are dependent, as closely spaced curves can be.
+        # The most distinct are then taken first.
+        pivots = qr(triangle[first:, first:] / noise[first:], mode="r", pivoting=True)[1]
+        order = np.append(np.arange(first), first + pivots)
+        kept, _, found = _in_turn(factor_of(triangle[:, order]), order, noise)
+        kept = np.sort(kept)
+        residuals = _unit_residuals(factor_of(triangle[:, kept]))
+    return kept, residuals, [_dependence(scaling, moments, place, *found[place]) for place in sorted(found)]
+
+
+def _unit_residuals(triangle: Array) -> Array:
+    """Its inverse's columns, as rows. Inverting by halves would square the condition."""
     from scipy.linalg import solve_triangular
 
-    noise, kept, dependences = _noise(scaling, moments, rounding), np.zeros(0, np.intp), []
-    for at in range(scaling.size):
+    return np.asarray(solve_triangular(triangle, np.eye(len(triangle)), check_finite=False).T)
+
+
+def _in_turn(
+    triangle: Array, order: Array, noise: Array
+) -> tuple[Array, Array, dict[int, tuple[Array, float]]]:
+    """Go through the columns at the places in `order`, whose `triangle` this uses up.
+
+    Returns those that stay, their own triangle, and for each other its weights on all places and its error.
+    """
+    from scipy.linalg import solve_triangular
+
+    kept, found = np.zeros(0, np.intp), {}
+    for at, place in enumerate(order.tolist()):
         # Each column that has gone leaves one more row to this one's residual.
         top = len(kept)
         rows = triangle[top : at + 1, at:]
         residual = float(np.linalg.norm(rows[:, 0]))
-        if residual < max(_MOST_BORROWED_ERROR, noise[at]):
-            weights = solve_triangular(triangle[:top, :top], triangle[:top, at], check_finite=False)
-            if residual <= (error := noise[at] + np.abs(weights) @ noise[kept]):
-                dependences.append(_dependence(scaling, moments, np.append(kept, at), weights, error))
+        if residual < max(_MOST_BORROWED_ERROR, noise[place]):
+            weights = np.zeros(len(order))
+            weights[kept] = solve_triangular(triangle[:top, :top], triangle[:top, at], check_finite=False)
+            if residual <= (error := noise[place] + np.abs(weights) @ noise):
+                found[place] = weights, error
                 continue
         if top < at:
             mirror = rows[:, 0].copy()
             mirror[0] += np.copysign(residual, mirror[0])
             rows -= np.outer(mirror, mirror @ rows * (2 / (mirror @ mirror)))
             triangle[: top + 1, top] = triangle[: top + 1, at]
-        kept = np.append(kept, at)
-    return kept, np.triu(triangle[: len(kept), : len(kept)]), dependences
+        kept = np.append(kept, place)
+    return kept, np.triu(triangle[: len(kept), : len(kept)]), found
 
 
-def _dependence(
-    scaling: Scaling, moments: Moments, places: Array, weights: Array, error: float
-) -> Dependence:
+def _dependence(scaling: Scaling, moments: Moments, place: int, weights: Array, error: float) -> Dependence:
     # A weight within the rounding error is noise, not part of the explanation.
-    weights = np.where(np.abs(weights) > max(10 * error, 1e-9), weights, 0.0)
-    column = int(scaling.kept[places[-1]])
-    combination = scaling.keeping(places).to_user(np.append(weights, -1.0)[None, :])[0]
+    least, column = max(10 * error, 1e-9), int(scaling.kept[place])
+    weights = np.where(np.abs(weights) > least, weights, 0.0)
+    weights[place] = -1.0
+    combination = scaling.to_user(weights[None, :])[0]
     combination /= -combination[column]
     combination[column] = 0.0
-    if abs(combination[0]) < max(10 * error, 1e-9) * (np.abs(combination) @ moments.size):
+    if abs(combination[0]) < least * (np.abs(combination) @ moments.size):
         combination[0] = 0.0
     return Dependence(column, combination)
 

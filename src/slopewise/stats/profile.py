@@ -122,4 +122,9 @@ def firth_plan(objective: Firth, tolerance: float) -> Plan:
     """`tolerance` is on the parameters."""
     if objective.is_small:
         return Plan(0, tolerance, most_steps=100, longest_step=5.0)
+    return firth_plan_by_value(tolerance)
+
+
+def firth_plan_by_value(tolerance: float) -> Plan:
+    """It needs neither the true Hessian nor parameters of like size."""
     return Plan(None, gap_tolerance=max(tolerance**2, 1e-19), most_steps=300, longest_step=5.0)

@@ -15,7 +15,7 @@ from scipy.linalg import lapack, solve_triangular
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
-from slopewise.linalg import Array
+from slopewise.linalg import Array, factor_of
 
 # X'X is trusted down to this share of the largest mean square that is still to be factored.
 _TRUSTED = 1e-7
@@ -52,7 +52,7 @@ def triangle_of(engine: Engine, scaling: Scaling, gram: Array, total_weight: flo
     of_replaced = coordinates @ parts[:, replaced]
     coordinates *= sizes
     coordinates[:, replaced] = of_replaced
-    return np.asarray(np.linalg.qr(coordinates, mode="r"))
+    return factor_of(coordinates)
 
 
 def _pivoted_cholesky(matrix: Array, least: float) -> tuple[Array, Array, int]:
