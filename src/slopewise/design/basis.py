@@ -133,9 +133,13 @@ class Whitening:
         kept[self.places], centre[self.places], scale[self.places] = scaling.width + np.arange(count), 0, 1
         return Scaling(scaling.width + count, kept, centre, scale)
 
+    @cached_property
+    def _residual_coef(self) -> Array:
+        return self.scaling.expand(self.combinations)
+
     def prepare(self, block: Block) -> Block:
         x = self.scaling.prepare(block).x
-        return block.with_x(x.with_columns(x.times(self.scaling.expand(self.combinations)).T))
+        return block.with_x(x.with_columns(x.times(self._residual_coef).T))
 
     def expand(self, parameters: Array) -> Array:
         return self._of_prepared.expand(parameters)

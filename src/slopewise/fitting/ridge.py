@@ -22,6 +22,7 @@ from slopewise.fitting.smooth import (
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.few_rows import (
+    FEW_ROWS,
     FewRows,
     RoughSpan,
     RowSpan,
@@ -38,8 +39,6 @@ Method = Callable[[Problem, Likelihood, Array], Solution]
 
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
-# A matrix over this many rows is factored in the time of a few passes.
-_FEW_ROWS = 600
 
 
 def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Array:
@@ -93,7 +92,7 @@ def _is_strong_for_its_size(objective: Likelihood) -> bool:
     assert ridge is not None
     size = min(engine.n_rows, objective.basis.size)
     if (
-        size < _FEW_ROWS
+        size < FEW_ROWS
         or objective.is_too_wide
         or not (objective.loss.is_quadratic and is_dense_in_memory(engine))
     ):
@@ -107,7 +106,7 @@ def _gains_from_span(objective: Likelihood) -> bool:
     """Whether a classifier's many steps are better taken on as few columns as there are rows."""
     n_rows, size, loss = objective.engine.n_rows, objective.basis.size, objective.loss
     # Finding those columns takes time in the cube of the rows.
-    is_cheap = n_rows <= _FEW_ROWS and n_rows**2 < 40 * size * loss.n_scores
+    is_cheap = n_rows <= FEW_ROWS and n_rows**2 < 40 * size * loss.n_scores
     if loss.is_quadratic or not is_cheap or size <= max(3 * n_rows, _FEW_TERMS // 2):
         return False
     # A strong ridge takes few steps anyway.
@@ -119,7 +118,7 @@ def _is_faster_by_rows(objective: Likelihood) -> bool:
     if is_too_weak(objective):
         return engine.n_rows * engine.n_stored < CHEAP_HESSIAN
     # On a large and nearly square table, a classifier's several factorings cost more than iterating.
-    is_square = engine.n_rows > max(0.75 * engine.width, _FEW_ROWS)
+    is_square = engine.n_rows > max(0.75 * engine.width, FEW_ROWS)
     return objective.basis.size > _FEW_TERMS // 4 and (objective.loss.is_quadratic or not is_square)
 
 

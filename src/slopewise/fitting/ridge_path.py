@@ -9,7 +9,7 @@ import numpy as np
 
 from slopewise.fitting.smooth import solve_without_matrix
 from slopewise.linalg import Array
-from slopewise.objectives.few_rows import RoughSpan, RowSpan, can_hold_rows, is_too_weak
+from slopewise.objectives.few_rows import FEW_ROWS, RoughSpan, RowSpan, can_hold_rows, is_too_weak
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.newton import Plan, minimize
@@ -19,7 +19,6 @@ from slopewise.solvers.signs import MOST_SIGNS
 
 # Each alpha repays the principal components of this many rows.
 _ROWS_PER_ALPHA = 40
-_FEW_ROWS = 600
 # Steps at one alpha that cost more than a matrix would.
 _CRAWL = 30
 
@@ -67,7 +66,7 @@ def _repays_matrix(objective: Likelihood) -> bool:
 def _repays_components(objective: Likelihood, n_alphas: int) -> bool:
     """Finding them takes time in the cube of the rows."""
     n_rows, size = objective.engine.n_rows, objective.basis.size
-    is_short = n_rows <= min(_ROWS_PER_ALPHA * n_alphas, max(1.5 * size, _FEW_ROWS))
+    is_short = n_rows <= min(_ROWS_PER_ALPHA * n_alphas, max(1.5 * size, FEW_ROWS))
     is_wide = size > 1 and size * objective.loss.n_scores > FEW_COLUMNS
     return is_short and is_wide and can_hold_rows(objective) and not _repays_matrix(objective)
 

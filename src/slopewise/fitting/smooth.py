@@ -15,7 +15,7 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
-from slopewise.objectives.curvature import Full, Proportional
+from slopewise.objectives.curvature import Full, Proportional, centred
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.objectives.written_out import written_out
 from slopewise.solvers.newton import Plan, Solution, minimize
@@ -169,10 +169,8 @@ def _start_from_sample(
         estimate_cost=on_sample.estimate_cost,
     )
     solution = minimize(on_sample, start, plan)
-    found, start = solution.point.curvature, solution.parameters
-    if len(start) > 1:
-        # A clipped step moves all classes together, which a Hessian by class could never undo.
-        start = start - start.mean(axis=0)
+    # A clipped step moves all classes together, which a Hessian by class could never undo.
+    found, start = solution.point.curvature, centred(solution.parameters)
     if not isinstance(found, Full) or solution.status != "converged":
         return start, Plan()
     found.exact = False

@@ -45,7 +45,7 @@ class Proportional:
         self.root, self.factors = root, factors[:, None]
 
     def solve(self, gradient: Array) -> Array:
-        return _centred(gradient.astype(self.root.dtype, copy=False) @ self.root @ self.root.T / self.factors)
+        return centred(gradient.astype(self.root.dtype, copy=False) @ self.root @ self.root.T / self.factors)
 
 
 class ByClass:
@@ -58,7 +58,7 @@ class ByClass:
 
     def solve(self, gradient: Array) -> Array:
         rows = zip(self.roots, gradient.astype(self.roots[0].dtype), strict=True)
-        return _centred(np.array([root @ (row @ root) for root, row in rows], dtype=np.float64))
+        return centred(np.array([root @ (row @ root) for root, row in rows], dtype=np.float64))
 
 
 class Diagonal:
@@ -68,9 +68,9 @@ class Diagonal:
         self.diagonal = diagonal
 
     def solve(self, gradient: Array) -> Array:
-        return _centred(gradient / self.diagonal)
+        return centred(gradient / self.diagonal)
 
 
-def _centred(step: Array) -> Array:
+def centred(step: Array) -> Array:
     """Keep softmax steps out of the direction in which all classes move together."""
     return step - step.mean(axis=0) if len(step) > 1 else step

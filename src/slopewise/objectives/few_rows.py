@@ -18,6 +18,8 @@ from slopewise.losses import Loss
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 
+# A matrix over this many rows is factored in the time of a few passes.
+FEW_ROWS = 600
 _MOST_ROWS = 3000
 _MOST_VALUES = 30_000_000
 # Woodbury's identity subtracts, and loses as many digits as the ridge is weaker than the data.

@@ -71,11 +71,14 @@ def _adjustment(basis: Basis, coef: Array, root: Array, exact: bool, block: Bloc
     mean = loss.mean(block.scores(coef))
     curvature = loss.curvature(mean)[0]
     weights = block.weigh(curvature)
-    leverage = weights * block.x.squared_scores(root)
+    projected = block.x.times(root) if exact else None
+    squares = (
+        block.x.squared_scores(root) if projected is None else np.einsum("ij,ij->j", projected, projected)
+    )
+    leverage = weights * squares
     gradient = block.x.transpose_times(leverage * (mean - 0.5))
-    if not exact:
+    if projected is None:
         return gradient, None, None
-    projected = block.x.times(root)
     skewed = projected * (weights * (1 - 2 * mean[0]))
     # Each pair of columns is taken once, and stands for both of its orders.
     halves = [skewed * row @ projected[: at + 1].T for at, row in enumerate(projected)]
