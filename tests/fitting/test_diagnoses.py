@@ -7,7 +7,7 @@ from sklearn import datasets
 from sklearn.preprocessing import OneHotEncoder
 
 import slopewise as sw
-from slopewise.fitting import exact
+from slopewise.fitting import firth
 from slopewise.solvers.newton import minimize
 
 
@@ -302,7 +302,7 @@ def test_every_start_of_firths_fit_settles_on_breast_cancer(seed, monkeypatch):
         solutions.append(minimize(*arguments))
         return solutions[-1]
 
-    monkeypatch.setattr(exact, "minimize", recorded)
+    monkeypatch.setattr(firth, "minimize", recorded)
     with pytest.warns(UserWarning, match="Firth"):
         sw.LogisticRegression().fit(x[rows], y[rows])
     assert {solution.status for solution in solutions} == {"converged"}

@@ -1,8 +1,9 @@
 """A value far from the rest of its column does not make overlapping classes separated."""
 
 import numpy as np
+import polars as pl
 import pytest
-from scipy import special
+from scipy import sparse, special
 
 import slopewise as sw
 
@@ -41,3 +42,33 @@ def test_separated_classes_stay_so_beside_a_far_row():
     X, _ = draw()
     X[0, 0] = 1e12
     assert "separation" in [finding.kind for finding in sw.fit(X, X.sum(axis=1) > 0).findings]
+
+
+@pytest.mark.parametrize("far", [99999, 1e12])
+@pytest.mark.parametrize("method", ["mle", "firth"])
+@pytest.mark.parametrize("form", ["dense", "sparse", "parts"])
+def test_far_row_changes_nothing_wherever_the_rows_live(tmp_path, form, method, far):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 2)) * (rng.random((4000, 2)) < 0.3)
+    y = (rng.random(4000) < special.expit(X[:, 0])).astype(int)
+    if method == "firth":
+        X[:, 1], y[-3:] = np.arange(4000) >= 3997, 1
+    X[0, 0], y[0] = far, 1
+    if form == "parts":
+        pl.DataFrame(X).with_columns(y=y).write_csv(tmp_path / "far.csv")
+        model = sw.fit(tmp_path / "far.csv", memory="100kB")
+        assert model._fit.training is None
+    else:
+        model = sw.fit(X if form == "dense" else sparse.csr_array(X), y)
+    assert model.to_dict()["method"] == method
+    assert "far_value" not in [finding.kind for finding in model.findings]
+    np.testing.assert_allclose(figures(model), figures(sw.fit(X[1:], y[1:])), rtol=1e-6)
+
+
+def test_far_row_that_makes_firths_highest_maximum_is_named():
+    X, y = (part[:60] for part in draw())
+    X[0, 0], y[0] = 1e12, 1
+    model, rest = sw.fit(X, y, firth=True), sw.fit(X[1:], y[1:], firth=True)
+    assert model.to_dict()["penalized_loglik"] > rest.to_dict()["penalized_loglik"]
+    (finding,) = (finding for finding in model.findings if finding.kind == "far_value")
+    assert finding.terms == ["x1"] and f"give {figures(rest)[1, 0]:.3g};" in finding.message

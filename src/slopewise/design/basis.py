@@ -39,6 +39,12 @@ def pull_gram(basis: Basis, gram: Array) -> Array:
     return basis.pull(basis.pull(gram).mT)
 
 
+def log_stretch(basis: Basis) -> float:
+    """The log determinant of the map to the user's units, which is triangular."""
+    diagonal = basis.to_user(np.eye(basis.size))[:, basis.scaling.kept].diagonal()
+    return float(np.log(np.abs(diagonal)).sum())
+
+
 @dataclass(frozen=True)
 class Scaling:
     """Centres and scales the kept columns by folding both into the coefficients.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -204,6 +204,11 @@ class Matrix:
         is_own_square = self.sparse is None or self.widths
         sparse = self.sparse if is_own_square else self._sparse_with(np.square(self.sparse.data))
         return self._with(np.square(self.dense, dtype=np.float64), sparse)
+
+    def mapped(self, function: Callable[[Array], Array]) -> Matrix:
+        """A function of each stored value, which must leave a zero as it is."""
+        sparse = None if self.sparse is None else self._sparse_with(function(self.sparse.data))
+        return self._with(function(self.dense), sparse)
 
     def ranges(self) -> Array:
         """Each column's least and greatest value, in two rows."""

@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from slopewise.design.basis import Basis, Scaling
 from slopewise.engines.base import Engine
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
-from slopewise.fitting.far_rows import is_blurred, near_rows, solve_despite_far_rows
+from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
+from slopewise.fitting.firth import fit_firth
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge
-from slopewise.fitting.smooth import has_room_for_hessian, reach_of, sample_for, solve, unfinished
+from slopewise.fitting.smooth import has_room_for_hessian, sample_for, solve, unfinished
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full
-from slopewise.objectives.firth import Firth
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.least_squares import least_squares
-from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats import collinearity
-from slopewise.stats.profile import firth_plan, firth_plan_by_value
 from slopewise.stats.sampling import quarter_of
 from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
 
 # Firth's estimate takes two X'WX and every row's leverage at each step.
 _MOST_FIRTH_TERMS = 1000
 _MOST_FIRTH_WORK = 5e10
-_MOST_RESTARTED_WORK = 3e7
 # The weak ridge has alpha = this / rows: a prior with an SD of about 3 on each scaled coefficient.
 _WEAK_RIDGE = 0.1
-_FIRTH_UNFINISHED = "Firth's estimate did not settle, so it is approximate; use --alpha cv in its place."
 
 
 def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
@@ -105,7 +99,7 @@ def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimat
     objective = problem.likelihood(basis, sample=sample)
     if firth and basis.size > _MOST_FIRTH_TERMS:
         raise InputError(f"Firth's estimate takes up to {_MOST_FIRTH_TERMS:,} terms; use --alpha instead.")
-    estimate = _fit_firth(problem, objective) if firth else _fit_or_fall_back(problem, objective, gram)
+    estimate = fit_firth(problem, objective) if firth else _fit_or_fall_back(problem, objective, gram)
     estimate.findings += findings if estimate.penalty is None else []
     estimate.left_out = left_out if estimate.penalty is None else []
     return estimate
@@ -184,11 +178,7 @@ def _fit_separated(problem: Problem, objective: Likelihood, separation: Separati
     reason += "no maximum-likelihood estimate exists"
     size = objective.basis.size
     in_reach = size <= _MOST_FIRTH_TERMS and engine.n_stored * size <= _MOST_FIRTH_WORK
-    if (
-        problem.loss.name == "logistic"
-        and in_reach
-        and (estimate := _fit_firth(problem, objective)).converged
-    ):
+    if problem.loss.name == "logistic" and in_reach and (estimate := fit_firth(problem, objective)).converged:
         message = (
             f"{reason}; this is Firth's finite estimate, and Wald tests of these terms mislead, "
             "so go by p_lr and its interval where they are shown."
@@ -196,39 +186,6 @@ def _fit_separated(problem: Problem, objective: Likelihood, separation: Separati
         estimate.findings.insert(0, Finding("separation", terms, message))
         return estimate
     return _weak_ridge(problem, "separation", terms, reason)
-
-
-def _fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
-    objective = replace(objective, sample=None)
-    firth, start = Firth(objective, problem.n_observations), problem.start(objective.basis)
-    starts, slopes = [start], np.asarray(objective.basis.scaling.kept > 0)
-    if firth.work <= _MOST_RESTARTED_WORK:
-        # The penalized likelihood can have several maxima. Fits under ever weaker ridges lead to the others.
-        for strength in 1, 0.1, 1e-2, 1e-3, 1e-4:
-            ridged = replace(objective, ridge=slopes * strength / firth.n)
-            starts.append(minimize(ridged, starts[-1], Plan(step_tolerance=1e-2)).parameters)
-    plan = firth_plan(firth, 1e-9)
-    if not firth.is_small:
-        plan = replace(plan, reach=reach_of(objective, objective.engine))
-    solutions = [minimize(firth, start, plan) for start in starts]
-    if (near := near_rows(problem, 10 * np.sqrt(problem.engine.n_rows))) is not None:
-        # A row that outweighs the rest of its column makes a maximum of its own, where that slope is zero.
-        plan = firth_plan_by_value(1e-9)
-        start = minimize(Firth(replace(objective, engine=near), firth.n), start, plan).parameters
-        solutions.append(minimize(firth, start, plan))
-    solution = min(solutions, key=lambda found: (found.status != "converged", round(found.point.value, 10)))
-    information = objective.evaluate(solution.parameters, "exact").curvature
-    assert isinstance(information, Full)
-    return Estimate(
-        objective.basis.to_user(solution.parameters),
-        "firth",
-        solution.status == "converged",
-        solution.steps,
-        [] if solution.status == "converged" else [Finding("not_converged", [], _FIRTH_UNFINISHED)],
-        likelihood=objective,
-        hessian=information,
-        parameters=solution.parameters,
-    )
 
 
 def _weak_ridge(problem: Problem, kind: str, terms: list[str], reason: str) -> Estimate:

@@ -5,11 +5,17 @@ Such a row sets its column's scale, on which the other rows are too close togeth
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from slopewise.engines.memory import MemoryEngine
+from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
+from slopewise.engines.base import Engine
+from slopewise.engines.views import View
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full
@@ -17,7 +23,9 @@ from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.separation import find_separation
 
-# In typical distances from the column's median.
+# How far a value may lie, in typical distances from its column's middle, given how many are off the middle.
+Limit = Callable[[Array], Array | float]
+
 _FAR = 1e5
 # A variance this large on the scaled columns leaves the standard errors too few digits.
 _MOST_VARIANCE = 1e9
@@ -34,13 +42,9 @@ def is_blurred(solution: Solution) -> bool:
 
 def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, Solution] | None:
     """The maximum on the `kept` columns, if the near rows alone have one. More rows cannot take it away."""
-    if (rows := near_rows(problem, _FAR)) is None:
+    if (found := _near_problem(problem, kept, lambda _: _FAR)) is None:
         return None
-    near = replace(problem, engine=rows, sums=None)
-    scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
-    if not (np.isin(kept, scaling.kept).all() and 0 < shares.min() <= shares.max() < 1):
-        return None
-    scaling = scaling.keeping(np.searchsorted(scaling.kept, kept))
+    near, scaling = found
     inner, whole, start = near.likelihood(scaling), problem.likelihood(scaling), near.start(scaling)
 
     def is_separated(parameters: Array) -> bool:
@@ -61,17 +65,51 @@ def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, S
     return (whole, solution) if solution.status == "converged" else None
 
 
-def near_rows(problem: Problem, most: float) -> MemoryEngine | None:
-    """Those within `most` typical distances of each column's median. None if that is all of them, or none."""
-    engine = problem.engine
-    if not isinstance(engine, MemoryEngine):
+def without_outweighing_rows(problem: Problem, kept: Array) -> tuple[Problem, Scaling] | None:
+    """Without the rows that outweigh all the rest of a column."""
+    return _near_problem(problem, kept, lambda count: 10 * np.sqrt(count))
+
+
+def _near_problem(problem: Problem, kept: Array, most: Limit) -> tuple[Problem, Scaling] | None:
+    """With the near rows' own scaling of the `kept` columns. None if they lack a column or a class."""
+    if (rows := _near_rows(problem.engine, most)) is None:
         return None
-    far = np.zeros(engine.n_rows, dtype=bool)
-    for column in engine.rows.x.dense.T:
-        some = column[:: len(column) // _ROWS_FOR_MEDIANS + 1].astype(np.float64)
-        middle = np.median(some)
-        if len(distances := np.abs(some[some != middle] - middle)):
-            far |= np.abs(column - middle) > most * np.median(distances)
-    if far.all() or not far.any():
+    near = replace(problem, engine=rows, sums=None)
+    scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
+    if not (np.isin(kept, scaling.kept).all() and 0 < shares.min() <= shares.max() < 1):
         return None
-    return MemoryEngine(engine.rows.take(np.flatnonzero(~far)), engine.threads, problem.loss.n_scores)
+    return near, scaling.keeping(np.searchsorted(scaling.kept, kept))
+
+
+def _near_rows(engine: Engine, most: Limit) -> Engine | None:
+    """None if that is all of them, or none."""
+    step = engine.n_rows // _ROWS_FOR_MEDIANS + 1
+    some = Matrix.stack(engine.sum(partial(_every, step)))
+    # That of a sparse column is zero.
+    middle = np.zeros(engine.width)
+    middle[some.dense_at] = np.median(some.dense, axis=0)
+    # The typical distance is their geometric mean, on all rows, since a sample would miss a rare column.
+    counts, logs = engine.sum(partial(_log_distances, middle))
+    counts = np.maximum(counts, 1)
+    limits = np.maximum(most(counts) * np.exp(logs / counts), 1e-150)
+    limits[0] = np.inf
+    cut = partial(_within, middle, limits[None] ** -2)
+    n_near = engine.sum(lambda block: cut(block).x.n_rows)
+    return View(engine, cut, n_near, engine.width) if 0 < n_near < engine.n_rows else None
+
+
+def _every(step: int, block: Block) -> list[Matrix]:
+    return [block.x.take(np.arange(0, block.x.n_rows, step))]
+
+
+def _log_distances(middle: Array, block: Block) -> Array:
+    """For each column, how many values are not at its middle, and the sum of their distances' logs."""
+    distances, ones = block.x.shifted(middle).mapped(np.abs), np.ones((1, block.x.n_rows))
+    logs = distances.mapped(lambda values: np.log(values + (values == 0)))
+    return np.concatenate([part.transpose_times(ones) for part in (distances.mapped(np.sign), logs)])
+
+
+def _within(middle: Array, of_squares: Array, block: Block) -> Block:
+    with np.errstate(over="ignore"):
+        is_near = block.x.shifted(middle).squared().times(of_squares)[0] <= 1
+    return block if is_near.all() else block.take(np.flatnonzero(is_near), block.first_row)

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from slopewise import progress
+from slopewise.design.basis import log_stretch
 from slopewise.design.block import Block
 from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
@@ -115,12 +116,8 @@ class Assessment:
         """Half the log determinant of X'WX in the user's units."""
         likelihood, hessian = self.estimate.likelihood, self.estimate.hessian
         assert likelihood is not None and hessian is not None
-        basis = likelihood.basis
-        # The map to the user's units is triangular.
-        stretch = np.abs(basis.to_user(np.eye(basis.size))[:, basis.scaling.kept].diagonal())
-        return float(
-            np.linalg.slogdet(hessian.matrix * likelihood.total_weight)[1] / 2 - np.log(stretch).sum()
-        )
+        in_basis = float(np.linalg.slogdet(hessian.matrix * likelihood.total_weight)[1]) / 2
+        return in_basis - log_stretch(likelihood.basis)
 
     def inference(self) -> Inference | None:
         estimate, loss = self.estimate, self.problem.loss

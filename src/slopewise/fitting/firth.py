@@ -1,0 +1,106 @@
+"""Firth's estimate: the highest of the penalized likelihood's maxima."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from slopewise.design.basis import log_stretch
+from slopewise.findings import Finding
+from slopewise.fitting.far_rows import is_blurred, without_outweighing_rows
+from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.smooth import reach_of
+from slopewise.linalg import Array
+from slopewise.objectives.curvature import Full
+from slopewise.objectives.firth import Firth
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.solvers.newton import Plan, Solution, minimize
+from slopewise.stats.profile import firth_plan, firth_plan_by_value
+
+_MOST_RESTARTED_WORK = 3e7
+_UNFINISHED = "Firth's estimate did not settle, so it is approximate; use --alpha cv in its place."
+
+
+@dataclass(frozen=True)
+class _Maximum:
+    objective: Firth
+    solution: Solution
+
+    @property
+    def converged(self) -> bool:
+        return self.solution.status == "converged"
+
+    @property
+    def coef(self) -> Array:
+        return self.objective.likelihood.basis.to_user(self.solution.parameters)
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """The least is best. The determinant is that in the user's units, so that bases compare."""
+        # A basis that loses digits must not win by its rounding.
+        extra = log_stretch(self.objective.likelihood.basis) + 0.01 * is_blurred(self.solution)
+        return not self.converged, round(self.solution.point.value + extra / self.objective.n, 10)
+
+
+def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
+    firth = Firth(replace(objective, sample=None), problem.n_observations)
+    plan = firth_plan(firth, 1e-9)
+    if not firth.is_small:
+        plan = replace(plan, reach=reach_of(objective, objective.engine))
+    maxima = [_Maximum(firth, minimize(firth, start, plan)) for start in _starts(problem, firth)]
+    near = _from_near_rows(problem, firth)
+    best = min(filter(None, [*maxima, near]), key=lambda maximum: maximum.rank)
+    findings = [] if best.converged else [Finding("not_converged", [], _UNFINISHED)]
+    if near is not None and near.converged:
+        findings += _flattened(problem, best, near)
+    likelihood, parameters = best.objective.likelihood, best.solution.parameters
+    information = likelihood.evaluate(parameters, "exact").curvature
+    assert isinstance(information, Full)
+    return Estimate(
+        best.coef,
+        "firth",
+        best.converged,
+        best.solution.steps,
+        findings,
+        likelihood=likelihood,
+        hessian=information,
+        parameters=parameters,
+    )
+
+
+def _starts(problem: Problem, firth: Firth) -> list[Array]:
+    """The best constant and, where it is cheap, fits under ever weaker ridges, which lead to other maxima."""
+    objective = firth.likelihood
+    starts, slopes = [problem.start(objective.basis)], np.asarray(objective.basis.scaling.kept > 0)
+    if firth.work <= _MOST_RESTARTED_WORK:
+        for strength in 1, 0.1, 1e-2, 1e-3, 1e-4:
+            ridged = replace(objective, ridge=slopes * strength / firth.n)
+            starts.append(minimize(ridged, starts[-1], Plan(step_tolerance=1e-2)).parameters)
+    return starts
+
+
+def _from_near_rows(problem: Problem, firth: Firth) -> _Maximum | None:
+    """A row that outweighs the rest of its column makes a maximum of its own. This is the other one."""
+    if (found := without_outweighing_rows(problem, firth.likelihood.basis.scaling.kept)) is None:
+        return None
+    (near, scaling), plan = found, firth_plan_by_value(1e-9)
+    start = minimize(Firth(near.likelihood(scaling), firth.n), near.start(scaling), plan).parameters
+    whole = Firth(problem.likelihood(scaling), firth.n)
+    return _Maximum(whole, minimize(whole, start, plan))
+
+
+def _flattened(problem: Problem, best: _Maximum, near: _Maximum) -> list[Finding]:
+    """Where the far row's own maximum is the higher, as it can be beside few other rows."""
+    scaling, names = near.objective.likelihood.basis.scaling, problem.term_names()
+    ours, theirs = (np.abs(maximum.coef[0, scaling.kept]) * scaling.scale for maximum in (best, near))
+    is_far = problem.moments.spread[scaling.kept] > 3 * scaling.scale
+    return [
+        Finding(
+            "far_value",
+            [names[column]],
+            f"A value far from the rest of {names[column]} holds Firth's slope for it near zero, where the "
+            f"other rows give {near.coef[0, column]:.3g}; correct that value, or give it to --na.",
+        )
+        for column in scaling.kept[is_far & (theirs > 5 * ours + 1e-6)].tolist()
+    ]
