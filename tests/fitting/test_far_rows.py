@@ -56,7 +56,7 @@ def test_far_row_changes_nothing_wherever_the_rows_live(tmp_path, form, method, 
     X[0, 0], y[0] = far, 1
     if form == "parts":
         pl.DataFrame(X).with_columns(y=y).write_csv(tmp_path / "far.csv")
-        model = sw.fit(tmp_path / "far.csv", memory="100kB")
+        model = sw.fit(tmp_path / "far.csv", memory="40kB")
         assert model._fit.training is None
     else:
         model = sw.fit(X if form == "dense" else sparse.csr_array(X), y)
