@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -59,6 +59,8 @@ class Scaling:
     centre: Array
     scale: Array
     shift: Array | None = None
+    # The columns of one category. They are not centred, so that their block of X'WX stays diagonal.
+    absorbed: Array | None = None
 
     @property
     def size(self) -> int:
@@ -76,6 +78,10 @@ class Scaling:
     @property
     def has_intercept(self) -> bool:
         return bool(self.size and self.kept[0] == 0)
+
+    @cached_property
+    def not_absorbed(self) -> Array:
+        return np.delete(np.arange(self.width), [] if self.absorbed is None else self.absorbed)
 
     def prepare(self, block: Block) -> Block:
         return block.with_x(block.x.shifted(self.shift))
@@ -105,6 +111,11 @@ class Scaling:
     def keeping(self, places: Array) -> Scaling:
         """The same coordinates, for the parameters at `places` only."""
         return Scaling(self.width, self.kept[places], self.centre[places], self.scale[places], self.shift)
+
+    def absorbing(self, columns: Array | None) -> Scaling:
+        if columns is None:
+            return self
+        return replace(self, centre=np.where(np.isin(self.kept, columns), 0.0, self.centre), absorbed=columns)
 
     def shifting(self, can_shift: Array) -> Scaling:
         """The same coordinates, with the centres of these columns subtracted rather than folded."""

@@ -53,6 +53,7 @@ def used_labels(
         totals = np.array([np.count_nonzero(codes == code) for code in range(len(labels))], np.float64)
     else:
         totals = np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(labels) + 1)[1:].astype(np.float64)
+    counts = totals.tolist()
     groups: dict[str, list[int]] = defaultdict(list)
     for index in np.flatnonzero(totals).tolist():
         groups[folded_label(labels[index])].append(index)
@@ -68,7 +69,7 @@ def used_labels(
             merged += spellings.values()
         else:
             merged.append(group)
-    groups_by_winner = dict(sorted((max(group, key=totals.__getitem__), group) for group in merged))
+    groups_by_winner = dict(sorted((max(group, key=counts.__getitem__), group) for group in merged))
     changes = [
         f"{quoted(str(labels[index]))} as {quoted(str(labels[winner]))}"
         for winner, group in groups_by_winner.items()
@@ -81,7 +82,7 @@ def used_labels(
         message += ", as they differ only by case, spaces or typography; rename them to keep them apart."
         findings.append(Finding("similar_labels", [name], message))
     dotted = [
-        max(group, key=totals.__getitem__)
+        max(group, key=counts.__getitem__)
         for key, group in groups.items()
         if key.endswith(".") and key[:-1] in groups
     ]
@@ -89,12 +90,14 @@ def used_labels(
         message = f"In {name}, only a full stop sets {listing([quoted(str(labels[at])) for at in dotted])} "
         message += "apart from another value; if they mean the same, remove it."
         findings.append(Finding("similar_labels", [name], message))
-    weight = np.array([totals[group].sum() for group in groups_by_winner.values()])
+    weight = np.array([sum(map(counts.__getitem__, group)) for group in groups_by_winner.values()])
     return [labels[winner] for winner in groups_by_winner], weight, findings
 
 
 def match_labels(given: Sequence[Label], known: Sequence[Label]) -> Array:
     """The place of each given label among the known ones, or -1: by its text, or else regardless of case."""
+    if list(given) == list(known):
+        return np.arange(len(known))
     exact = {label_text(label).strip(): place for place, label in enumerate(known)}
     places = [exact.get(label_text(label).strip(), -1) for label in given]
     if -1 in places:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.products import Codes, dense_gram, many_dense_grams, sparse_forms
+from slopewise.design.products import Codes, dense_gram, many_dense_grams, sparse_cross, sparse_forms
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Squared
 
@@ -170,16 +170,31 @@ class Matrix:
         grams[:, dense_at[:, None], dense_at] = Matrix(self.dense).grams(weights)
         if self.widths:
             grams[:, sparse_at[:, None], sparse_at] = Codes(self.sparse, self.widths).grams(weights)
-        transposed, weighted = self._transposed(), np.empty((self.n_rows, len(dense_at)))
         for gram, row in zip(grams, weights, strict=True):
-            weighted[:, 0] = row
-            np.multiply(self.dense, row[:, None], out=weighted[:, 1:])
-            cross = transposed @ weighted
+            cross = self._sparse_by_dense(row)
             gram[sparse_at[:, None], dense_at], gram[dense_at[:, None], sparse_at] = cross, cross.T
             if not self.widths:
-                scaled = self._sparse_with(self.sparse.data * np.repeat(row, np.diff(self.sparse.indptr)))
-                gram[sparse_at[:, None], sparse_at] = (scaled.T.tocsr() @ self.sparse).toarray()
+                gram[sparse_at[:, None], sparse_at] = sparse_cross(self.sparse, row, self.sparse)
         return grams
+
+    def gram_columns(self, weights: Array, places: Array) -> Array:
+        """The columns of X' W X at these rising places, which leave out none but sparse columns."""
+        dense_at, sparse_at = self.ones_and_dense_at, np.arange(self.width)[self.sparse_at]
+        some = np.flatnonzero(np.isin(sparse_at, places, kind="table"))
+        dense_to, sparse_to = np.searchsorted(places, dense_at), np.searchsorted(places, sparse_at[some])
+        gram, cross = np.empty((self.width, len(places))), self._sparse_by_dense(weights)
+        gram[dense_at[:, None], dense_to] = dense_gram(self.dense, weights, np.float64)
+        gram[sparse_at[:, None], dense_to], gram[dense_at[:, None], sparse_to] = cross, cross[some].T
+        if len(some):
+            gram[sparse_at[:, None], sparse_to] = sparse_cross(self.sparse[:, some], weights, self.sparse).T
+        return gram
+
+    def _sparse_by_dense(self, weights: Array) -> Array:
+        """The part of X' W X between the sparse columns, and the ones and the dense ones."""
+        weighted = np.empty((self.n_rows, 1 + self.dense.shape[1]))
+        weighted[:, 0] = weights
+        np.multiply(self.dense, weights[:, None], out=weighted[:, 1:])
+        return np.asarray(self._transposed() @ weighted)
 
     def _compiled_grams(self, weights: Array | None) -> Array:
         from slopewise.kernels.passes import grams
@@ -214,7 +229,10 @@ class Matrix:
         """Each column's least and greatest value, in two rows."""
         ranges = np.ones((2, self.width))
         ranges[:, self.dense_at] = self.dense.min(axis=0), self.dense.max(axis=0)
-        if self.sparse is not None:
+        if self.widths:
+            counts = self._transposed() @ np.ones(self.n_rows)
+            ranges[:, self.sparse_at] = counts == self.n_rows, counts > 0
+        elif self.sparse is not None:
             columns = self.sparse.tocsc()
             ends = columns.min(axis=0), columns.max(axis=0)
             ranges[:, self.sparse_at] = [end.toarray().ravel() for end in ends]

@@ -59,6 +59,13 @@ def many_dense_grams(dense: Array, weights: Array) -> Array:
     return grams
 
 
+def sparse_cross(first: Any, weights: Array, second: Any) -> Array:
+    """A'WB of two CSR matrices."""
+    columns = first.T.tocsr(copy=True)
+    columns.data *= weights.take(columns.indices)
+    return np.asarray((columns @ second).toarray())
+
+
 def sparse_forms(sparse: Any, matrix: Array) -> Array:
     """x' M x for each row x of a CSR matrix with few entries a row, where M is symmetric."""
     counts, forms = np.diff(sparse.indptr), np.zeros(sparse.shape[0])

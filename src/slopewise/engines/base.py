@@ -27,6 +27,7 @@ class Engine(ABC):
     threads: int
     # The most that a sample of the rows may take, in bytes.
     room: float = float("inf")
+    is_on_device = False
 
     @abstractmethod
     def sum(

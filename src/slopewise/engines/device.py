@@ -84,6 +84,7 @@ def find_device(asked: Any) -> Device:
 class DeviceEngine(MemoryEngine):
     # No sample is drawn: the CPU would have to work on it, and the device can afford all rows.
     room = 0
+    is_on_device = True
 
     def __init__(self, host: MemoryEngine, device: Device, loss: Loss) -> None:
         super().__init__(host.rows, host.threads)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from slopewise.design.basis import Basis, Scaling
@@ -14,11 +16,15 @@ from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge
 from slopewise.fitting.smooth import has_room_for_hessian, sample_for, solve, unfinished
 from slopewise.linalg import Array
+from slopewise.losses import Squared
 from slopewise.model.record import Penalty
-from slopewise.objectives.curvature import Full
-from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
+from slopewise.objectives.absorbed import Absorbed
+from slopewise.objectives.curvature import Curvature, Full
+from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood, Point
 from slopewise.solvers.least_squares import least_squares
 from slopewise.stats import collinearity
+from slopewise.stats.collinearity import Dependence
+from slopewise.stats.levels import levels_to_absorb, without_redundant
 from slopewise.stats.sampling import quarter_of
 from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
 
@@ -45,6 +51,8 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
             "answer exists"
         )
         estimate = _weak_ridge(problem, "too_many_columns", [], reason)
+    elif not firth and (absorbing := _fit_absorbing(problem, scaling)) is not None:
+        estimate = absorbing
     elif problem.loss.is_quadratic and scaling.width <= MOST_MATRIX_TERMS:
         estimate = _fit_linear(problem, scaling)
     else:
@@ -58,51 +66,75 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
     return estimate
 
 
+def _fit_absorbing(problem: Problem, scaling: Scaling) -> Estimate | None:
+    """None unless one category has many levels, and no column is only nearly redundant."""
+    engine, moments, rounding = problem.engine, problem.moments, np.asarray(problem.rounding)
+    categories = (category.columns for category in problem.categories.values())
+    if problem.loss.n_scores > 1 or (columns := levels_to_absorb(engine, moments, categories)) is None:
+        return None
+    objective = problem.likelihood(scaling.absorbing(columns))
+    point = replace(objective, loss=Squared()).evaluate(problem.start(scaling), "exact")
+    assert isinstance(point.curvature, Absorbed)
+    if (found := without_redundant(engine, point.curvature, moments, rounding)) is None:
+        return None
+    gram, dependences = found
+    objective = problem.likelihood(gram.scaling)
+    if not problem.loss.is_quadratic:
+        return _leaving_out(problem, dependences, _fit_or_fall_back(problem, objective, None))
+    if dependences:
+        point = objective.evaluate(problem.start(gram.scaling))
+    return _leaving_out(problem, dependences, _least_squares(objective, point, gram))
+
+
 def _independent(
     problem: Problem, scaling: Scaling, gram: Full
-) -> tuple[Basis, Full | None, list[int], list[Finding]]:
-    """A basis, its mean of x x' if that is at hand, the columns that it leaves out, and why."""
-    engine, moments, rounding = problem.engine, problem.moments, np.asarray(problem.rounding)
-    basis, kept_gram, dependences = collinearity.independent_basis(engine, scaling, gram, moments, rounding)
-    names = problem.term_names() if dependences else []
-    findings = [collinearity.explain(dependence, names) for dependence in dependences[:10]]
-    if rest := [names[dependence.column] for dependence in dependences[10:]]:
-        message = f"{listing(rest)} also follow from other columns, and are left out."
-        findings.append(Finding("collinear", rest, message))
-    return basis, kept_gram, [dependence.column for dependence in dependences], findings
+) -> tuple[Basis, Full | None, list[Dependence]]:
+    rounding = np.asarray(problem.rounding)
+    return collinearity.independent_basis(problem.engine, scaling, gram, problem.moments, rounding)
+
+
+def _leaving_out(problem: Problem, dependences: list[Dependence], estimate: Estimate) -> Estimate:
+    """With the redundant columns named. A penalized fallback has kept them."""
+    if dependences and estimate.penalty is None:
+        names = problem.term_names()
+        estimate.left_out = [dependence.column for dependence in dependences]
+        estimate.findings += [collinearity.explain(dependence, names) for dependence in dependences[:10]]
+        if rest := [names[column] for column in estimate.left_out[10:]]:
+            message = f"{listing(rest)} also follow from other columns, and are left out."
+            estimate.findings.append(Finding("collinear", rest, message))
+    return estimate
+
+
+def _least_squares(objective: Likelihood, start: Point, gram: Curvature | None) -> Estimate:
+    assert isinstance(gram, Full)
+    coef = least_squares(objective, replace(start, curvature=gram))
+    return Estimate(coef, "mle", likelihood=objective, hessian=gram)
 
 
 def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
     objective = problem.likelihood(scaling)
     point = objective.evaluate(problem.start(scaling), "exact")
     assert isinstance(point.curvature, Full)
-    basis, gram, left_out, findings = _independent(problem, scaling, point.curvature)
+    basis, gram, dependences = _independent(problem, scaling, point.curvature)
     if basis is not scaling:
         objective = problem.likelihood(basis)
         point = objective.evaluate(problem.start(basis), None if gram else "exact")
-        point.curvature = point.curvature or gram
-    assert isinstance(point.curvature, Full)
-    coef = least_squares(objective, point)
-    hessian = point.curvature
-    return Estimate(coef, "mle", findings=findings, left_out=left_out, likelihood=objective, hessian=hessian)
+    return _leaving_out(problem, dependences, _least_squares(objective, point, point.curvature or gram))
 
 
 def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimate:
     sample = sample_for(problem, scaling)
     basis: Basis = scaling
-    left_out: list[int] = []
-    findings: list[Finding] = []
+    dependences: list[Dependence] = []
     gram = None
     if scaling.width <= MOST_MATRIX_TERMS and (gram := _clearing_gram(problem, scaling, sample)) is None:
         whole = collinearity.scaled_gram(problem.engine, scaling, problem.moments.total_weight)
-        basis, gram, left_out, findings = _independent(problem, scaling, whole)
+        basis, gram, dependences = _independent(problem, scaling, whole)
     objective = problem.likelihood(basis, sample=sample)
     if firth and basis.size > _MOST_FIRTH_TERMS:
         raise InputError(f"Firth's estimate takes up to {_MOST_FIRTH_TERMS:,} terms; use --alpha instead.")
     estimate = fit_firth(problem, objective) if firth else _fit_or_fall_back(problem, objective, gram)
-    estimate.findings += findings if estimate.penalty is None else []
-    estimate.left_out = left_out if estimate.penalty is None else []
-    return estimate
+    return _leaving_out(problem, dependences, estimate)
 
 
 def _clearing_gram(problem: Problem, scaling: Scaling, sample: Engine | None) -> Full | None:
@@ -140,8 +172,8 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
             is_separated(solution.parameters)
     # One column's threshold is found by comparing values, which no scale can blur.
     in_doubt = found[0].jointly if found else is_blurred(solution)
-    kept = objective.basis.scaling.kept
-    if in_doubt and is_classifier and has_hessian and (second := solve_despite_far_rows(problem, kept)):
+    scaling = objective.basis.scaling
+    if in_doubt and is_classifier and has_hessian and (second := solve_despite_far_rows(problem, scaling)):
         objective, solution = second
     elif found:
         return _fit_separated(problem, objective, found[0])

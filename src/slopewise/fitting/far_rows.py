@@ -37,12 +37,12 @@ def is_blurred(solution: Solution) -> bool:
     hessian = solution.point.curvature
     if solution.status != "converged":
         return True
-    return isinstance(hessian, Full) and float(np.vdot(hessian.root, hessian.root)) > _MOST_VARIANCE
+    return isinstance(hessian, Full) and float(hessian.variances().sum()) > _MOST_VARIANCE
 
 
-def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, Solution] | None:
-    """The maximum on the `kept` columns, if the near rows alone have one. More rows cannot take it away."""
-    if (found := _near_problem(problem, kept, lambda _: _FAR)) is None:
+def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood, Solution] | None:
+    """The maximum on `like`'s columns, if the near rows alone have one. More rows cannot take it away."""
+    if (found := _near_problem(problem, like, lambda _: _FAR)) is None:
         return None
     near, scaling = found
     inner, whole, start = near.likelihood(scaling), problem.likelihood(scaling), near.start(scaling)
@@ -59,26 +59,26 @@ def solve_despite_far_rows(problem: Problem, kept: Array) -> tuple[Likelihood, S
         start = first.parameters
     else:
         # Some far row opposes the others, and steps that are tiny to them are long to it.
-        reach = np.maximum(problem.moments.spread[kept] / scaling.scale, 1.0)
+        reach = np.maximum(problem.moments.spread[like.kept] / scaling.scale, 1.0)
         start = minimize(whole, start, Plan(reach=reach)).parameters
     solution = minimize(whole, start, Plan(most_steps=10))
     return (whole, solution) if solution.status == "converged" else None
 
 
-def without_outweighing_rows(problem: Problem, kept: Array) -> tuple[Problem, Scaling] | None:
+def without_outweighing_rows(problem: Problem, like: Scaling) -> tuple[Problem, Scaling] | None:
     """Without the rows that outweigh all the rest of a column."""
-    return _near_problem(problem, kept, lambda count: 10 * np.sqrt(count))
+    return _near_problem(problem, like, lambda count: 10 * np.sqrt(count))
 
 
-def _near_problem(problem: Problem, kept: Array, most: Limit) -> tuple[Problem, Scaling] | None:
-    """With the near rows' own scaling of the `kept` columns. None if they lack a column or a class."""
+def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem, Scaling] | None:
+    """With the near rows' own scaling of the same columns. None if they lack a column or a class."""
     if (rows := _near_rows(problem.engine, most)) is None:
         return None
     near = replace(problem, engine=rows, sums=None)
     scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
-    if not (np.isin(kept, scaling.kept).all() and 0 < shares.min() <= shares.max() < 1):
+    if not (np.isin(like.kept, scaling.kept).all() and 0 < shares.min() <= shares.max() < 1):
         return None
-    return near, scaling.keeping(np.searchsorted(scaling.kept, kept))
+    return near, scaling.keeping(np.searchsorted(scaling.kept, like.kept)).absorbing(like.absorbed)
 
 
 def _near_rows(engine: Engine, most: Limit) -> Engine | None:

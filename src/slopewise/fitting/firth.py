@@ -82,7 +82,7 @@ def _starts(problem: Problem, firth: Firth) -> list[Array]:
 
 def _from_near_rows(problem: Problem, firth: Firth) -> _Maximum | None:
     """A row that outweighs the rest of its column makes a maximum of its own. This is the other one."""
-    if (found := without_outweighing_rows(problem, firth.likelihood.basis.scaling.kept)) is None:
+    if (found := without_outweighing_rows(problem, firth.likelihood.basis.scaling)) is None:
         return None
     (near, scaling), plan = found, firth_plan_by_value(1e-9)
     start = minimize(Firth(near.likelihood(scaling), firth.n), near.start(scaling), plan).parameters

@@ -20,7 +20,8 @@ from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.model.record import Inference
 from slopewise.objectives.firth import Firth
-from slopewise.stats.covariance import covariance_root
+from slopewise.objectives.likelihood import MOST_MATRIX_TERMS
+from slopewise.stats.covariance import Covariance, covariance_of
 from slopewise.stats.metrics import Quality, block_scores
 from slopewise.stats.profile import Profile
 from slopewise.stats.significance import Test, wald_test
@@ -119,16 +120,29 @@ class Assessment:
         in_basis = float(np.linalg.slogdet(hessian.matrix * likelihood.total_weight)[1]) / 2
         return in_basis - log_stretch(likelihood.basis)
 
+    @property
+    def robust_kind(self) -> str | None:
+        return self.robust or (None if self.is_likelihood else "hc1")
+
+    @property
+    def is_too_wide_for_robust(self) -> bool:
+        """Robust errors need a matrix over all coefficients, even where levels are absorbed."""
+        return bool(self.robust_kind and self.estimate.hessian and self.n_parameters > MOST_MATRIX_TERMS)
+
     def inference(self) -> Inference | None:
         estimate, loss = self.estimate, self.problem.loss
         linear = loss.is_quadratic
         if estimate.likelihood is None or estimate.hessian is None or not estimate.converged:
             return None
-        robust = self.robust or (None if self.is_likelihood else "hc1")
-        if self.is_perfect or (self.n <= self.n_parameters and (linear or robust)):
+        robust = self.robust_kind
+        if (
+            self.is_perfect
+            or self.is_too_wide_for_robust
+            or (self.n <= self.n_parameters and (linear or robust))
+        ):
             return None
         base = self.target.base if loss.n_scores > 1 else None
-        root = covariance_root(
+        covariance = covariance_of(
             estimate.likelihood,
             estimate.coef,
             estimate.hessian,
@@ -137,12 +151,14 @@ class Assessment:
             counts=self.counts,
             n=self.n,
         )
-        if root is None:
+        if covariance is None:
             return None
         df = self.n - self.n_parameters if linear else None
         if df is not None and not robust:
-            root *= math.sqrt(2 * self.quality.total_loss / df)
-        se = np.linalg.norm(root, axis=1).reshape(estimate.coef.shape)
+            sigma = math.sqrt(2 * self.quality.total_loss / df)
+            covariance = Covariance(sigma * covariance.shared, sigma * covariance.own)
+        se = covariance.se().reshape(estimate.coef.shape)
+        root = covariance.root() if covariance.n_directions <= _MOST_KEPT_COEFFICIENTS else None
         inference = Inference(np.where(se > 0, se, np.nan), df, robust, root)
         groups = {
             effect.name: np.array(places)
@@ -150,32 +166,23 @@ class Assessment:
             if effect.is_categorical and places
         }
         if estimate.method == "firth" and not robust:
-            inference = self._with_profiles(inference, groups)
-        else:
-            tests = {name: self._wald(inference, columns) for name, columns in groups.items()}
-            joint = {name: test for name, test in tests.items() if test is not None}
-            inference = msgspec.structs.replace(
-                inference, null_test=self._null_test(inference), joint_tests=joint
-            )
-        return (
-            inference
-            if len(root[0]) <= _MOST_KEPT_COEFFICIENTS
-            else msgspec.structs.replace(inference, root=None)
-        )
+            return self._with_profiles(inference, groups)
+        wald = partial(self._wald, inference, covariance)
+        joint = {name: test for name, columns in groups.items() if (test := wald(columns))}
+        null_test = wald(np.arange(1, self.problem.engine.width)) if robust else self._null_test(df)
+        return msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint)
 
-    def _wald(self, inference: Inference, columns: Array) -> Test | None:
+    def _wald(self, inference: Inference, covariance: Covariance, columns: Array) -> Test | None:
         chosen = np.zeros(inference.se.shape, dtype=bool)
         chosen[:, columns] = True
         chosen &= ~np.isnan(inference.se)
-        assert inference.root is not None
-        return wald_test(self.estimate.coef[chosen], inference.root[chosen.ravel()], inference.df_residual)
+        rows, coef = chosen.ravel(), self.estimate.coef[chosen]
+        return wald_test(coef, covariance.shared[rows], covariance.own[rows], inference.df_residual)
 
-    def _null_test(self, inference: Inference) -> Test | None:
-        if inference.robust:
-            return self._wald(inference, np.arange(1, self.problem.engine.width))
+    def _null_test(self, df: float | None) -> Test | None:
         if not self.df_model:
             return None
-        gain, df = max(self.problem.null_loss - self.fit_loss, 0.0), inference.df_residual
+        gain = max(self.problem.null_loss - self.fit_loss, 0.0)
         if df is None:
             return Test("likelihood ratio", 2 * gain, self.df_model)
         return Test("F", gain / self.df_model / (self.fit_loss / df), self.df_model, df)
@@ -224,6 +231,10 @@ class Assessment:
             findings.append(
                 Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
             )
+        if self.is_too_wide_for_robust:
+            message = f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no robust errors; "
+            message += "without robust, class weights or fractional weights there would be plain ones."
+            findings.append(Finding("too_many_columns", [], message))
         if self.df_model and self.estimate.method != "descent":
             findings += no_signal(
                 self.problem.loss,

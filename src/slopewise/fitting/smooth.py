@@ -38,6 +38,8 @@ def sample_for(problem: Problem, scaling: Scaling) -> MemoryEngine | None:
 
 
 def has_room_for_hessian(objective: Likelihood) -> bool:
+    if objective.basis.scaling.absorbed is not None:
+        return True
     return objective.basis.size * objective.loss.n_scores <= MOST_MATRIX_TERMS and not objective.is_too_wide
 
 
@@ -56,6 +58,8 @@ def solve(
     if problem.loss.is_quadratic and has_hessian:
         plan = Plan(step_tolerance=1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=True)
         return minimize(objective, start, plan)
+    if objective.basis.scaling.absorbed is not None:
+        return minimize(objective, start, Plan(), stop_if_drifting)
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
     # A ridge needs no exact Hessian at the end, so it does without them much sooner.

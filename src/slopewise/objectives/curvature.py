@@ -35,6 +35,15 @@ class Full:
         step: Array = self.root @ (gradient.ravel().astype(self.root.dtype, copy=False) @ self.root)
         return step.astype(np.float64, copy=False).reshape(gradient.shape)
 
+    def root_in_parts(self) -> tuple[Array, Array]:
+        """F and d, such that the inverse is F F' with the squares of d added to its diagonal."""
+        return self.root, np.zeros(len(self.root))
+
+    def variances(self) -> Array:
+        """The inverse's diagonal."""
+        shared, own = self.root_in_parts()
+        return np.asarray(np.einsum("ij,ij->i", shared, shared) + own**2)
+
 
 class Proportional:
     """One inverse root, and a factor for each score. A model without slopes has such a Hessian."""

@@ -16,6 +16,7 @@ from slopewise.engines.threads import in_order
 from slopewise.linalg import Array, damped_inverse_root
 from slopewise.losses import Loss
 from slopewise.namespaces import namespace_of
+from slopewise.objectives.absorbed import Absorbed, gram_beside_levels
 from slopewise.objectives.curvature import ByClass, Curvature, Diagonal, Full
 from slopewise.objectives.grams import Grams, all_grams, diagonals, thinned, thinned_grams
 
@@ -58,7 +59,11 @@ class Likelihood:
     thins: bool = True
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        n_scores = self.loss.n_scores
+        n_scores, scaling = self.loss.n_scores, self.basis.scaling
+        if detail and scaling.absorbed is not None:
+            point, columns = self.measure(parameters, partial(gram_beside_levels, scaling))
+            point.curvature = Absorbed(scaling, columns / self.total_weight, self.engine.threads)
+            return point
         wanted = all_grams if detail == "exact" else self._estimator() if detail else None
         elsewhere = self.sample if detail == "estimate" else None
         point, grams = self.measure(parameters, None if elsewhere else wanted)

@@ -25,15 +25,17 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
     hessian, basis = start.curvature, objective.basis
     assert isinstance(hessian, Full)
     parameters = start.parameters - hessian.solve(start.gradient)
-    # X'X in the user's units has the inverse root @ root.T / total_weight.
-    root = basis.to_user(hessian.root.T).T
-    condition = _condition(objective, root)
-    small = objective.engine.n_stored <= _SMALL_TABLE
-    if condition > _HARMFUL_CONDITION or (small and condition > 100):
-        return _refine(objective, basis.to_user(parameters), root, start.value)
-    if condition > _HARMLESS_CONDITION or small:
-        parameters = parameters - hessian.solve(objective.evaluate(parameters).gradient)
-    return basis.to_user(parameters)
+    # Absorbed levels have been cleared as well conditioned, and their root is too large to write out.
+    if basis.scaling.absorbed is None:
+        # X'X in the user's units has the inverse root @ root.T / total_weight.
+        root = basis.to_user(hessian.root.T).T
+        condition = _condition(objective, root)
+        small = objective.engine.n_stored <= _SMALL_TABLE
+        if condition > _HARMFUL_CONDITION or (small and condition > 100):
+            return _refine(objective, basis.to_user(parameters), root, start.value)
+        if condition <= _HARMLESS_CONDITION and not small:
+            return basis.to_user(parameters)
+    return basis.to_user(parameters - hessian.solve(objective.evaluate(parameters).gradient))
 
 
 def _condition(objective: Likelihood, root: Array) -> float:

@@ -47,8 +47,7 @@ def is_well_conditioned(gram: Full, scaling: Scaling, moments: Moments, rounding
     """Whether X'X can be trusted to eight digits, with no column near another's rounding error."""
     if gram.singular:
         return False
-    inflation = np.einsum("ij,ij->i", gram.root, gram.root)
-    noise = _noise(scaling, moments, rounding)
+    inflation, noise = gram.variances(), noise_of(scaling, moments, rounding)
     return bool(inflation @ scaling.folding < 1e8 and inflation @ noise**2 < 1e-3)
 
 
@@ -75,7 +74,7 @@ def independent_basis(
     return Whitening(scaling.shifting(moments.can_shift), places, residuals[places]), None, dependences
 
 
-def _noise(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
+def noise_of(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
     """Each scaled column's rounding error."""
     return np.asarray((rounding * moments.size)[scaling.kept] / scaling.scale)
 
@@ -86,7 +85,7 @@ def _choose_columns(
     """The places that stay, each one's residual as a combination of them, and how the others follow."""
     from scipy.linalg import qr
 
-    noise, first = _noise(scaling, moments, rounding), int(scaling.has_intercept)
+    noise, first = noise_of(scaling, moments, rounding), int(scaling.has_intercept)
     kept, own, found = _in_turn(triangle.copy(), np.arange(scaling.size), noise)
     residuals = _unit_residuals(own)
     if not np.max(np.abs(residuals) @ noise[kept]) <= 1:
@@ -97,7 +96,7 @@ def _choose_columns(
         kept, _, found = _in_turn(factor_of(triangle[:, order]), order, noise)
         kept = np.sort(kept)
         residuals = _unit_residuals(factor_of(triangle[:, kept]))
-    return kept, residuals, [_dependence(scaling, moments, place, *found[place]) for place in sorted(found)]
+    return kept, residuals, [dependence_of(scaling, moments, place, *found[place]) for place in sorted(found)]
 
 
 def _unit_residuals(triangle: Array) -> Array:
@@ -137,7 +136,7 @@ def _in_turn(
     return kept, np.triu(triangle[: len(kept), : len(kept)]), found
 
 
-def _dependence(scaling: Scaling, moments: Moments, place: int, weights: Array, error: float) -> Dependence:
+def dependence_of(scaling: Scaling, moments: Moments, place: int, weights: Array, error: float) -> Dependence:
     # A weight within the rounding error is noise, not part of the explanation.
     least, column = max(10 * error, 1e-9), int(scaling.kept[place])
     weights = np.where(np.abs(weights) > least, weights, 0.0)

@@ -5,6 +5,7 @@ A root loses half as many digits as the matrix itself when columns lie far from 
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,26 @@ from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Likelihood
 
 
-def covariance_root(
+@dataclass(frozen=True)
+class Covariance:
+    """Of the flattened coefficients: shared @ shared.T, with the squares of `own` added to its diagonal."""
+
+    shared: Array
+    # Zero but for absorbed levels.
+    own: Array
+
+    @property
+    def n_directions(self) -> int:
+        return int(self.shared.shape[1] + np.count_nonzero(self.own))
+
+    def se(self) -> Array:
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", self.shared, self.shared) + self.own**2))
+
+    def root(self) -> Array:
+        return np.hstack([self.shared, np.diag(self.own)[:, self.own > 0]]) if self.own.any() else self.shared
+
+
+def covariance_of(
     objective: Likelihood,
     coef: Array,
     hessian: Full,
@@ -26,16 +46,23 @@ def covariance_root(
     robust: str | None,
     counts: bool,
     n: float,
-) -> Array | None:
-    """One row of the root for each coefficient, or None if the information is singular.
+) -> Covariance | None:
+    """None if the information is singular.
 
     `base` is softmax's base class. `counts` says that the given weights are copies of rows, of which
     there are `n` in all. Without `robust`, a linear model's root is still to be multiplied by sigma.
     """
     basis, n_scores = objective.basis, objective.loss.n_scores
     free = np.array([score for score in range(n_scores) if score != base])
-    if base is None:
-        root = None if hessian.singular else hessian.root
+    root: Array | None
+    own = np.zeros(coef.shape)
+    if base is None and hessian.singular:
+        return None
+    if base is None and robust:
+        root = hessian.root
+    elif base is None:
+        root, in_basis = hessian.root_in_parts()
+        own = basis.to_user(in_basis[None]) / np.sqrt(objective.total_weight)
     else:
         places = (free[:, None] * basis.size + np.arange(basis.size)).ravel()
         root = inverse_root(hessian.matrix[np.ix_(places, places)])
@@ -53,10 +80,10 @@ def covariance_root(
         root = root @ (vectors * np.sqrt(values))
         if robust == "hc1":
             root *= np.sqrt(n / (n - len(root)))
-    in_user_units = np.zeros((n_scores, coef.shape[1], len(root)))
-    for score, rows in zip(free, root.reshape(len(free), basis.size, -1), strict=True):
+    in_user_units = np.zeros((n_scores, coef.shape[1], root.shape[1]))
+    for score, rows in zip(free, np.split(root, len(free)), strict=True):
         in_user_units[score] = basis.to_user(rows.T).T
-    return in_user_units.reshape(-1, len(root))
+    return Covariance(in_user_units.reshape(coef.size, root.shape[1]), own.ravel())
 
 
 def _meat(

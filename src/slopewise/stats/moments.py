@@ -15,6 +15,7 @@ from slopewise.losses import Loss
 
 # A column whose mean is this many spreads from zero is shifted before anything is squared.
 _FAR = 1e3
+_CACHED_RESIDUALS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Moments:
     def size(self) -> Array:
         """The root mean square, to which a column's rounding error is proportional."""
         return np.asarray(np.hypot(self.mean, self.spread))
+
+    @property
+    def is_flag(self) -> Array:
+        """A column whose mean equals its mean square most likely holds only 0 and 1."""
+        return np.asarray((self.mean > 0) & np.isclose(self.mean, self.size**2, atol=0))
 
     def scaling(self, intercept: bool) -> Scaling:
         """Coordinates for the columns that can have a coefficient: with an intercept, no constant can."""
@@ -80,6 +86,18 @@ def column_sums(block: Block, shift: Array | None = None) -> Array:
     with np.errstate(all="ignore"):
         weights = None if block.weights is None else block.weights[None]
         return np.concatenate(block.x.shifted(shift).sums_and_squares(weights))
+
+
+def residual_sums(scaling: Scaling, coef: Array, block: Block) -> tuple[Array, Array]:
+    """For the residuals r that each row of `coef` gives: X'Wr, and r'Wr for each pair."""
+    across, among = np.zeros(coef.shape), np.zeros((len(coef), len(coef)))
+    for piece in block.split(max(_CACHED_RESIDUALS // len(coef), 1024)):
+        x = scaling.prepare(piece).x
+        residuals = x.times(coef)
+        weighted = piece.weigh(residuals)
+        across += x.transpose_times(weighted)
+        among += weighted @ residuals.T
+    return across, among
 
 
 def _target_sums(loss: Loss, block: Block) -> tuple[Array, Array]:

@@ -37,8 +37,8 @@ def draw_sample(engine: Engine, loss: Loss, moments: Moments, scaling: Scaling) 
         function = partial(_draw, loss, moments, scaling if by_distance else None, wanted)
         return MemoryEngine(Block.stack(engine.sum(function)), engine.threads, loss.n_scores)
 
-    # A column whose mean equals its mean square is a flag, and a plain draw misjudges a rare one for sure.
-    if np.any((moments.mean > 0) & np.isclose(moments.mean, moments.size**2) & (moments.mean * wanted < 30)):
+    # A plain draw misjudges a rare flag for sure.
+    if np.any(moments.is_flag & (moments.mean * wanted < 30)):
         return draw(by_distance=True)
     sample = draw(by_distance=False)
     varying = moments.spread > 0

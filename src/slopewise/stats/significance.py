@@ -37,23 +37,34 @@ class Test(msgspec.Struct, frozen=True):
         return {**msgspec.structs.asdict(self), "p": self.p}
 
 
-def wald_test(coef: Array, root: Array, df_residual: float | None) -> Test | None:
-    """That all of `coef` are zero, given their rows of the covariance root."""
+def wald_test(coef: Array, root: Array, own: Array, df_residual: float | None) -> Test | None:
+    """That all of `coef` are zero, given their rows of a `Covariance`. All of `own` are zero, or none."""
+    whitened = _whitened_levels(coef, root, own) if own.any() else _whitened(coef, root)
+    if whitened is None:
+        return None
+    statistic = float(whitened @ whitened)
+    if df_residual is None:
+        return Test("Wald", statistic, len(coef))
+    return Test("F", statistic / len(coef), len(coef), df_residual)
+
+
+def _whitened_levels(coef: Array, root: Array, own: Array) -> Array:
+    """The shortest z with [diag(own), root] z = coef, from equations no larger than the root is wide."""
+    coef, root = coef / own, root / own[:, None]
+    shared = np.linalg.solve(np.eye(root.shape[1]) + root.T @ root, coef @ root)
+    return np.append(coef - root @ shared, shared)
+
+
+def _whitened(coef: Array, root: Array) -> Array | None:
     se = np.linalg.norm(root, axis=1)
     if not len(coef) or not se.all():
         return None
     rows = root / se[:, None]
     inverse = inverse_root(rows @ rows.T)
     if inverse is not None and np.vdot(inverse, inverse) < _MOST_INFLATION:
-        whitened = coef / se @ inverse
-    else:
-        whitened, _, rank, _ = np.linalg.lstsq(rows, coef / se, rcond=1e-13)
-        if rank < len(coef):
-            return None
-    statistic = float(whitened @ whitened)
-    if df_residual is None:
-        return Test("Wald", statistic, len(coef))
-    return Test("F", statistic / len(coef), len(coef), df_residual)
+        return np.asarray(coef / se @ inverse)
+    whitened, _, rank, _ = np.linalg.lstsq(rows, coef / se, rcond=1e-13)
+    return whitened if rank == len(coef) else None
 
 
 def two_sided_p(statistic: Array, df: float | None) -> Array:

@@ -13,15 +13,14 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from slopewise.design.basis import Scaling
-from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.linalg import Array, factor_of
+from slopewise.stats.moments import residual_sums
 
 # X'X is trusted down to this share of the largest mean square that is still to be factored.
 _TRUSTED = 1e-7
 # The square of a residual that rounding alone would leave.
 _ROUNDING = 1e-31
-_CACHED_RESIDUALS = 1_000_000
 
 
 def triangle_of(engine: Engine, scaling: Scaling, gram: Array, total_weight: float) -> Array:
@@ -41,7 +40,7 @@ def triangle_of(engine: Engine, scaling: Scaling, gram: Array, total_weight: flo
         stand_ins[rest] -= weights.T @ stand_ins[told]
         parts[told] += weights @ parts[rest]
         replaced = np.union1d(replaced, rest)
-        across, among = engine.sum(partial(_residual_sums, scaling, scaling.expand(stand_ins[replaced])))
+        across, among = engine.sum(partial(residual_sums, scaling, scaling.expand(stand_ins[replaced])))
         across = scaling.pull(across) / sizes
         across[:, replaced] = among
         products[replaced], products[:, replaced] = across / total_weight, across.T / total_weight
@@ -59,14 +58,3 @@ def _pivoted_cholesky(matrix: Array, least: float) -> tuple[Array, Array, int]:
     """The factor's rows for as long as a column has a variance above `least` left, largest first."""
     factor, order, rank, _ = lapack.dpstrf(matrix, tol=least)
     return np.triu(factor[:rank]), order - 1, rank
-
-
-def _residual_sums(scaling: Scaling, coef: Array, block: Block) -> tuple[Array, Array]:
-    across, among = np.zeros(coef.shape), np.zeros((len(coef), len(coef)))
-    for piece in block.split(max(_CACHED_RESIDUALS // len(coef), 1024)):
-        x = scaling.prepare(piece).x
-        residuals = x.times(coef)
-        weighted = piece.weigh(residuals)
-        across += x.transpose_times(weighted)
-        among += weighted @ residuals.T
-    return across, among
