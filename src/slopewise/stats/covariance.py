@@ -10,8 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from slopewise.design.basis import Basis
+from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array, inverse_root
 from slopewise.losses import Loss
 from slopewise.objectives.curvature import Full
@@ -75,7 +76,9 @@ def covariance_of(
         values, vectors = np.linalg.eigh(root.T @ objective.engine.sum(sums) @ root)
         # A row that is fitted exactly, such as the only one of its level, has no residual to go by. Its
         # variance is taken to be the average, not zero.
-        unknown = values <= 1e-13 * values[-1]
+        inflation = np.einsum("ij,ij->i", root, root) * np.tile(basis.scaling.folding, len(free))
+        noise = np.clip(1e-15 * objective.total_weight * inflation.sum(), 1e-13, 1e-9)
+        unknown = values <= noise * values[-1]
         values[unknown] = values[~unknown].mean() if not unknown.all() else 0.0
         root = root @ (vectors * np.sqrt(values))
         if robust == "hc1":
@@ -91,31 +94,48 @@ def _meat(
 ) -> Array:
     """The sum of each observation's squared gradient. With `root`, as if that observation were left out."""
     meat = np.zeros((len(free) * basis.size,) * 2)
-    for piece in block.split(max(500_000 // (len(meat) * len(free)), 64)):
+    # Sparse rows written out would cost the square of their width each.
+    stays_sparse = len(free) == 1 and block.x.sparse is not None
+    for piece in [block] if stays_sparse else block.split(max(500_000 // (len(meat) * len(free)), 64)):
         mean = loss.mean(piece.with_x(piece.x.shifted()).scores(coef))
-        rows = basis.pull(basis.prepare(piece).x.to_array())
-        ones = np.ones(len(rows))
+        x, ones = basis.prepare(piece).x, np.ones(len(piece.y))
         copies = piece.given_weights if counts and piece.given_weights is not None else ones
         each = piece.weigh(ones) / copies
         outcomes = [(loss.observed(piece.y), copies)]
         if counts and loss.name == "logistic":
             # A proportion stands for that many successes and failures.
             outcomes = [(np.ones_like(mean), copies * piece.y), (np.zeros_like(mean), copies * (1 - piece.y))]
-        spare = None if root is None else _one_less_leverage(loss, mean, free, rows, each, root)
+        spare = (
+            None
+            if root is None
+            else _one_less_leverage(loss, mean, free, _forms(basis, x, root, len(free)), each)
+        )
         for observed, repeats in outcomes:
             residual = ((mean - observed)[free] * each * np.sqrt(repeats)).T
             if spare is not None:
                 residual = np.linalg.solve(spare, residual[:, :, None])[:, :, 0]
-            gradients = (residual[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
-            meat += gradients.T @ gradients
+            if stays_sparse:
+                meat += pull_gram(basis, x.gram(residual[:, 0] ** 2))
+            else:
+                gradients = (residual[:, :, None] * basis.pull(x.to_array())[:, None, :]).reshape(
+                    x.n_rows, -1
+                )
+                meat += gradients.T @ gradients
     return meat
 
 
-def _one_less_leverage(loss: Loss, mean: Array, free: Array, rows: Array, each: Array, root: Array) -> Array:
-    """I - W X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
-    projected = np.stack([rows @ part for part in np.split(root, len(free))], axis=1)
+def _forms(basis: Basis, x: Matrix, root: Array, n_free: int) -> Array:
+    """X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
+    if n_free == 1:
+        return x.squared_scores(basis.expand(root.T))[:, None, None]
+    rows = basis.pull(x.to_array())
+    projected = np.stack([rows @ part for part in np.split(root, n_free)], axis=1)
+    return np.asarray(projected @ projected.transpose(0, 2, 1))
+
+
+def _one_less_leverage(loss: Loss, mean: Array, free: Array, forms: Array, each: Array) -> Array:
     curvature = loss.second_derivatives(mean).transpose(2, 0, 1)
-    leverage = curvature[:, free][:, :, free] @ (projected @ projected.transpose(0, 2, 1))
+    leverage = curvature[:, free][:, :, free] @ forms
     spare: Array = np.eye(len(free)) - each[:, None, None] * leverage
     # At a leverage of 1 the residual is only rounding error, which must not be magnified.
     spare[np.abs(np.linalg.det(spare)) < 1e-9] = np.eye(len(free))

@@ -1,0 +1,111 @@
+"""A category of many levels is absorbed, and every figure stays that of the columns written out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy import sparse
+
+import slopewise as sw
+from slopewise.objectives.absorbed import Absorbed
+
+
+def draw(n_rows, n_levels, model="linear"):
+    rng = np.random.default_rng(0)
+    store, x = rng.permutation(n_rows) % n_levels, rng.normal(size=n_rows)
+    frame = pd.DataFrame({"x": 50 + 9 * x, "store": [f"s{level:04}" for level in store]})
+    frame["month"] = rng.choice(list("abcdefgh"), n_rows)
+    scores = 0.3 * rng.normal(size=n_levels)[store] + 0.5 * x
+    noise = rng.logistic(size=n_rows)
+    return frame, scores + noise if model == "linear" else (scores + noise > 0).astype(int), store
+
+
+def written_out(frame):
+    columns = (pd.get_dummies(frame[[name]], drop_first=True, prefix_sep="=") for name in frame)
+    return sm.add_constant(pd.concat(columns, axis=1).astype(float))
+
+
+@pytest.fixture
+def absorbs(monkeypatch):
+    """The test fails unless the levels were absorbed."""
+    calls, solve = [], Absorbed.solve
+    monkeypatch.setattr(Absorbed, "solve", lambda *given: calls.append(1) or solve(*given))
+    yield
+    assert calls
+
+
+@pytest.mark.parametrize("robust", [None, "hc1", "hc3"])
+def test_linear_table_is_statsmodels(absorbs, robust):
+    frame, y, _ = draw(1500, 210)
+    model, design = sw.fit(frame, y, robust=robust), written_out(frame)
+    expected = sm.OLS(y, design).fit(cov_type=robust.upper() if robust else "nonrobust")
+    np.testing.assert_allclose(model.coefficients()["coef"], expected.params, atol=1e-10)
+    np.testing.assert_allclose(model.coefficients()["se"], expected.bse, rtol=1e-9)
+    for name, test in model.to_dict()["joint_tests"].items():
+        levels = np.eye(design.shape[1])[design.columns.str.startswith(name)]
+        assert test["statistic"] == pytest.approx(float(expected.f_test(levels).fvalue), rel=1e-8)
+
+
+def test_weighted_logistic_table_is_statsmodels(absorbs):
+    frame, y, _ = draw(8400, 210, "logistic")
+    weights = 1 + np.arange(len(y)) % 3
+    model = sw.fit(frame, y, weights=weights)
+    expected = sm.GLM(y, written_out(frame), sm.families.Binomial(), freq_weights=weights).fit(tol=1e-12)
+    np.testing.assert_allclose(model.coefficients()["coef"], expected.params, atol=1e-8)
+    np.testing.assert_allclose(model.coefficients()["se"], expected.bse, rtol=1e-6)
+
+
+def test_thousands_of_levels_keep_their_standard_errors(absorbs):
+    frame, y, store = draw(20_000, 5000)
+    figures = sw.fit(frame[["x", "store"]], y).to_dict()
+    x, within = (values - np.bincount(store, values)[store] / 4 for values in (frame["x"].to_numpy(), y))
+    slope = x @ within / (x @ x)
+    variance = np.sum((within - slope * x) ** 2) / (20_000 - 5001)
+    assert figures["coef"]["x"] == pytest.approx(slope, rel=1e-11)
+    assert figures["se"]["x"] == pytest.approx(np.sqrt(variance / (x @ x)), rel=1e-10)
+    robust = sw.fit(frame[["x", "store"]], y, robust="hc1")
+    assert "too_many_columns" in [finding.kind for finding in robust.findings]
+
+
+@pytest.mark.parametrize("order", [["state", "x", "store"], ["store", "x", "state"]])
+def test_the_later_of_nested_categories_gives_way(absorbs, order):
+    frame, y, store = draw(1500, 210)
+    frame["state"] = [f"t{level % 7}" for level in store]
+    coef = sw.fit(frame[order], y).to_dict()["coef"]
+    left_out = [name for name, value in coef.items() if value is None]
+    last_stores = [f"store=s{level:04}" for level in range(204, 210)]
+    assert left_out == (last_stores if order[0] == "state" else [f"state=t{at}" for at in range(1, 7)])
+    expected = sm.OLS(y, written_out(frame[order]).drop(columns=left_out)).fit().params
+    np.testing.assert_allclose([value for value in coef.values() if value is not None], expected, atol=1e-9)
+
+
+def test_a_column_that_only_nearly_follows_the_levels_stays():
+    frame, y, store = draw(1500, 210)
+    wobble = np.random.default_rng(1).normal(size=1500)
+    slope = sw.fit(frame.assign(size=store + 1e-6 * wobble), y).to_dict()["coef"]["size"]
+    assert slope * 1e-6 == pytest.approx(sw.fit(frame.assign(size=wobble), y).to_dict()["coef"]["size"], 1e-5)
+
+
+def test_levels_are_found_among_one_hot_columns(absorbs):
+    frame, y, _ = draw(1500, 210)
+    design = pd.get_dummies(frame).to_numpy(float)
+    with pytest.warns(UserWarning, match="left out"):
+        fitted = sw.LinearRegression().fit(sparse.csr_array(design), y)
+    expected = sm.OLS(y, written_out(frame)).fit().fittedvalues
+    np.testing.assert_allclose(fitted.predict(design), expected, atol=1e-10)
+
+
+def test_flags_that_share_rows_are_not_taken_for_levels():
+    rng = np.random.default_rng(0)
+    design, y = (rng.random((3000, 250)) < 0.01).astype(float), rng.normal(size=3000)
+    table = sw.fit(sparse.csr_array(design), y).coefficients()
+    np.testing.assert_allclose(table["se"], sm.OLS(y, sm.add_constant(design)).fit().bse, rtol=1e-9)
+
+
+def test_robust_errors_beside_lone_rows_do_not_depend_on_the_order_of_columns():
+    frame, y, _ = draw(1200, 300)
+    frame.loc[:24, "store"] = [f"t{row}" for row in range(25)]
+    first, second = (
+        sw.fit(part, y + 1e6, robust="hc3").to_dict()["se"] for part in (frame, frame.iloc[:, ::-1])
+    )
+    assert first == pytest.approx(second, rel=1e-6)
