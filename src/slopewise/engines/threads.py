@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import sys
 import threading
@@ -13,6 +14,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from slopewise import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -66,6 +69,20 @@ def merged(
         if not helper.cancel():
             helper.result()
     return total[0]
+
+
+def side_by_side(jobs: Sequence[Callable[[], Result]], threads: int) -> list[Result]:
+    """Long jobs. After an error or Ctrl-C, those under way end at their next report of progress."""
+    abandoned = threading.Event()
+
+    def run(job: Callable[[], Result]) -> list[Result]:
+        with progress.ending_when(abandoned):
+            return [job()]
+
+    try:
+        return merged(run, jobs, operator.add, threads)
+    finally:
+        abandoned.set()
 
 
 @cache

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine, add
 from slopewise.engines.memory import MemoryEngine
-from slopewise.engines.threads import in_order
+from slopewise.engines.threads import side_by_side
 from slopewise.findings import Finding
 from slopewise.fitting.folds import Folds
 from slopewise.fitting.penalized import N_ALPHAS, TIGHT, Course, fell_short, fit_penalized, fits_in_sums
@@ -31,6 +32,9 @@ from slopewise.stats.metrics import block_scores, measure_quality
 # A ridge's curve is smooth, and has no terms entering along it.
 _RIDGE_ALPHAS = 40
 _LARGE_TABLE = 500_000
+# Stored values for which folds run side by side. Smaller paths, like narrow ones, spend their time in the
+# interpreter. Larger ones keep the threads busy with their passes, and each fold's copies would be felt.
+_WORTH_SHARING = range(100_000, 20_000_000)
 _CURVE_TERMS = 12
 # The tolerance of a path that is only drawn.
 _DRAWING = 1e-6
@@ -81,10 +85,18 @@ class Search:
     course: Course
     alphas: Array
     trials: list[Trial]
+    # The path on all rows and scaled columns, if it is to be drawn.
+    drawn: list[Compact]
 
     @classmethod
     def run(
-        cls, folds: Folds, options: Options, alphas: Array | None = None, count: int = N_ALPHAS
+        cls,
+        folds: Folds,
+        options: Options,
+        alphas: Array | None = None,
+        count: int = N_ALPHAS,
+        *,
+        draws: bool = False,
     ) -> Search:
         problem = folds.problem
         sums = _sums_by_fold(folds) if folds.refill is None and fits_in_sums(problem) else None
@@ -93,10 +105,13 @@ class Search:
             alphas = course.grid(count)
         if sums is not None:
             trial = partial(_trial_from_sums, course, sums, alphas, options.standardize)
-            # Small paths spend their time in the interpreter, for which threads would only queue.
-            threads = problem.engine.threads if course.scaling.size > MOST_SIGNS else 1
-            return cls(course, alphas, list(in_order(trial, range(folds.count), threads)))
-        return cls(course, alphas, [_trial(folds, options, alphas, fold) for fold in range(folds.count)])
+        else:
+            trial = partial(_trial, folds, options, alphas)
+        jobs: list[Callable[[], Any]] = [partial(trial, fold) for fold in range(folds.count)]
+        jobs += [partial(_drawn, course, alphas)] * draws
+        shares = course.scaling.size > MOST_SIGNS and (sums or problem.engine.n_stored in _WORTH_SHARING)
+        done = side_by_side(jobs, problem.engine.threads if shares else 1)
+        return cls(course, alphas, done[: folds.count], done[-1] if draws else [])
 
     def losses(self) -> tuple[Array, Array]:
         """The mean over the folds, and its standard error."""
@@ -119,7 +134,7 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
     """The fit on all rows at the alpha that predicts held-out rows best."""
     is_large = folds.problem.engine.n_stored > _LARGE_TABLE and not fits_in_sums(folds.problem)
     search = Search.run(
-        folds, options, count=N_ALPHAS if options.l1_ratio else _RIDGE_ALPHAS // (1 + is_large)
+        folds, options, count=N_ALPHAS if options.l1_ratio else _RIDGE_ALPHAS // (1 + is_large), draws=True
     )
     course, alphas, (best, simplest) = search.course, search.alphas, search.choices()
     alpha = float(alphas[best])
@@ -146,7 +161,7 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
         *search.losses(),
         alpha,
         float(alphas[simplest]),
-        *_strongest(course, alphas, estimate.coef, classes),
+        *_strongest(course, search.drawn, estimate.coef, classes),
     )
     return estimate, Selection(folds.count, _figures(folds, scores), curve)
 
@@ -222,13 +237,16 @@ def _figures(folds: Folds, scores: Array) -> dict[str, float]:
     return measure_quality(engine, problem.loss, [nothing], centred=problem.intercept).figures
 
 
+def _drawn(course: Course, alphas: Array) -> list[Compact]:
+    spread = course.problem.moments.spread
+    return [_compact(course.coef(stop) * spread) for stop in course.follow(alphas, _DRAWING)]
+
+
 def _strongest(
-    course: Course, alphas: Array, chosen: Array, classes: Sequence[str]
+    course: Course, paths: list[Compact], chosen: Array, classes: Sequence[str]
 ) -> tuple[list[str], Array]:
     """The strongest terms of the chosen fit, then of the rest, and their paths on scaled columns."""
     spread = course.problem.moments.spread
-    stops = course.follow(alphas, _DRAWING)
-    paths = [_compact(course.coef(stop) * spread) for stop in stops]
     total = np.zeros(chosen.size)
     for places, values in paths:
         total[places] += np.abs(values)

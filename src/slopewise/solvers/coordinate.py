@@ -1,4 +1,4 @@
-"""Coordinate descent on a penalized quadratic: the one loop behind every lasso and elastic net."""
+"""Coordinate descent on a penalized quadratic whose Hessian is written out."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ from slopewise.linalg import Array
 
 # Steps of the inner loops that Python takes in about the time it needs to import the compiler.
 _interpreter_allowance = 1_000_000
+
+
+def is_swept(gain: float, last: float, enough: float, more: float) -> bool:
+    """Gains that shrink by gain / last a sweep sum to gain * last / (last - gain)."""
+    return gain <= 1e-4 * enough or (gain < last and gain * last <= (enough + more) * (last - gain))
 
 
 def descend(
@@ -62,9 +67,7 @@ def descend(
                     for r in range(rank):
                         along[r] += step * factors[i, r] * signs[r]
         total += gain
-        bound = enough + share * total
-        # Gains that shrink by gain / last a sweep sum to gain * last / (last - gain).
-        if gain <= 1e-4 * enough or (gain < last and gain * last <= bound * (last - gain)):
+        if is_swept(gain, last, enough, share * total):
             return sweep
         last = gain
     return most_sweeps
@@ -84,6 +87,7 @@ def run(blocks: Array, factors: Array, *rest: Any) -> int:
 
 @cache
 def _compiled() -> Any:
-    from slopewise.kernels.compiling import compiled
+    from slopewise.kernels.compiling import compiled, helper
 
+    helper(is_swept)
     return compiled(descend)

@@ -39,7 +39,10 @@ class LocalModel:
         diagonals[:] = np.maximum(diagonals, 0) * (1 + damping) + 1e-3 * damping
         self.diagonal = diagonals.astype(np.float64).ravel()
         self.factors, self.signs = np.empty((diagonals.size, 0)), np.empty(0)
-        self.crawls = False
+        self.crawls, self.is_whole = False, len(blocks) == 1
+
+    def bend(self, step: Array) -> float:
+        return float(step @ self.times(step))
 
     def times(self, step: Array) -> Array:
         return np.asarray(self._blocks_times(step) + self.factors @ (self.signs * (step @ self.factors)))

@@ -14,6 +14,7 @@ from slopewise.objectives.hessians import MOST_COUPLED_IN_NEED, has_room_for_blo
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.objectives.written_out import written_out
+from slopewise.solvers.column_model import ColumnModel, suits_columns
 from slopewise.solvers.local_model import ElasticNet, LocalModel
 from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
@@ -67,11 +68,16 @@ class Tracker:
         is_large = isinstance(objective, Likelihood) and is_tall and start.shape[1] > _LEAST_ROUNDED
         self.precision = np.float32 if rough else np.float64
         self.rough, self.overlapping, self.strictness = rough or is_large, False, 1.0
-        self._measure()
-        # Along nearly equal columns each sweep gains too little to notice, however much is left.
-        if self.rough and self.model.has_near_repeats(start.shape[1], jointly=is_tall):
-            self.rough, self.strictness = False, 1e-8 if rough else 1.0
-            self._measure()
+        self.model: LocalModel | ColumnModel
+        # To the last digits, corrections to the diagonal are as fast as sweeps over the columns.
+        if rough and isinstance(objective, Likelihood) and suits_columns(objective):
+            self._take_columns(ColumnModel(objective))
+        else:
+            model = self._measure()
+            # Along nearly equal columns each sweep gains too little to notice, however much is left.
+            if self.rough and model.has_near_repeats(start.shape[1], jointly=is_tall):
+                self.rough, self.strictness = False, 1e-8 if rough else 1.0
+                self._measure()
         self.signs = None
         if isinstance(objective, Quadratic) and start.size <= MOST_SIGNS:
             self.signs = SignGuesser(objective, self.l1 > 0)
@@ -95,7 +101,7 @@ class Tracker:
             centre, gradient = self.point.parameters.ravel(), self.point.gradient.ravel()
             value = abs(self.point.value) + penalty.value(centre)
             enough = max(tolerance * self.trust * value, 1e-300)
-            if self.strictness < 1 and len(self.model.blocks) > 1:
+            if self.strictness < 1 and not self.model.is_whole:
                 # Between nearly equal columns, most of what is left lies across the classes' blocks.
                 enough *= 1e-5
             inner = 0.02 * enough * self.strictness, share * self.strictness
@@ -103,9 +109,9 @@ class Tracker:
             target = self._recentred(target, penalty)
             step = target - centre
             slope = float(gradient @ step) + penalty.change(centre, target)
-            gain = abs(slope + 0.5 * float(step @ self.model.times(step)))
+            gain = abs(slope + 0.5 * self.model.bend(step))
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
-            is_noise = len(self.model.blocks) == 1 and last_gain / 2 < gain < 1e-11 * max(value, self.noise)
+            is_noise = self.model.is_whole and last_gain / 2 < gain < 1e-11 * max(value, self.noise)
             converged, last_gain = bool(gain <= enough or is_noise), gain
             if converged:
                 break
@@ -126,10 +132,18 @@ class Tracker:
         self.trail = [*self.trail[-1:], (alpha, target)]
         return Stop(target.reshape(self.shape), converged, steps)
 
+    def _take_columns(self, model: ColumnModel) -> None:
+        if model.has_twins():
+            self._measure()
+            self._take_whole_hessian()
+        else:
+            model.measure(self.point.parameters)
+            self.model, self.trust, self.noise = model, 0.5, 0.0
+
     def _take_whole_hessian(self) -> None:
         """Sparse columns that nearly repeat each other need it, as do classes that are nearly separated."""
         objective = self.objective
-        if isinstance(objective, Quadratic) or len(self.model.blocks) == 1:
+        if isinstance(objective, Quadratic) or self.model.is_whole:
             return
         is_small = self.shape[0] == 1 or self.point.parameters.size <= MOST_COUPLED_IN_NEED
         if is_small and has_room_for_blocks(objective, overlapping=True):
@@ -176,12 +190,18 @@ class Tracker:
         self.point = moved
         if isinstance(self.objective, Quadratic):
             return
+        if isinstance(self.model, ColumnModel):
+            if self.model.crawls:
+                self._measure()
+            elif not self.objective.loss.is_quadratic:
+                self.model.measure(moved.parameters)
+            return
         self.pairs.append(pair)
         # Rare flags and heavy tails fool a sample, which shows as slow progress.
         resample = struggling and (self.share < 1 or self.rough)
         if resample:
             self.rows_per_term, self.rough = 4 * self.rows_per_term, self.rough and self.share < 1
-        if arrived and len(self.model.blocks) == 1:
+        if arrived and self.model.is_whole:
             self.pairs.clear()
             self._measure()
         elif resample or len(self.pairs) >= self.patience:
@@ -190,7 +210,7 @@ class Tracker:
         else:
             self.model.learn(*pair)
 
-    def _measure(self) -> None:
+    def _measure(self) -> LocalModel:
         objective = self.objective
         if isinstance(objective, Quadratic):
             self.model, self.trust, self.noise = (
@@ -198,7 +218,7 @@ class Tracker:
                 0.1,
                 objective.value,
             )
-            return
+            return self.model
         engine, size = objective.engine, self.shape[1]
         self.share = (
             1 if is_sparse(objective) else min(self.rows_per_term * max(size, 100) / engine.n_rows, 1)
@@ -215,3 +235,4 @@ class Tracker:
         self.trust, self.noise = 1.0 if n_blocks == 1 else 0.1 if block_size > 1 else 0.003, 0.0
         for pair in self.pairs:
             self.model.learn(*pair)
+        return self.model

@@ -1,0 +1,55 @@
+"""Coordinate descent straight on sparse columns, where the Hessian would be far larger than they are."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from slopewise.kernels.compiling import compiled
+from slopewise.linalg import Array
+
+# The pointers, rows and values of a CSC matrix, with unsigned indices.
+Columns = tuple[Array, Array, Array]
+
+
+def _sweep_columns(
+    columns: Columns,
+    weights: Array,
+    chances: Array,
+    places: Array,
+    given: Array,
+    x: Array,
+    moves: Array,
+) -> float:
+    """Minimize in turn in each parameter at `places`, and return the gain. `x` and `moves` change in place.
+
+    `given` has a row for each place: its gradient before any move, its curvature, and its two penalties.
+    """
+    pointers, rows, values = columns
+    gain, is_coupled, common = 0.0, len(chances) > 1, moves[-1]
+    for nth, i in enumerate(places):
+        k, j = divmod(i, len(pointers) - 1)
+        slope, diagonal, l1, l2 = given[nth]
+        weight, own = weights[k], moves[k]
+        if is_coupled:
+            for at in range(pointers[j], pointers[j + 1]):
+                slope += values[at] * weight[rows[at]] * (own[rows[at]] - common[rows[at]])
+        else:
+            for at in range(pointers[j], pointers[j + 1]):
+                slope += values[at] * weight[rows[at]] * own[rows[at]]
+        pull = diagonal * x[i] - slope
+        new = np.sign(pull) * max(abs(pull) - l1, 0.0) / (diagonal + l2)
+        step, x[i] = new - x[i], new
+        if step != 0.0:
+            gain += 0.5 * (diagonal + l2) * step * step
+            for at in range(pointers[j], pointers[j + 1]):
+                own[rows[at]] += step * values[at]
+            if is_coupled:
+                for at in range(pointers[j], pointers[j + 1]):
+                    common[rows[at]] += step * values[at] * chances[k, rows[at]]
+    return gain
+
+
+@cache
+def column_sweeper() -> Callable[..., float]:
+    return compiled(_sweep_columns)

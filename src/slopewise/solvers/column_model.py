@@ -1,0 +1,132 @@
+"""A quadratic model of the loss whose Hessian stays a sum over sparse columns.
+
+Where the scores move by u, a row's gradient in them moves by weights * (u - sum(chances * u)). That sum is
+softmax's alone, and is kept as a last row of the moves.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from slopewise.engines.memory import MemoryEngine
+from slopewise.linalg import Array
+from slopewise.objectives.grams import row_curvature
+from slopewise.objectives.hessians import has_room_for_blocks, is_sparse
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.solvers.coordinate import is_swept
+from slopewise.solvers.local_model import ElasticNet
+
+_MOST_SWEEPS = 100
+_TRAIL = 5
+
+
+def suits_columns(objective: Likelihood) -> bool:
+    engine = objective.engine
+    is_at_hand = isinstance(engine, MemoryEngine) and engine.rows.x.sparse is not None
+    return is_at_hand and is_sparse(objective) and not has_room_for_blocks(objective)
+
+
+class ColumnModel:
+    """It keeps a copy of the scaled columns. Sparse ones are not centred, which only moves the intercept."""
+
+    is_whole = False
+
+    def __init__(self, objective: Likelihood) -> None:
+        from scipy import sparse
+
+        assert isinstance(objective.engine, MemoryEngine)
+        self.objective, self.crawls, scaling = objective, False, objective.basis.scaling
+        self.rows = scaling.prepare(objective.engine.rows)
+        x, centre = self.rows.x, np.zeros(scaling.width)
+        centre[scaling.kept] = scaling.centre
+        dense = np.column_stack([np.ones(x.n_rows), x.dense - centre[x.dense_at]])
+        centre[x.dense_at] = 0.0
+        self.means = centre[scaling.kept] / scaling.scale
+        order = np.argsort(np.append(x.ones_and_dense_at, np.arange(x.width)[x.sparse_at]))
+        columns = sparse.hstack([sparse.csc_array(dense), x.sparse.tocsc()], format="csc")
+        self.columns = columns = columns[:, order[scaling.kept]]
+        columns.eliminate_zeros()
+        columns.data /= np.repeat(scaling.scale, np.diff(columns.indptr))
+        self.squares = sparse.csc_array((columns.data**2, columns.indices, columns.indptr), columns.shape)
+        self.parts = columns.indptr.astype(np.uint64), columns.indices.astype(np.uint32), columns.data
+
+    def has_twins(self) -> bool:
+        """Whether two columns fill the same rows and are all but proportional. Sweeps miss what they lack."""
+        columns, lengths = self.columns, np.sqrt(self.squares.sum(axis=0))
+        marks = np.random.default_rng(0).random(columns.shape[0]).take(columns.indices)
+        patterns = np.bincount(
+            np.repeat(np.arange(len(lengths)), np.diff(columns.indptr)), marks, len(lengths)
+        )
+        order = np.argsort(patterns)
+        (alike,) = np.nonzero(np.diff(patterns[order]) == 0)
+        first, second = order[alike], order[alike + 1]
+        cosines = (columns[:, first] * columns[:, second]).sum(axis=0) / (lengths[first] * lengths[second])
+        return bool(np.any((np.abs(cosines) > 1 - 1e-4) & (np.abs(cosines) < 1 - 1e-13)))
+
+    def measure(self, parameters: Array) -> None:
+        objective, rows = self.objective, self.rows
+        self.chances = np.ascontiguousarray(
+            objective.loss.mean(rows.scores(objective.basis.expand(parameters)))
+        )
+        curvature = row_curvature(objective.loss, rows, self.chances) / objective.total_weight
+        self.weights = curvature if len(curvature) == 1 else rows.weigh(self.chances) / objective.total_weight
+        self.diagonal = (curvature @ self.squares).ravel() + 1e-15
+
+    def bend(self, step: Array) -> float:
+        return self._bend(self._moves(self._uncentred(step)))
+
+    def _bend(self, moves: Array) -> float:
+        own = moves[: len(self.weights)]
+        return float(np.vdot(self.weights * own, own - moves[-1] if len(own) > 1 else own))
+
+    def minimize(
+        self, centre: Array, gradient: Array, penalty: ElasticNet, guess: Array, enough: float, share: float
+    ) -> Array:
+        """As `LocalModel.minimize`. Parameters that are far from entering wait for the next gradient."""
+        from slopewise.kernels.columns import column_sweeper
+
+        by_score = gradient.reshape(len(self.weights), -1)
+        gradient = (by_score + by_score[:, :1] * self.means).ravel()
+        places = np.flatnonzero((guess != 0) | (centre != 0) | (np.abs(gradient) >= 0.9 * penalty.l1))
+        given = np.column_stack([part[places] for part in (gradient, self.diagonal, penalty.l1, penalty.l2)])
+        x, moves = self._uncentred(guess), self._moves(self._uncentred(guess - centre))
+        total, last, trail = 0.0, 0.0, [x[places]]
+        for _ in range(_MOST_SWEEPS):
+            gain = column_sweeper()(self.parts, self.weights, self.chances, places, given, x, moves)
+            total += gain
+            if is_swept(gain, last, enough, share * total):
+                break
+            last, trail = gain, [*trail, x[places]]
+            if len(trail) > _TRAIL:
+                leap = np.zeros(len(x))
+                leap[places] = _heading(np.array(trail)) - x[places]
+                further = moves + self._moves(leap)
+                rise = (
+                    gradient @ leap
+                    + penalty.change(x, x + leap)
+                    + (self._bend(further) - self._bend(moves)) / 2
+                )
+                if rise < 0:
+                    x, moves, total, last = x + leap, further, total - float(rise), 0.0
+                trail = [x[places]]
+        else:
+            self.crawls = True
+        return self._uncentred(x, sign=-1)
+
+    def _moves(self, step: Array) -> Array:
+        moves = np.ascontiguousarray((self.columns @ step.reshape(len(self.weights), -1).T).T)
+        return np.vstack([moves, np.sum(self.chances * moves, axis=0)]) if len(moves) > 1 else moves
+
+    def _uncentred(self, parameters: Array, sign: int = 1) -> Array:
+        by_score = parameters.reshape(len(self.weights), -1).copy()
+        by_score[:, 0] -= sign * (by_score @ self.means)
+        return by_score.ravel()
+
+
+def _heading(trail: Array) -> Array:
+    """Where these successive points are heading, by Anderson's extrapolation."""
+    steps = np.diff(trail, axis=0)
+    products = steps @ steps.T
+    shares = np.linalg.solve(products / products.trace() + 1e-12 * np.eye(len(steps)), np.ones(len(steps)))
+    heading = shares / shares.sum() @ trail[1:]
+    return np.where(trail[-1] != 0, heading, 0.0)

@@ -1,0 +1,52 @@
+"""Paths on many sparse columns, against single fits, which take another way and reach the last digits."""
+
+import numpy as np
+import pytest
+from scipy import sparse, special
+
+import slopewise as sw
+from slopewise.solvers import column_model
+
+
+def words(model, n_rows=1500, n_columns=3000):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((n_rows, n_columns), density=0.01, rng=rng)
+    # Times lie far from zero, and so are held as a dense column.
+    X = sparse.hstack([X, 1e9 + 1e3 * rng.normal(size=(n_rows, 1))], format="csr")
+    z = X[:, :-1] @ rng.normal(size=(n_columns, 3)) + rng.gumbel(size=(n_rows, 3))
+    return X, z[:, 0] if model == "linear" else z[:, : 2 + (model == "softmax")].argmax(axis=1)
+
+
+def excess(X, y, model, l1_ratio, weights):
+    """How far the end of a path lies above the optimum, relatively."""
+    path = sw.path(X, y, 30, l1_ratio, model=model, weights=weights)
+    kind, alpha = sw.LinearRegression if model == "linear" else sw.LogisticRegression, path.alphas[20]
+    exact = kind(alpha=alpha, l1_ratio=l1_ratio).fit(X, y, weights)
+    spread, values = np.sqrt(np.cov(X.toarray().T, fweights=weights, ddof=0).diagonal()), []
+    for coef, intercept in (path.coef[20], path.intercept[20]), (exact.coef_, exact.intercept_):
+        z, scaled = X @ np.atleast_2d(coef).T + intercept, coef * spread
+        z = np.c_[np.zeros(len(y)), z] if model == "logistic" else z
+        losses = (z[:, 0] - y) ** 2 / 2 if model == "linear" else -special.log_softmax(z, 1)[range(len(y)), y]
+        penalty = l1_ratio * np.abs(scaled).sum() + (1 - l1_ratio) / 2 * np.square(scaled).sum()
+        values.append(np.average(losses, weights=weights) + alpha * penalty)
+    return values[0] / values[1] - 1
+
+
+@pytest.mark.parametrize(("model", "l1_ratio"), [("linear", 1), ("logistic", 0.5), ("softmax", 1)])
+@pytest.mark.parametrize("most_sweeps", [100, 2])
+def test_a_path_by_columns_is_within_a_millionth(model, l1_ratio, most_sweeps, monkeypatch):
+    used, minimize = set(), column_model.ColumnModel.minimize
+    monkeypatch.setattr(
+        column_model.ColumnModel, "minimize", lambda *given: used.add(given[0]) or minimize(*given)
+    )
+    monkeypatch.setattr(column_model, "_MOST_SWEEPS", most_sweeps)
+    X, y = words(model)
+    assert -1e-9 < excess(X, y, model, l1_ratio, 1 + np.arange(len(y)) % 3) < 1e-6
+    assert any(each.crawls == (most_sweeps == 2) for each in used)
+
+
+def test_a_path_is_as_near_beside_columns_that_all_but_repeat():
+    X, y = words("linear", 1500, 700)
+    twins = X[:, :300]
+    twins.data *= 1 + 1e-3 * np.random.default_rng(1).normal(size=twins.nnz)
+    assert -1e-9 < excess(sparse.hstack([X, twins], format="csr"), y, "linear", 1, np.ones(1500, int)) < 1e-7
