@@ -1,8 +1,9 @@
-"""Paths on many sparse columns, against single fits, which take another way and reach the last digits."""
+"""Paths on many sparse columns, against single fits, which reach the last digits."""
 
 import numpy as np
 import pytest
 from scipy import sparse, special
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import slopewise as sw
 from slopewise.solvers import column_model
@@ -50,3 +51,18 @@ def test_a_path_is_as_near_beside_columns_that_all_but_repeat():
     twins = X[:, :300]
     twins.data *= 1 + 1e-3 * np.random.default_rng(1).normal(size=twins.nnz)
     assert -1e-9 < excess(sparse.hstack([X, twins], format="csr"), y, "linear", 1, np.ones(1500, int)) < 1e-7
+
+
+def test_a_weak_lasso_on_pairs_of_words_takes_few_steps():
+    """A pair's column nearly repeats its words', and most rows end up all but certain."""
+    rng = np.random.default_rng(0)
+    phrases = [" ".join(f"w{word}" for word in rng.zipf(1.3, 4) % 3000) for _ in range(1500)]
+    chosen = rng.zipf(1.2, (2000, 8)) % 1500
+    y = rng.normal(size=1500)[chosen].sum(axis=1) + rng.logistic(size=2000) > 0
+    X = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(
+        " ".join(phrases[at] for at in row) for row in chosen
+    )
+    fitted = sw.LogisticRegression(C=100, l1_ratio=1).fit(X, y)
+    slopes, coef = 100 * (y - fitted.predict_proba(X)[:, 1]) @ X, fitted.coef_[0]
+    assert np.abs(slopes).max() < 1 + 1e-3 and np.abs(slopes - np.sign(coef))[coef != 0].max() < 1e-3
+    assert fitted.n_iter_[0] < 150

@@ -23,7 +23,8 @@ def _sweep_columns(
 ) -> float:
     """Minimize in turn in each parameter at `places`, and return the gain. `x` and `moves` change in place.
 
-    `given` has a row for each place: its gradient before any move, its curvature, and its two penalties.
+    `x` and `given` have a row for each place. The latter holds its gradient before any move, its
+    curvature, and its two penalties.
     """
     pointers, rows, values = columns
     gain, is_coupled, common = 0.0, len(chances) > 1, moves[-1]
@@ -37,9 +38,9 @@ def _sweep_columns(
         else:
             for at in range(pointers[j], pointers[j + 1]):
                 slope += values[at] * weight[rows[at]] * own[rows[at]]
-        pull = diagonal * x[i] - slope
+        pull = diagonal * x[nth] - slope
         new = np.sign(pull) * max(abs(pull) - l1, 0.0) / (diagonal + l2)
-        step, x[i] = new - x[i], new
+        step, x[nth] = new - x[nth], new
         if step != 0.0:
             gain += 0.5 * (diagonal + l2) * step * step
             for at in range(pointers[j], pointers[j + 1]):

@@ -17,7 +17,10 @@ from slopewise.solvers.coordinate import is_swept
 from slopewise.solvers.local_model import ElasticNet
 
 _MOST_SWEEPS = 100
-_TRAIL = 5
+# Sweeps from which the way ahead is guessed, and the most times that guess is taken.
+_TRAIL, _LONGEST_LEAP = 8, 1000.0
+# About the most that one parameter's step may move a row's score.
+_LONGEST_MOVE = 10.0
 
 
 def suits_columns(objective: Likelihood) -> bool:
@@ -47,6 +50,8 @@ class ColumnModel:
         self.columns = columns = columns[:, order[scaling.kept]]
         columns.eliminate_zeros()
         columns.data /= np.repeat(scaling.scale, np.diff(columns.indptr))
+        heights = abs(columns).max(axis=0).toarray().ravel()
+        self.damping = heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self.squares = sparse.csc_array((columns.data**2, columns.indices, columns.indptr), columns.shape)
         self.parts = columns.indptr.astype(np.uint64), columns.indices.astype(np.uint32), columns.data
 
@@ -73,11 +78,8 @@ class ColumnModel:
         self.diagonal = (curvature @ self.squares).ravel() + 1e-15
 
     def bend(self, step: Array) -> float:
-        return self._bend(self._moves(self._uncentred(step)))
-
-    def _bend(self, moves: Array) -> float:
-        own = moves[: len(self.weights)]
-        return float(np.vdot(self.weights * own, own - moves[-1] if len(own) > 1 else own))
+        moves = self._moves(self._uncentred(step))
+        return self._product(moves, moves)
 
     def minimize(
         self, centre: Array, gradient: Array, penalty: ElasticNet, guess: Array, enough: float, share: float
@@ -88,34 +90,54 @@ class ColumnModel:
         by_score = gradient.reshape(len(self.weights), -1)
         gradient = (by_score + by_score[:, :1] * self.means).ravel()
         places = np.flatnonzero((guess != 0) | (centre != 0) | (np.abs(gradient) >= 0.9 * penalty.l1))
-        given = np.column_stack([part[places] for part in (gradient, self.diagonal, penalty.l1, penalty.l2)])
-        x, moves = self._uncentred(guess), self._moves(self._uncentred(guess - centre))
-        total, last, trail = 0.0, 0.0, [x[places]]
+        whole, start = self._uncentred(guess), self._uncentred(centre)
+        moves, start, x = self._moves(whole - start), start[places], whole[places]
+        slope, l1, l2 = gradient[places], penalty.l1[places], penalty.l2[places]
+        # Rows that are wrong and sure of it have no curvature, and would throw a rare column far. This
+        # damping holds it back, and is gone at the minimum.
+        pull = slope + l2 * start
+        excess = np.where(start == 0, np.abs(pull) - l1, np.abs(pull + l1 * np.sign(start)))
+        damping = np.maximum(excess, 0) * self.damping[places % len(self.means)]
+        given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping])
+        total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
         for _ in range(_MOST_SWEEPS):
             gain = column_sweeper()(self.parts, self.weights, self.chances, places, given, x, moves)
             total += gain
             if is_swept(gain, last, enough, share * total):
                 break
-            last, trail = gain, [*trail, x[places]]
+            last, trail = gain, [*trail, x.copy()]
             if len(trail) > _TRAIL:
-                leap = np.zeros(len(x))
-                leap[places] = _heading(np.array(trail)) - x[places]
-                further = moves + self._moves(leap)
-                rise = (
-                    gradient @ leap
-                    + penalty.change(x, x + leap)
-                    + (self._bend(further) - self._bend(moves)) / 2
-                )
-                if rise < 0:
-                    x, moves, total, last = x + leap, further, total - float(rise), 0.0
-                trail = [x[places]]
+                self._leap(_heading(np.array(trail)) - x, places, given, x, moves)
+                last, trail = 0.0, [x.copy()]
         else:
             self.crawls = True
-        return self._uncentred(x, sign=-1)
+        whole[places] = x
+        return self._uncentred(whole, sign=-1)
+
+    def _leap(self, way: Array, places: Array, given: Array, x: Array, moves: Array) -> None:
+        """Take `x` and `moves` to the least point along a way."""
+        (slopes, _, l1, l2), step = given.T, np.zeros(len(self.diagonal))
+        step[places] = way
+        along = self._moves(step)
+        slope = (slopes + l2 * x + l1 * np.sign(x)) @ way + self._product(along, moves)
+        bend = max(self._product(along, along) + (l2 * way) @ way, 1e-300)
+        # The slope jumps wherever a parameter passes zero.
+        (crossing,) = np.nonzero(x * way < 0)
+        crossing = crossing[np.argsort(-x[crossing] / way[crossing])]
+        jumps = np.append(0, np.cumsum(2 * l1[crossing] * np.abs(way[crossing])))
+        ends = np.append(-x[crossing] / way[crossing], _LONGEST_LEAP)
+        length = np.clip(np.minimum(-(slope + jumps) / bend, ends).max(), 0, _LONGEST_LEAP)
+        x += length * way
+        moves += length * along
 
     def _moves(self, step: Array) -> Array:
         moves = np.ascontiguousarray((self.columns @ step.reshape(len(self.weights), -1).T).T)
         return np.vstack([moves, np.sum(self.chances * moves, axis=0)]) if len(moves) > 1 else moves
+
+    def _product(self, moves: Array, others: Array) -> float:
+        """s' H t, from the moves that the steps s and t make."""
+        own = moves[: len(self.weights)]
+        return float(np.vdot(self.weights * own, others[:-1] - others[-1] if len(own) > 1 else others))
 
     def _uncentred(self, parameters: Array, sign: int = 1) -> Array:
         by_score = parameters.reshape(len(self.weights), -1).copy()

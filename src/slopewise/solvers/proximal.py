@@ -19,6 +19,8 @@ from slopewise.solvers.local_model import ElasticNet, LocalModel
 from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
 _MOST_STEPS = 3000
+# Sweeps over sparse columns that crawl on and gain less than this share of the objective have stalled.
+_STALLED = 1e-9
 # Multiply-adds below which a new Hessian at every step is the cheapest way.
 _CHEAP_HESSIAN = 2e6
 _ROWS_PER_TERM = 40
@@ -69,8 +71,7 @@ class Tracker:
         self.precision = np.float32 if rough else np.float64
         self.rough, self.overlapping, self.strictness = rough or is_large, False, 1.0
         self.model: LocalModel | ColumnModel
-        # To the last digits, corrections to the diagonal are as fast as sweeps over the columns.
-        if rough and isinstance(objective, Likelihood) and suits_columns(objective):
+        if isinstance(objective, Likelihood) and suits_columns(objective):
             self._take_columns(ColumnModel(objective))
         else:
             model = self._measure()
@@ -113,6 +114,11 @@ class Tracker:
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
             is_noise = self.model.is_whole and last_gain / 2 < gain < 1e-11 * max(value, self.noise)
             converged, last_gain = bool(gain <= enough or is_noise), gain
+            if isinstance(self.model, ColumnModel) and self.model.crawls and gain < _STALLED * value:
+                # What is left lies along directions so flat that only the whole Hessian would follow them.
+                if converged := not self._take_whole_hessian():
+                    break
+                continue
             if converged:
                 break
             moved = self._search_line(target, slope, value, penalty)
@@ -133,23 +139,23 @@ class Tracker:
         return Stop(target.reshape(self.shape), converged, steps)
 
     def _take_columns(self, model: ColumnModel) -> None:
+        model.measure(self.point.parameters)
+        self.model, self.trust, self.noise = model, 0.1, 0.0
         if model.has_twins():
-            self._measure()
             self._take_whole_hessian()
-        else:
-            model.measure(self.point.parameters)
-            self.model, self.trust, self.noise = model, 0.5, 0.0
 
-    def _take_whole_hessian(self) -> None:
-        """Sparse columns that nearly repeat each other need it, as do classes that are nearly separated."""
+    def _take_whole_hessian(self) -> bool:
+        """Sparse columns that nearly repeat need it, as do nearly separated classes. Says if it was taken."""
         objective = self.objective
         if isinstance(objective, Quadratic) or self.model.is_whole:
-            return
+            return False
         is_small = self.shape[0] == 1 or self.point.parameters.size <= MOST_COUPLED_IN_NEED
-        if is_small and has_room_for_blocks(objective, overlapping=True):
-            self.overlapping, self.rough, self.strictness = True, False, 1e-8
-            self.pairs.clear()
-            self._measure()
+        if not (is_small and has_room_for_blocks(objective, overlapping=True)):
+            return False
+        self.overlapping, self.rough, self.strictness = True, False, 1e-8
+        self.pairs.clear()
+        self._measure()
+        return True
 
     def _extrapolate(self, alpha: float) -> Array:
         """Between changes of its zeros, the lasso's path is nearly straight."""
@@ -191,9 +197,7 @@ class Tracker:
         if isinstance(self.objective, Quadratic):
             return
         if isinstance(self.model, ColumnModel):
-            if self.model.crawls:
-                self._measure()
-            elif not self.objective.loss.is_quadratic:
+            if not self.objective.loss.is_quadratic:
                 self.model.measure(moved.parameters)
             return
         self.pairs.append(pair)

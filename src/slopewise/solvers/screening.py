@@ -15,6 +15,7 @@ from slopewise.linalg import Array
 from slopewise.objectives.hessians import has_room_for_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
+from slopewise.solvers.column_model import suits_columns
 from slopewise.solvers.proximal import Stop, Tracker
 
 # With no more columns than this, screening them costs more than it saves.
@@ -59,6 +60,10 @@ def screened_path(
                 yield from [stop] * wanted
             return
         part = _WorkingSet(objective, places)
+        # A set that must grow is solved again, which to the last digits costs more than screening saves.
+        is_heavy = suits_columns(part.objective) and 5 * part.engine.n_stored > objective.engine.n_stored
+        if unscreened := is_heavy and tolerance < 1e-8:
+            continue
         tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio, tolerance)
         stops = [tracker.solve(alpha, its_tolerance) for alpha, its_tolerance, _ in run]
         for (alpha, _, wanted), stop, gradient in zip(run, stops, part.gradients(stops), strict=True):
