@@ -11,7 +11,7 @@ from scipy import sparse
 from benchmarks import synthetic
 from benchmarks.problem import Problem
 
-LEVELS = 4, 12, 30, 60
+LEVELS, MANY_LEVELS = (4, 12, 30, 60), 3000
 ENTRIES_A_ROW = 20
 
 
@@ -25,6 +25,8 @@ class Table(NamedTuple):
 def table(model: str, rows: float, columns: int, classes: int, form: str) -> Table:
     if form == "categorical":
         return _categorical(model, round(rows), columns, classes)
+    if form == f"{MANY_LEVELS:,} levels":
+        return _categorical(model, round(rows), columns, classes, (12, MANY_LEVELS), evenness=MANY_LEVELS)
     if form == "one-hot":
         return _one_hot(model, round(rows), columns, classes)
     if form == "sparse":
@@ -58,17 +60,19 @@ def _target(rng: np.random.Generator, model: str, X: Any, classes: int, signal: 
     return z[:, 0] + rng.standard_normal(len(z))
 
 
-def _categorical(model: str, rows: int, columns: int, classes: int) -> Table:
-    """Four columns of unevenly common levels, and the rest numbers."""
+def _categorical(
+    model: str, rows: int, columns: int, classes: int, levels: tuple[int, ...] = LEVELS, evenness: float = 5.0
+) -> Table:
+    """Columns of unevenly common levels, and the rest numbers."""
     rng, frame = np.random.default_rng(0), {}
-    for count in LEVELS:
-        chances = 1 / (np.arange(count) + 5.0)
+    for count in levels:
+        chances = 1 / (np.arange(count) + evenness)
         codes = rng.choice(count, rows, p=chances / chances.sum())
         frame[f"c{count}"] = pd.Categorical.from_codes(codes, [f"v{level:02}" for level in range(count)])
-    numbers = {f"x{j}": rng.standard_normal(rows) for j in range(columns - len(LEVELS))}
-    dummies = pd.get_dummies(pd.DataFrame(frame), prefix_sep="=", drop_first=True).assign(**numbers)
-    X = sparse.csr_array(dummies.to_numpy(float))
-    problem = Problem(model, X, _target(rng, model, X, classes, signal=1.0), names=list(dummies))
+    numbers = {f"x{j}": rng.standard_normal(rows) for j in range(columns - len(levels))}
+    dummies = pd.get_dummies(pd.DataFrame(frame), prefix_sep="=", drop_first=True, sparse=True, dtype=float)
+    X = sparse.csr_array(sparse.hstack([dummies.sparse.to_coo(), np.column_stack(list(numbers.values()))]))
+    problem = Problem(model, X, _target(rng, model, X, classes, signal=1.0), names=[*dummies, *numbers])
     return Table(problem, pd.DataFrame(frame | numbers), X)
 
 

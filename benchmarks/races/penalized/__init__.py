@@ -1,4 +1,4 @@
-"""Lasso paths, cross-validation and a large sparse ridge."""
+"""Lasso paths, cross-validation and large sparse fits."""
 
 import os
 from dataclasses import replace
@@ -54,22 +54,37 @@ def softmax(scale: float, folder: Path) -> Contest:
     return path_contest(task, folder, peers.saga(task))
 
 
+@timed("l1-sparse", "L1 logistic path, 100 alphas, sparse 10,000 x 30,000", target=1)
+def sparse_path(scale: float, folder: Path) -> Contest:
+    task = tasks.sparse_path(10_000 * scale, 30_000)
+    return path_contest(task, folder, peers.liblinear(task))
+
+
+@timed("sparse-lasso", "Logistic lasso, sparse 10,000 x 30,000, C = 10", target=1)
+def sparse_lasso(scale: float, folder: Path) -> Contest:
+    task = tasks.sparse_lasso(10_000 * scale, 30_000)
+    return _sparse_contest(task, folder, peers.liblinear(task))
+
+
 def _fit_sparse(task: Task) -> sw.Model:
-    return sw.fit(task.X, task.y, alpha=task.alphas[0], standardize=False)
+    return sw.fit(task.X, task.y, alpha=task.alphas[0], l1_ratio=task.l1_ratio, standardize=False)
 
 
 @timed("sparse-ridge", "Logistic ridge, sparse 200,000 x 100,000, 60 entries a row", target=8)
 def sparse_ridge(scale: float, folder: Path) -> Contest:
     task = tasks.sparse_ridge(200_000 * scale, 100_000)
+    rivals = (peers.sklearn_ridge(task, name) for name in ("newton-cg", "liblinear", "lbfgs"))
+    return _sparse_contest(task, folder, *rivals)
 
+
+def _sparse_contest(task: Task, folder: Path, *in_process: Entrant) -> Contest:
     def answer(model: sw.Model) -> tasks.Answer:
         coef = model.coefficients()["coef"].to_numpy()
         return task.answer(coef[0], coef[1:])
 
     outside, notes = peers.in_other_processes(task, folder)
-    rivals = [*outside, *(peers.sklearn_ridge(task, name) for name in ("newton-cg", "liblinear", "lbfgs"))]
     ours = Entrant("slopewise", lambda _: _fit_sparse(task), answer)
-    return Contest(ours, rivals, task.judge, MOST_SECONDS, notes)
+    return Contest(ours, [*outside, *in_process], task.judge, MOST_SECONDS, notes)
 
 
 def _sparse_memory(scale: float, _: bool) -> Row:

@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """A lasso or elastic net on columns of mean 0 and SD 1, or a ridge on sparse columns as they are."""
+    """A lasso or elastic net on columns of mean 0 and SD 1, or any penalty on sparse columns as they are."""
 
     model: str
     X: Any
@@ -106,7 +106,9 @@ class Task:
 
     def _solved_tightly(self) -> Answer:
         penalized.ROUGH = 1e-18  # in this child alone
-        path = sw.path(self.X, self.y, alphas=self.alphas, model=self.model, l1_ratio=self.l1_ratio)
+        path = sw.path(
+            self.X, self.y, alphas=self.alphas, model=self.model, l1_ratio=self.l1_ratio, standardize=False
+        )
         return self.answer(path.intercept, path.coef)
 
     def _ridge_optimum(self, start: Answer) -> np.ndarray:
@@ -161,8 +163,30 @@ def path(model: str, rows: float, columns: int, n_folds: int = 0) -> Task:
     )
 
 
-def sparse_ridge(rows: float, columns: int, per_row: int = 60) -> Task:
-    """Like counts of words: a column's frequency falls with its rank. The penalty is scikit-learn's C = 1."""
+def sparse_ridge(rows: float, columns: int) -> Task:
+    """The penalty is scikit-learn's C = 1."""
+    X, y = _words(rows, columns)
+    return Task("logistic", X, y, np.array([1 / len(y)]), 0.0)
+
+
+def sparse_path(rows: float, columns: int) -> Task:
+    """Columns of SD 1, and glmnet's grid."""
+    X, y = _words(rows, columns)
+    spread = np.sqrt(X.power(2).mean(axis=0) - X.mean(axis=0) ** 2)
+    X.data /= spread[X.indices]
+    top = np.abs((y - y.mean()) @ X).max() / len(y)
+    return Task("logistic", X, y, np.geomspace(top, top * 1e-2, N_ALPHAS))
+
+
+def sparse_lasso(rows: float, columns: int) -> Task:
+    """Rows of length 1, as of tf-idf, and scikit-learn's C = 10."""
+    X, y = _words(rows, columns)
+    X.data /= np.repeat(np.sqrt(X.power(2).sum(axis=1)), np.diff(X.indptr))
+    return Task("logistic", X, y, np.array([0.1 / len(y)]))
+
+
+def _words(rows: float, columns: int, per_row: int = 60) -> tuple[Any, np.ndarray]:
+    """Like counts of words: a column's frequency falls with its rank."""
     rng, rows = np.random.default_rng(0), round(rows)
     chances = np.cumsum(1 / (np.arange(columns) + 10.0))
     indices = rng.permutation(columns)[np.searchsorted(chances, rng.random(rows * per_row) * chances[-1])]
@@ -172,5 +196,4 @@ def sparse_ridge(rows: float, columns: int, per_row: int = 60) -> Task:
     )
     X.sum_duplicates()
     z = X @ rng.standard_normal(columns)
-    y = rng.binomial(1, special.expit((z - z.mean()) * synthetic.SIGNAL / z.std()))
-    return Task("logistic", X, y, np.array([1 / rows]), 0.0)
+    return X, rng.binomial(1, special.expit((z - z.mean()) * synthetic.SIGNAL / z.std()))
