@@ -109,3 +109,26 @@ def test_robust_errors_beside_lone_rows_do_not_depend_on_the_order_of_columns():
         sw.fit(part, y + 1e6, robust="hc3").to_dict()["se"] for part in (frame, frame.iloc[:, ::-1])
     )
     assert first == pytest.approx(second, rel=1e-6)
+
+
+def test_robust_errors_of_quiet_levels_owe_nothing_to_a_noisy_one():
+    frame, y, store = draw(6000, 300)
+    y = y * np.where(store == 7, 1e5, 1)
+    table = sw.fit(frame[["store"]], y, robust="hc1").coefficients()
+    variances = np.bincount(store, (y - np.bincount(store, y)[store] / 20) ** 2) / 400 * 6000 / 5700
+    np.testing.assert_allclose(table["se"][1:], np.sqrt(variances[0] + variances[1:]), rtol=1e-4)
+
+
+def test_a_year_and_its_square_keep_the_errors_of_thousands_of_levels(absorbs):
+    frame, y, _ = draw(20_000, 5000)
+    year = np.random.default_rng(1).integers(2000, 2021, 20_000) * 1.0
+    raw, centred = (sw.fit(frame.assign(t=t, tt=t**2), y).to_dict() for t in (year, year - 2010))
+    for key in "coef", "se":
+        assert raw[key]["tt"] == pytest.approx(centred[key]["tt"], rel=1e-8)
+
+
+def test_a_threshold_for_each_level_is_a_named_separation():
+    frame, _, store = draw(40_000, 1100)
+    thresholds = 50 + np.random.default_rng(1).normal(size=1100)
+    (finding,) = sw.fit(frame[["x", "store"]], frame["x"].to_numpy() > thresholds[store]).findings
+    assert finding.kind == "separation" and finding.terms[0] == "x"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -72,7 +73,10 @@ def _fit_absorbing(problem: Problem, scaling: Scaling) -> Estimate | None:
     categories = (category.columns for category in problem.categories.values())
     if problem.loss.n_scores > 1 or (columns := levels_to_absorb(engine, moments, categories)) is None:
         return None
+    # Folding the centre of such a column as a year would cost the digits that its square needs.
+    scaling = scaling.shifting(moments.can_shift) if scaling.folding.max() > 100 else scaling
     objective = problem.likelihood(scaling.absorbing(columns))
+    # The Hessian of squared errors is the mean of x x'.
     point = replace(objective, loss=Squared()).evaluate(problem.start(scaling), "exact")
     assert isinstance(point.curvature, Absorbed)
     if (found := without_redundant(engine, point.curvature, moments, rounding)) is None:
@@ -161,21 +165,32 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
         return bool(found)
 
     is_classifier, has_hessian = problem.loss.classifies, has_room_for_hessian(objective)
+    # A far row makes a fit drift too, and is ruled out first, since that costs far less.
+    despite_far_rows = cache(
+        lambda: (
+            solve_despite_far_rows(problem, objective.basis.scaling)
+            if is_classifier and has_hessian
+            else None
+        )
+    )
+
+    def is_hopeless(parameters: Array) -> bool:
+        return bool(despite_far_rows()) or is_separated(parameters)
+
     # Levels that lack a class are the usual cause, and cost far less to look for than to run into.
     if is_classifier and (not has_hessian or objective.basis.size * problem.loss.n_scores > 300):
         found.extend(
             filter(None, [separation_by_one_column(objective, problem.term_names(), problem.categories)])
         )
     if not found:
-        solution = solve(problem, objective, gram, is_separated if is_classifier else None)
-        if not found and is_classifier and not has_hessian:
+        solution = solve(problem, objective, gram, is_hopeless if is_classifier else None)
+        if not found and is_blurred(solution) and (second := despite_far_rows()):
+            objective, solution = second
+        # Among so many terms, it is the fit's end that shows a separation.
+        is_unsettled = solution.status != "converged" and objective.basis.size > _MOST_FIRTH_TERMS
+        if not found and is_classifier and (is_unsettled or not has_hessian):
             is_separated(solution.parameters)
-    # One column's threshold is found by comparing values, which no scale can blur.
-    in_doubt = found[0].jointly if found else is_blurred(solution)
-    scaling = objective.basis.scaling
-    if in_doubt and is_classifier and has_hessian and (second := solve_despite_far_rows(problem, scaling)):
-        objective, solution = second
-    elif found:
+    if found:
         return _fit_separated(problem, objective, found[0])
     curvature = solution.point.curvature
     estimate = Estimate(objective.basis.to_user(solution.parameters), "mle", steps=solution.steps)
@@ -191,7 +206,8 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
     elif not has_hessian:
         message = (
             f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors, and redundant "
-            "columns are not looked for; --alpha cv would likely predict better."
+            "columns are not named, unless most are the levels of one category and no column nearly repeats "
+            "others; --alpha cv would likely predict better."
         )
         estimate.findings.append(Finding("too_many_columns", [], message))
     return estimate

@@ -49,8 +49,11 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
     if not firth.is_small:
         plan = replace(plan, reach=reach_of(objective, objective.engine))
     maxima = [_Maximum(firth, minimize(firth, start, plan)) for start in _starts(problem, firth)]
-    near = _from_near_rows(problem, firth)
-    best = min(filter(None, [*maxima, near]), key=lambda maximum: maximum.rank)
+    if (near := _of_near_rows(problem, firth)) is not None:
+        # A row that outweighs the rest of its column makes a maximum of its own. This leads to the other.
+        whole = Firth(problem.likelihood(near.objective.likelihood.basis), firth.n)
+        maxima.append(_Maximum(whole, minimize(whole, near.solution.parameters, firth_plan_by_value(1e-9))))
+    best = min(maxima, key=lambda maximum: maximum.rank)
     findings = [] if best.converged else [Finding("not_converged", [], _UNFINISHED)]
     if near is not None and near.converged:
         findings += _flattened(problem, best, near)
@@ -80,18 +83,16 @@ def _starts(problem: Problem, firth: Firth) -> list[Array]:
     return starts
 
 
-def _from_near_rows(problem: Problem, firth: Firth) -> _Maximum | None:
-    """A row that outweighs the rest of its column makes a maximum of its own. This is the other one."""
+def _of_near_rows(problem: Problem, firth: Firth) -> _Maximum | None:
     if (found := without_outweighing_rows(problem, firth.likelihood.basis.scaling)) is None:
         return None
-    (near, scaling), plan = found, firth_plan_by_value(1e-9)
-    start = minimize(Firth(near.likelihood(scaling), firth.n), near.start(scaling), plan).parameters
-    whole = Firth(problem.likelihood(scaling), firth.n)
-    return _Maximum(whole, minimize(whole, start, plan))
+    near, scaling = found
+    inner = Firth(near.likelihood(scaling), near.n_observations)
+    return _Maximum(inner, minimize(inner, near.start(scaling), firth_plan_by_value(1e-9)))
 
 
 def _flattened(problem: Problem, best: _Maximum, near: _Maximum) -> list[Finding]:
-    """Where the far row's own maximum is the higher, as it can be beside few other rows."""
+    """Where a far row opposes the others, or its own maximum is the higher, as it can be beside few."""
     scaling, names = near.objective.likelihood.basis.scaling, problem.term_names()
     ours, theirs = (np.abs(maximum.coef[0, scaling.kept]) * scaling.scale for maximum in (best, near))
     is_far = problem.moments.spread[scaling.kept] > 3 * scaling.scale
@@ -102,5 +103,5 @@ def _flattened(problem: Problem, best: _Maximum, near: _Maximum) -> list[Finding
             f"A value far from the rest of {names[column]} holds Firth's slope for it near zero, where the "
             f"other rows give {near.coef[0, column]:.3g}; correct that value, or give it to --na.",
         )
-        for column in scaling.kept[is_far & (theirs > 5 * ours + 1e-6)].tolist()
+        for column in scaling.kept[is_far & (theirs > 5 * ours + 0.1)].tolist()
     ]

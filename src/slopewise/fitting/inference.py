@@ -108,10 +108,12 @@ class Assessment:
     @cached_property
     def is_perfect(self) -> bool:
         """Whether a linear model's residuals are only rounding error."""
-        if not self.problem.loss.is_quadratic:
-            return False
-        size = float(np.abs(self.estimate.coef[0]) @ self.problem.moments.size)
-        return self.quality.figures["rmse"] <= 4e-16 * size
+        return self.problem.loss.is_quadratic and self.quality.figures["rmse"] <= 4e-16 * self.score_size
+
+    @property
+    def score_size(self) -> float:
+        """That of a score's terms, to which its rounding error is proportional."""
+        return float(np.abs(self.estimate.coef[0]) @ self.problem.moments.size)
 
     def _half_log_information(self) -> float:
         """Half the log determinant of X'WX in the user's units."""
@@ -150,6 +152,7 @@ class Assessment:
             robust=robust,
             counts=self.counts,
             n=self.n,
+            rounding=1e-13 * self.score_size + 1e-9 * self.quality.figures["rmse"] if linear else 1e-9,
         )
         if covariance is None:
             return None
@@ -233,7 +236,7 @@ class Assessment:
             )
         if self.is_too_wide_for_robust:
             message = f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no robust errors; "
-            message += "without robust, class weights or fractional weights there would be plain ones."
+            message += "for plain ones, leave out robust, class weights and fractional weights."
             findings.append(Finding("too_many_columns", [], message))
         if self.df_model and self.estimate.method != "descent":
             findings += no_signal(

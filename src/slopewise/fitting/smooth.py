@@ -59,7 +59,7 @@ def solve(
         plan = Plan(step_tolerance=1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=True)
         return minimize(objective, start, plan)
     if objective.basis.scaling.absorbed is not None:
-        return minimize(objective, start, Plan(), stop_if_drifting)
+        return minimize(objective, start, Plan(most_steps=50), stop_if_drifting)
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
     worth = 1 + engine.n_stored / engine.n_rows * n_scores / 20
     # A ridge needs no exact Hessian at the end, so it does without them much sooner.

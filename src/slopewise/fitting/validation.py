@@ -34,7 +34,7 @@ _RIDGE_ALPHAS = 40
 _LARGE_TABLE = 500_000
 # Stored values for which folds run side by side. Smaller paths, like narrow ones, spend their time in the
 # interpreter. Larger ones keep the threads busy with their passes, and each fold's copies would be felt.
-_WORTH_SHARING = range(100_000, 20_000_000)
+_LEAST_SHARED, _MOST_SHARED = 100_000, 20_000_000
 _CURVE_TERMS = 12
 # The tolerance of a path that is only drawn.
 _DRAWING = 1e-6
@@ -108,8 +108,11 @@ class Search:
         else:
             trial = partial(_trial, folds, options, alphas)
         jobs: list[Callable[[], Any]] = [partial(trial, fold) for fold in range(folds.count)]
-        jobs += [partial(_drawn, course, alphas)] * draws
-        shares = course.scaling.size > MOST_SIGNS and (sums or problem.engine.n_stored in _WORTH_SHARING)
+        if draws:
+            jobs.append(partial(_drawn, course, alphas))
+        shares = course.scaling.size > MOST_SIGNS and (
+            sums or _LEAST_SHARED < problem.engine.n_stored < _MOST_SHARED
+        )
         done = side_by_side(jobs, problem.engine.threads if shares else 1)
         return cls(course, alphas, done[: folds.count], done[-1] if draws else [])
 

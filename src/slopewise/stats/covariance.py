@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array, inverse_root
 from slopewise.losses import Loss
 from slopewise.objectives.curvature import Full
+from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.likelihood import Likelihood
 
 
@@ -47,11 +49,13 @@ def covariance_of(
     robust: str | None,
     counts: bool,
     n: float,
+    rounding: float,
 ) -> Covariance | None:
     """None if the information is singular.
 
     `base` is softmax's base class. `counts` says that the given weights are copies of rows, of which
-    there are `n` in all. Without `robust`, a linear model's root is still to be multiplied by sigma.
+    there are `n` in all. A residual within `rounding` is none.
+    Without `robust`, a linear model's root is still to be multiplied by sigma.
     """
     basis, n_scores = objective.basis, objective.loss.n_scores
     free = np.array([score for score in range(n_scores) if score != base])
@@ -73,20 +77,45 @@ def covariance_of(
     if robust:
         leverage_root = root if robust == "hc3" else None
         sums = partial(_meat, objective.loss, basis, coef, free, leverage_root, counts)
-        values, vectors = np.linalg.eigh(root.T @ objective.engine.sum(sums) @ root)
-        # A row that is fitted exactly, such as the only one of its level, has no residual to go by. Its
-        # variance is taken to be the average, not zero.
-        inflation = np.einsum("ij,ij->i", root, root) * np.tile(basis.scaling.folding, len(free))
-        noise = np.clip(1e-15 * objective.total_weight * inflation.sum(), 1e-13, 1e-9)
-        unknown = values <= noise * values[-1]
-        values[unknown] = values[~unknown].mean() if not unknown.all() else 0.0
-        root = root @ (vectors * np.sqrt(values))
+        meat = root.T @ objective.engine.sum(sums) @ root
+        if base is None:
+            meat += _for_exact_rows(objective, coef, root, rounding, float(meat.trace()))
+        root = root @ _root_of(meat)
         if robust == "hc1":
             root *= np.sqrt(n / (n - len(root)))
     in_user_units = np.zeros((n_scores, coef.shape[1], root.shape[1]))
     for score, rows in zip(free, np.split(root, len(free)), strict=True):
         in_user_units[score] = basis.to_user(rows.T).T
     return Covariance(in_user_units.reshape(coef.size, root.shape[1]), own.ravel())
+
+
+def _for_exact_rows(objective: Likelihood, coef: Array, root: Array, rounding: float, total: float) -> Any:
+    """What to add to a whitened meat of this `total` in the directions that only exactly fitted rows reach.
+
+    Such rows, as the only one of its level is, have no residual to go by. They get the average, not zero.
+    """
+    gram = objective.engine.sum(partial(_gram_of_exact_rows, objective.loss, objective.basis, coef, rounding))
+    if not np.any(gram) or (shares := root.T @ pull_gram(objective.basis, gram) @ root).trace() < 0.5:
+        return 0.0
+    values, vectors = np.linalg.eigh(shares)
+    unknown = vectors[:, values > 1 - 1e-6]
+    return total / max(len(root) - unknown.shape[1], 1) * unknown @ unknown.T
+
+
+def _gram_of_exact_rows(loss: Loss, basis: Basis, coef: Array, rounding: float, block: Block) -> Any:
+    mean = loss.mean(block.with_x(block.x.shifted()).scores(coef))
+    is_exact = np.abs(mean[0] - block.y) <= rounding
+    return (
+        basis.prepare(block).x.gram(row_curvature(loss, block, mean)[0] * is_exact) if is_exact.any() else 0.0
+    )
+
+
+def _root_of(matrix: Array) -> Array:
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrix)
+        return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)))
 
 
 def _meat(

@@ -16,8 +16,8 @@ from slopewise.stats.collinearity import Dependence, dependence_of, is_well_cond
 from slopewise.stats.moments import Moments, residual_sums
 
 _LEAST_LEVELS = 200
-# Terms times the square of the redundant ones, which is what naming those costs.
-_MOST_NAMING_WORK = 2e9
+# Naming them takes time in the cube of their number.
+_MOST_REDUNDANT = 1000
 
 
 def levels_to_absorb(engine: Engine, moments: Moments, categories: Iterable[Array]) -> Array | None:
@@ -67,35 +67,40 @@ def without_redundant(
     if is_well_conditioned(gram, scaling, moments, rounding):
         return gram, []
     flat = gram.flat_directions()
-    if not 0 < len(flat) ** 2 * scaling.size <= _MOST_NAMING_WORK:
+    if not 0 < len(flat) <= _MOST_REDUNDANT or len(places := _last_places(flat)) < len(flat):
         return None
-    places, weights = _by_last_column(flat)
     kept = np.delete(np.arange(scaling.size), places)
     gram = gram.keeping(kept)
-    if not is_well_conditioned(gram, gram.scaling, moments, rounding):
-        return None
-    across, among = engine.sum(partial(residual_sums, scaling, scaling.expand(weights)))
-    across = gram.scaling.pull(across) / moments.total_weight
-    step = gram.solve(across)
-    weights[:, kept] -= step
-    squares = among.diagonal() / moments.total_weight - np.einsum("ij,ij->i", step, across)
+    weights = np.linalg.solve(flat[:, places], flat)
     errors = np.abs(weights) @ noise_of(scaling, moments, rounding)
-    is_later = np.arange(scaling.size) > places[:, None]
-    if np.any(squares > errors**2) or np.any(is_later & (np.abs(weights) > 1e-9 + errors[:, None])):
+    uses_later = np.any(
+        (np.arange(scaling.size) > places[:, None]) & (np.abs(weights) > 1e-9 + errors[:, None])
+    )
+    if uses_later or not is_well_conditioned(gram, gram.scaling, moments, rounding):
         return None
+    # A residual beyond its error shows in any blend of them, so a few blends test them all.
+    rng = np.random.default_rng(0)
+    blends = rng.uniform(1, 2, (4, len(flat))) * rng.choice([-1, 1], (4, len(flat))) / errors @ weights
+    across, among = engine.sum(partial(residual_sums, scaling, scaling.expand(blends)))
+    across = gram.scaling.pull(across) / moments.total_weight
+    # The kept columns make up for what X'X left wrong in the weights.
+    left = among.diagonal() / moments.total_weight - np.einsum("ij,ij->i", gram.solve(across), across)
     found = zip(places.tolist(), -weights, errors, strict=True)
-    return gram, [dependence_of(scaling, moments, *each) for each in found]
+    return None if left.max() > 1 else (gram, [dependence_of(scaling, moments, *each) for each in found])
 
 
-def _by_last_column(directions: Array) -> tuple[Array, Array]:
-    """Recombine them so that each ends in a 1, at a place where the others are 0. The places rise."""
-    places, end = np.zeros(len(directions), np.intp), directions.shape[1]
-    for row in reversed(range(len(directions))):
-        left = np.abs(directions[: row + 1, :end])
-        end = places[row] = np.flatnonzero(left.max(axis=0) > 1e-7 * left.max())[-1]
-        pivot = int(left[:, end].argmax())
-        last = directions[pivot] / directions[pivot, end]
-        directions[pivot] = directions[row]
-        directions -= np.outer(directions[:, end], last)
-        directions[row] = last
-    return places, directions
+def _last_places(directions: Array) -> Array:
+    """The rising places of the columns that add to the span of those after them."""
+    span, end = np.zeros((len(directions), len(directions))), directions.shape[1]
+    places: list[int] = []
+    while end and len(places) < len(directions):
+        start, known = max(end - 16, 0), span[: len(places)]
+        left = directions[:, start:end].T
+        # Twice, since rounding leaves a little of the span.
+        for _ in range(2):
+            left = left - left @ known.T @ known
+        lengths, end = np.linalg.norm(left, axis=1), start
+        if len(new := np.flatnonzero(lengths > 1e-7)):
+            span[len(places)], end = left[new[-1]] / lengths[new[-1]], start + new[-1]
+            places.append(end)
+    return np.array(places[::-1], dtype=np.intp)
