@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import sparse
+from sklearn import linear_model
 
 import slopewise as sw
 from slopewise.objectives.absorbed import Absorbed
@@ -132,3 +133,21 @@ def test_a_threshold_for_each_level_is_a_named_separation():
     thresholds = 50 + np.random.default_rng(1).normal(size=1100)
     (finding,) = sw.fit(frame[["x", "store"]], frame["x"].to_numpy() > thresholds[store]).findings
     assert finding.kind == "separation" and finding.terms[0] == "x"
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_ridge_on_one_hot_columns_is_scikit_learns(absorbs, model, intercept):
+    frame, y, _ = draw(3000, 400, model)
+    design = sparse.csr_array(pd.get_dummies(frame).to_numpy(float))
+    if model == "linear":
+        ours = sw.LinearRegression(alpha=2 / 3000, standardize=False, fit_intercept=intercept)
+        theirs = linear_model.Ridge(2, fit_intercept=intercept)
+    else:
+        ours = sw.LogisticRegression(C=30, fit_intercept=intercept)
+        theirs = linear_model.LogisticRegression(
+            C=30, solver="newton-cholesky", tol=1e-11, fit_intercept=intercept
+        )
+    ours.fit(design, y), theirs.fit(design.toarray(), y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-7)

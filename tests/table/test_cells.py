@@ -57,6 +57,7 @@ def test_spellings(table_of, cells, written, values):
             "2024年3月5日",
             "05.03.2024",
             "5 March 2024",
+            "2024-Mar-05",
         ],
         *["Mar 5, 2024", "05-Mar-24", "Tue, 5 Mar 2024", "2024-03-05T09:00:00+09:00", "2024-03-05 12:00 AM"],
     ],
@@ -67,8 +68,8 @@ def test_dates(table_of, cells, cell):
 
 
 def test_times_and_months(table_of, cells):
-    written = ["2024-03-05 18:00:00.000Z", "2024-03-05 오후 6:00", "2024-03", "March 2024"]
-    assert cells(table_of(written).column("v")) == [DAY + 0.75, DAY + 0.75, DAY - 4, DAY - 4]
+    written = ["2024-03-05 18:00:00.000Z", "2024-03-05 오후 6:00", "2024-03", "March 2024", "2024 Mar"]
+    assert cells(table_of(written).column("v")) == [DAY + 0.75, DAY + 0.75, DAY - 4, DAY - 4, DAY - 4]
 
 
 @pytest.mark.parametrize("written", [["05/03/2024", "25/03/2024"], ["3/5/24", "3/25/24"]])

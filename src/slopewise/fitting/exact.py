@@ -25,7 +25,7 @@ from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood, Point
 from slopewise.solvers.least_squares import least_squares
 from slopewise.stats import collinearity
 from slopewise.stats.collinearity import Dependence
-from slopewise.stats.levels import levels_to_absorb, without_redundant
+from slopewise.stats.levels import without_redundant
 from slopewise.stats.sampling import quarter_of
 from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
 
@@ -70,8 +70,7 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
 def _fit_absorbing(problem: Problem, scaling: Scaling) -> Estimate | None:
     """None unless one category has many levels, and no column is only nearly redundant."""
     engine, moments, rounding = problem.engine, problem.moments, np.asarray(problem.rounding)
-    categories = (category.columns for category in problem.categories.values())
-    if problem.loss.n_scores > 1 or (columns := levels_to_absorb(engine, moments, categories)) is None:
+    if (columns := problem.levels_to_absorb()) is None:
         return None
     # Folding the centre of such a column as a year would cost the digits that its square needs.
     scaling = scaling.shifting(moments.can_shift) if scaling.folding.max() > 100 else scaling

@@ -21,6 +21,7 @@ from slopewise.model.record import Method, Penalty
 from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, minimize
+from slopewise.stats.levels import levels_to_absorb
 from slopewise.stats.moments import Moments, measure
 from slopewise.stats.separation import Category
 from slopewise.table.names import quoted
@@ -70,6 +71,10 @@ class Problem:
         if not scaling.size:
             raise InputError("With no intercept, the rows being fitted need a column that is not all zero.")
         return scaling
+
+    def levels_to_absorb(self) -> Array | None:
+        categories = (category.columns for category in self.categories.values())
+        return None if self.loss.n_scores > 1 else levels_to_absorb(self.engine, self.moments, categories)
 
     def likelihood(
         self, basis: Basis, ridge: Array | None = None, sample: Engine | None = None

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from slopewise.design.basis import Scaling
+from slopewise.engines.base import Engine
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import (
     CHEAP_HESSIAN,
@@ -39,6 +40,8 @@ Method = Callable[[Problem, Likelihood, Array], Solution]
 
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
+# Multiply-adds for each stored value up to which an absorbed Hessian costs only a few passes.
+_MOST_ABSORBED_WORK = 300
 
 
 def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Array:
@@ -62,19 +65,21 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
 
 def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
     start = problem.start(objective.basis)
-    for method in _methods(objective):
+    for method in _methods(problem, objective):
         if (solution := method(problem, objective, start)).status == "converged":
             break
         start = solution.parameters
     return solution
 
 
-def _methods(objective: Likelihood) -> Iterator[Method]:
+def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
     """The methods to try in turn: the fastest first, and the surest last."""
     engine, width = objective.engine, objective.basis.scaling.width
     by_rows = has_few_rows(objective) and objective.loss.n_scores == 1
     # Where another method waits, conjugate gradients that need more steps than this are crawling.
     most_steps = (4 if objective.loss.is_quadratic else 25) if by_rows else None
+    if (levels := problem.levels_to_absorb()) is not None and _is_cheap_absorbed(engine, len(levels)):
+        yield partial(_absorbing, levels=levels)
     if _is_strong_for_its_size(objective):
         yield partial(_without_matrix, most_steps=6, exactly=True)
     if _gains_from_span(objective):
@@ -84,6 +89,11 @@ def _methods(objective: Likelihood) -> Iterator[Method]:
         yield partial(_without_matrix, most_steps=most_steps) if is_wide else _with_matrix
     if by_rows:
         yield _in_row_span if is_too_weak(objective) else _by_rows
+
+
+def _is_cheap_absorbed(engine: Engine, n_levels: int) -> bool:
+    work = engine.width * (engine.width - n_levels) ** 2 + engine.n_stored**2 / engine.n_rows
+    return work < _MOST_ABSORBED_WORK * engine.n_stored
 
 
 def _is_strong_for_its_size(objective: Likelihood) -> bool:
@@ -120,6 +130,21 @@ def _is_faster_by_rows(objective: Likelihood) -> bool:
     # On a large and nearly square table, a classifier's several factorings cost more than iterating.
     is_square = engine.n_rows > max(0.75 * engine.width, FEW_ROWS)
     return objective.basis.size > _FEW_TERMS // 4 and (objective.loss.is_quadratic or not is_square)
+
+
+def _absorbing(problem: Problem, objective: Likelihood, start: Array, levels: Array) -> Solution:
+    centred = objective.basis.scaling
+    scaling = centred.absorbing(levels)
+    plan = Plan(0, 1e-6 * score_unit(problem), ridge=objective.ridge, most_steps=50)
+    if problem.loss.is_quadratic:
+        plan = replace(plan, is_quadratic=True)
+    else:
+        heights = np.where(problem.moments.is_flag[scaling.kept], 1 / scaling.scale, 1.0)
+        plan = replace(plan, reach=heights, longest_step=2.0)
+    solution = minimize(replace(objective, basis=scaling), start, plan)
+    # Only the intercept differs between the two bases.
+    solution.parameters[:, 0] += solution.parameters / scaling.scale @ (centred.centre - scaling.centre)
+    return solution
 
 
 def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:

@@ -29,7 +29,9 @@ def gram_beside_levels(scaling: Scaling, loss: Loss, block: Block, mean: Array) 
 class Absorbed(Full):
     """`matrix` and `root` are written out only for those who ask."""
 
-    def __init__(self, scaling: Scaling, gram_columns: Array, threads: int) -> None:
+    def __init__(
+        self, scaling: Scaling, gram_columns: Array, threads: int, ridge: Array | None = None
+    ) -> None:
         """`gram_columns` is the mean of `gram_beside_levels`."""
         self.scaling, self.gram_columns, self.threads, self.exact = scaling, gram_columns, threads, True
         columns = scaling.not_absorbed
@@ -39,6 +41,9 @@ class Absorbed(Full):
         among_columns = Scaling(len(columns), np.searchsorted(columns, some.kept), some.centre, some.scale)
         self.edge = among_columns.pull(scaling.pull(gram_columns.T).T)
         diagonal = gram_columns[scaling.kept[self.levels], 0] / scaling.scale[self.levels] ** 2
+        if ridge is not None:
+            diagonal += ridge[self.levels]
+            self.edge[self.others, np.arange(len(self.others))] += ridge[self.others]
         # It is zero for a level whose rows are all certain.
         self.diagonal = np.maximum(diagonal, 1e-100)
         # Each other column's mean within each level, and what those leave of the others' block.

@@ -62,7 +62,7 @@ class Likelihood:
         n_scores, scaling = self.loss.n_scores, self.basis.scaling
         if detail and scaling.absorbed is not None:
             point, columns = self.measure(parameters, partial(gram_beside_levels, scaling))
-            point.curvature = Absorbed(scaling, columns / self.total_weight, self.engine.threads)
+            point.curvature = Absorbed(scaling, columns / self.total_weight, self.engine.threads, self.ridge)
             return point
         wanted = all_grams if detail == "exact" else self._estimator() if detail else None
         elsewhere = self.sample if detail == "estimate" else None

@@ -31,6 +31,10 @@ def levels_to_absorb(engine: Engine, moments: Moments, categories: Iterable[Arra
         return None
     columns = max(categories, key=len, default=None)
     if columns is None:
+        # The shares of a category's levels add up to 1 at most, which those of words do not.
+        shares, run = np.cumsum(np.where(is_level | (moments.size == 0), moments.mean, 2.0)), int(least)
+        if np.min(shares[run:] - shares[:-run]) > 1 + 1e-6:
+            return None
         columns = _longest_run(engine.sum(_nearest_companions, np.maximum))
     fits = engine.width * (engine.width - len(columns)) <= MOST_MATRIX_TERMS**2
     return columns if fits and np.count_nonzero(is_level[columns]) >= least else None

@@ -45,11 +45,6 @@ def _native(value: object) -> Any:
     return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
-def _decoded(codes: NDArray[Any], distinct: Sequence[object]) -> pl.Series:
-    values = series_of([*map(_native, distinct), None])
-    return values.gather(np.where(codes < 0, len(distinct), codes))
-
-
 class _ForeignTable(SeriesTable):
     """Converts a column only when it is asked for, and keeps what polars would lose of a categorical."""
 
@@ -68,6 +63,8 @@ class _ForeignTable(SeriesTable):
 class _PandasTable(_ForeignTable):
     def __init__(self, frame: Any, rules: Rules) -> None:
         self._frame = frame
+        # The column that was converted last, which is about to be typed.
+        self._factorized: dict[str, tuple[NDArray[Any], pl.Series]] = {}
         self._labels = frame.columns.tolist()
         super().__init__([str(label) for label in self._labels], len(frame), rules)
         self._by_label = frame.columns.is_unique and all(isinstance(label, str) for label in self._labels)
@@ -109,7 +106,13 @@ class _PandasTable(_ForeignTable):
             codes, distinct = source.factorize()
         except (TypeError, NotImplementedError):  # Lists and dictionaries cannot be hashed.
             return pl.Series([[]] * self.n_rows)
-        return _decoded(codes, distinct.tolist())
+        places = np.where(codes < 0, len(distinct), codes)
+        values = series_of([*map(_native, distinct.tolist()), None])
+        self._factorized = {name: (places, values)}
+        return values.gather(places)
+
+    def _distinct(self, name: str) -> tuple[NDArray[Any] | None, pl.Series]:
+        return self._factorized.pop(name, None) or super()._distinct(name)
 
 
 class _ArrowTable(_ForeignTable):

@@ -122,9 +122,14 @@ class SeriesTable(Table):
             return (series if dtype in (pl.Float32, pl.Float64) else series.cast(pl.Float64)).to_numpy(), None
         return None
 
+    def _distinct(self, name: str) -> tuple[NDArray[Any] | None, pl.Series]:
+        """A column as written or, where that is at hand, each row's place among its different values."""
+        return None, self.written([name])[0]
+
     def _from_text(self, name: str, stored: CellType | None, as_category: bool) -> Column:
-        (written,) = self.written([name])
+        places, written = self._distinct(name)
         codes, distinct = factorize(as_text(written))
+        codes = codes if places is None else codes.take(places)
         cells = Cells(name, tidied(distinct), codes, self.place)
         # Numbers that we spelled ourselves owe nothing to the user's decimal mark.
         rules = replace(self.rules, decimal=".") if written.dtype.is_numeric() else self.rules
