@@ -151,3 +151,11 @@ def test_a_ridge_on_one_hot_columns_is_scikit_learns(absorbs, model, intercept):
     ours.fit(design, y), theirs.fit(design.toarray(), y)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-7)
+
+
+def test_robust_errors_of_residuals_near_the_targets_last_digits():
+    frame, y, _ = draw(1500, 210)
+    far, near = (
+        sw.fit(frame, part, robust="hc1").coefficients()["se"] for part in (1e9 + 1e-5 * y, 1e-5 * y)
+    )
+    np.testing.assert_allclose(far, near, rtol=0.05)

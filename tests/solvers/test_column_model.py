@@ -66,3 +66,15 @@ def test_a_weak_lasso_on_pairs_of_words_takes_few_steps():
     slopes, coef = 100 * (y - fitted.predict_proba(X)[:, 1]) @ X, fitted.coef_[0]
     assert np.abs(slopes).max() < 1 + 1e-3 and np.abs(slopes - np.sign(coef))[coef != 0].max() < 1e-3
     assert fitted.n_iter_[0] < 150
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_a_year_beside_words_fits_as_its_distance_from_2000_does(degree):
+    X, y = words("linear")
+    years = 5 * np.random.default_rng(1).normal(size=(1500, 1))
+    y, powers = y + years[:, 0], (2000 + years) ** np.arange(1, degree + 1)
+    raw, centred = (
+        sw.path(sparse.hstack([X, part]), y, np.geomspace(0.5, 0.05, 8)).coef[:, -degree:] * part.std(axis=0)
+        for part in (powers, powers - powers.mean(axis=0))
+    )
+    np.testing.assert_allclose(raw.sum(axis=1), centred.sum(axis=1), rtol=1e-3)

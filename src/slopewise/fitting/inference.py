@@ -111,6 +111,14 @@ class Assessment:
         return self.problem.loss.is_quadratic and self.quality.figures["rmse"] <= 4e-16 * self.score_size
 
     @property
+    def residual_rounding(self) -> float:
+        """The largest residual of a row that is fitted exactly. It is always far below a typical one."""
+        if not self.problem.loss.is_quadratic:
+            return 1e-9
+        rmse = self.quality.figures["rmse"]
+        return float(np.clip(1e-13 * self.score_size, 1e-9 * rmse, 1e-4 * rmse))
+
+    @property
     def score_size(self) -> float:
         """That of a score's terms, to which its rounding error is proportional."""
         return float(np.abs(self.estimate.coef[0]) @ self.problem.moments.size)
@@ -152,7 +160,7 @@ class Assessment:
             robust=robust,
             counts=self.counts,
             n=self.n,
-            rounding=1e-13 * self.score_size + 1e-9 * self.quality.figures["rmse"] if linear else 1e-9,
+            rounding=self.residual_rounding,
         )
         if covariance is None:
             return None

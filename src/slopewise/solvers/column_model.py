@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.hessians import has_room_for_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.coordinate import is_swept
-from slopewise.solvers.local_model import ElasticNet
+from slopewise.solvers.local_model import ElasticNet, nearly_repeat
 
 _MOST_SWEEPS = 100
 # Sweeps from which the way ahead is guessed, and the most times that guess is taken.
@@ -26,11 +27,13 @@ _LONGEST_MOVE = 10.0
 def suits_columns(objective: Likelihood) -> bool:
     engine = objective.engine
     is_at_hand = isinstance(engine, MemoryEngine) and engine.rows.x.sparse is not None
-    return is_at_hand and is_sparse(objective) and not has_room_for_blocks(objective)
+    # On a far taller table the columns hardly overlap, and passes, which threads share, do better.
+    is_short = engine.n_rows < 30 * engine.width
+    return is_at_hand and is_short and is_sparse(objective) and not has_room_for_blocks(objective)
 
 
 class ColumnModel:
-    """It keeps a copy of the scaled columns. Sparse ones are not centred, which only moves the intercept."""
+    """It keeps a copy of the scaled columns. Only those that fill most rows are centred."""
 
     is_whole = False
 
@@ -40,23 +43,27 @@ class ColumnModel:
         assert isinstance(objective.engine, MemoryEngine)
         self.objective, self.crawls, scaling = objective, False, objective.basis.scaling
         self.rows = scaling.prepare(objective.engine.rows)
-        x, centre = self.rows.x, np.zeros(scaling.width)
-        centre[scaling.kept] = scaling.centre
-        dense = np.column_stack([np.ones(x.n_rows), x.dense - centre[x.dense_at]])
-        centre[x.dense_at] = 0.0
-        self.means = centre[scaling.kept] / scaling.scale
+        x = self.rows.x
         order = np.argsort(np.append(x.ones_and_dense_at, np.arange(x.width)[x.sparse_at]))
-        columns = sparse.hstack([sparse.csc_array(dense), x.sparse.tocsc()], format="csc")
-        self.columns = columns = columns[:, order[scaling.kept]]
+        parts = sparse.csc_array(Matrix(x.dense).to_array()), x.sparse.tocsc()
+        columns = sparse.hstack(parts, format="csc")[:, order[scaling.kept]]
         columns.eliminate_zeros()
+        # Uncentred, such a column as a year would all but repeat the intercept.
+        is_filled = 2 * np.diff(columns.indptr) > x.n_rows
+        centres = sparse.csc_array((scaling.centre * is_filled)[None])
+        self.columns = columns = columns - sparse.csc_array(np.ones((x.n_rows, 1))) @ centres
+        self.means = np.where(is_filled, 0.0, scaling.centre / scaling.scale)
         columns.data /= np.repeat(scaling.scale, np.diff(columns.indptr))
         heights = abs(columns).max(axis=0).toarray().ravel()
         self.damping = heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self.squares = sparse.csc_array((columns.data**2, columns.indices, columns.indptr), columns.shape)
         self.parts = columns.indptr.astype(np.uint64), columns.indices.astype(np.uint32), columns.data
+        # Between nearly equal columns a sweep gains too little to notice, so sweeps end only after a leap.
+        filled, self.has_twins = columns[:, is_filled].toarray(), self._finds_twins()
+        self.needs_leaps = self.has_twins or nearly_repeat(filled.T @ filled, jointly=True)
 
-    def has_twins(self) -> bool:
-        """Whether two columns fill the same rows and are all but proportional. Sweeps miss what they lack."""
+    def _finds_twins(self) -> bool:
+        """Whether two columns fill the same rows and are all but proportional."""
         columns, lengths = self.columns, np.sqrt(self.squares.sum(axis=0))
         marks = np.random.default_rng(0).random(columns.shape[0]).take(columns.indices)
         patterns = np.bincount(
@@ -100,10 +107,11 @@ class ColumnModel:
         damping = np.maximum(excess, 0) * self.damping[places % len(self.means)]
         given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping])
         total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
-        for _ in range(_MOST_SWEEPS):
+        for sweep in range(_MOST_SWEEPS):
             gain = column_sweeper()(self.parts, self.weights, self.chances, places, given, x, moves)
             total += gain
-            if is_swept(gain, last, enough, share * total):
+            may_end = not self.needs_leaps or (sweep > _TRAIL and len(trail) == 3)
+            if gain == 0 or (may_end and is_swept(gain, last, enough, share * total)):
                 break
             last, trail = gain, [*trail, x.copy()]
             if len(trail) > _TRAIL:

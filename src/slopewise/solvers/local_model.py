@@ -47,20 +47,6 @@ class LocalModel:
     def times(self, step: Array) -> Array:
         return np.asarray(self._blocks_times(step) + self.factors @ (self.signs * (step @ self.factors)))
 
-    def has_near_repeats(self, size: int, *, jointly: bool) -> bool:
-        """Whether one other of the first `size` columns, or if `jointly` all, nearly determine one."""
-        block = self.blocks[0, :size, :size]
-        inverse = block.diagonal() ** -0.5
-        correlations = block * inverse
-        correlations *= inverse[:, None]
-        if jointly:
-            try:
-                return bool(np.linalg.cholesky(correlations).diagonal().min() < 0.1)
-            except np.linalg.LinAlgError:
-                return True
-        np.fill_diagonal(correlations, 0)
-        return bool(max(correlations.max(), -correlations.min()) > 0.995)
-
     def learn(self, step: Array, change: Array) -> None:
         """Make the model agree with the change of gradient seen over a step."""
         expected = self.times(step)
@@ -122,6 +108,20 @@ class LocalModel:
             return np.asarray(self.blocks.ravel() * step)
         columns = step.astype(self.blocks.dtype).reshape(len(self.blocks), -1, 1)
         return np.asarray((self.blocks @ columns).ravel(), dtype=np.float64)
+
+
+def nearly_repeat(products: Array, *, jointly: bool) -> bool:
+    """Whether one other column, or if `jointly` all, nearly determine one, going by their X'WX."""
+    inverse = products.diagonal() ** -0.5
+    correlations = products * inverse
+    correlations *= inverse[:, None]
+    if jointly:
+        try:
+            return bool(np.linalg.cholesky(correlations).diagonal().min(initial=1.0) < 0.1)
+        except np.linalg.LinAlgError:
+            return True
+    np.fill_diagonal(correlations, 0)
+    return bool(max(correlations.max(), -correlations.min()) > 0.995)
 
 
 def _minimum_within_signs(matrix: Array, slope: Array, x: Array, signs: Array) -> Array:

@@ -15,7 +15,7 @@ from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.objectives.written_out import written_out
 from slopewise.solvers.column_model import ColumnModel, suits_columns
-from slopewise.solvers.local_model import ElasticNet, LocalModel
+from slopewise.solvers.local_model import ElasticNet, LocalModel, nearly_repeat
 from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
 _MOST_STEPS = 3000
@@ -71,12 +71,10 @@ class Tracker:
         self.precision = np.float32 if rough else np.float64
         self.rough, self.overlapping, self.strictness = rough or is_large, False, 1.0
         self.model: LocalModel | ColumnModel
-        if isinstance(objective, Likelihood) and suits_columns(objective):
-            self._take_columns(ColumnModel(objective))
-        else:
-            model = self._measure()
+        if not self._take_columns():
+            first_block = self._measure().blocks[0, : start.shape[1], : start.shape[1]]
             # Along nearly equal columns each sweep gains too little to notice, however much is left.
-            if self.rough and model.has_near_repeats(start.shape[1], jointly=is_tall):
+            if self.rough and nearly_repeat(first_block, jointly=is_tall):
                 self.rough, self.strictness = False, 1e-8 if rough else 1.0
                 self._measure()
         self.signs = None
@@ -116,9 +114,9 @@ class Tracker:
             converged, last_gain = bool(gain <= enough or is_noise), gain
             if isinstance(self.model, ColumnModel) and self.model.crawls and gain < _STALLED * value:
                 # What is left lies along directions so flat that only the whole Hessian would follow them.
-                if converged := not self._take_whole_hessian():
-                    break
-                continue
+                if self._take_whole_hessian():
+                    continue
+                converged = True
             if converged:
                 break
             moved = self._search_line(target, slope, value, penalty)
@@ -138,11 +136,16 @@ class Tracker:
         self.trail = [*self.trail[-1:], (alpha, target)]
         return Stop(target.reshape(self.shape), converged, steps)
 
-    def _take_columns(self, model: ColumnModel) -> None:
+    def _take_columns(self) -> bool:
+        """Says if they were taken."""
+        if not (isinstance(self.objective, Likelihood) and suits_columns(self.objective)):
+            return False
+        model = ColumnModel(self.objective)
         model.measure(self.point.parameters)
         self.model, self.trust, self.noise = model, 0.1, 0.0
-        if model.has_twins():
+        if model.has_twins:
             self._take_whole_hessian()
+        return True
 
     def _take_whole_hessian(self) -> bool:
         """Sparse columns that nearly repeat need it, as do nearly separated classes. Says if it was taken."""
@@ -215,6 +218,7 @@ class Tracker:
             self.model.learn(*pair)
 
     def _measure(self) -> LocalModel:
+        """A new model of blocks, in place of whichever there was."""
         objective = self.objective
         if isinstance(objective, Quadratic):
             self.model, self.trust, self.noise = (

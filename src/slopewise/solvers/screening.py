@@ -62,7 +62,8 @@ def screened_path(
         part = _WorkingSet(objective, places)
         # A set that must grow is solved again, which to the last digits costs more than screening saves.
         is_heavy = suits_columns(part.objective) and 5 * part.engine.n_stored > objective.engine.n_stored
-        if unscreened := is_heavy and tolerance < 1e-8:
+        if is_heavy and tolerance < 1e-8:
+            unscreened = True
             continue
         tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio, tolerance)
         stops = [tracker.solve(alpha, its_tolerance) for alpha, its_tolerance, _ in run]
