@@ -15,6 +15,7 @@ from benchmarks import synthetic
 from benchmarks.isolation import in_child
 from slopewise.fitting import penalized
 from slopewise.fitting.splitting import assign_folds
+from slopewise.solvers import proximal
 
 N_ALPHAS = 100
 MOST_DUALITY_GAP = 1e-7
@@ -105,7 +106,7 @@ class Task:
         return bounds
 
     def _solved_tightly(self) -> Answer:
-        penalized.ROUGH = 1e-18  # in this child alone
+        penalized.ROUGH, proximal._STALLED = 1e-18, 0.0  # in this child alone
         path = sw.path(
             self.X, self.y, alphas=self.alphas, model=self.model, l1_ratio=self.l1_ratio, standardize=False
         )
