@@ -1,6 +1,7 @@
 """Small dense algebra on NumPy alone: importing scipy.linalg would cost more than most fits."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -12,6 +13,25 @@ Mapper = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 
 _BAND = 128
 _MOST_BORDERED = 48
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """shared @ shared.T, with the squares of `own` added to its diagonal."""
+
+    shared: Array
+    # Zero but for absorbed levels.
+    own: Array
+
+    @property
+    def n_directions(self) -> int:
+        return int(self.shared.shape[1] + np.count_nonzero(self.own))
+
+    def variances(self) -> Array:
+        return np.asarray(np.einsum("ij,ij->i", self.shared, self.shared) + self.own**2)
+
+    def root(self) -> Array:
+        return np.hstack([self.shared, np.diag(self.own)[:, self.own > 0]]) if self.own.any() else self.shared
 
 
 def invert_upper(upper: Array) -> Array:

@@ -159,3 +159,12 @@ def test_robust_errors_of_residuals_near_the_targets_last_digits():
         sw.fit(frame, part, robust="hc1").coefficients()["se"] for part in (1e9 + 1e-5 * y, 1e-5 * y)
     )
     np.testing.assert_allclose(far, near, rtol=0.05)
+
+
+def test_the_joint_test_of_an_effect_that_is_only_partly_absorbed(absorbs):
+    frame, y, store = draw(3000, 260)
+    frame["open"] = ((store > 20) | (np.arange(3000) % 2 == 0)) * 1.0
+    test = sw.fit(frame.assign(y=y), formula="y ~ x + open:store").to_dict()["joint_tests"]["open:store"]
+    design = np.column_stack([np.ones(3000), frame["x"], np.eye(260)[store] * frame[["open"]].to_numpy()])
+    expected = sm.OLS(y, design).fit().f_test(np.eye(262)[2:])
+    assert test["statistic"] == pytest.approx(float(expected.fvalue), rel=1e-8)

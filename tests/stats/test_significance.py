@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from slopewise.linalg import Covariance
 from slopewise.stats import significance
 
 
@@ -29,5 +30,5 @@ def test_normal_tails_and_critical_values_are_scipys():
 def test_wald_statistics_keep_their_digits_when_coefficients_move_together(apart):
     root, whitened = np.array([[1.0, 0.0], [1.0, apart]]), np.array([3.0, 4.0])
     assert significance.wald_test(
-        root @ whitened, root, np.zeros(len(root)), None
+        root @ whitened, Covariance(root, np.zeros(len(root))), None
     ).statistic == pytest.approx(25, rel=1e-7)

@@ -37,7 +37,7 @@ def is_blurred(solution: Solution) -> bool:
     hessian = solution.point.curvature
     if solution.status != "converged":
         return True
-    return isinstance(hessian, Full) and float(hessian.variances().sum()) > _MOST_VARIANCE
+    return isinstance(hessian, Full) and float(hessian.inverse().variances().sum()) > _MOST_VARIANCE
 
 
 def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood, Solution] | None:

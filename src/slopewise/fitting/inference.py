@@ -16,12 +16,12 @@ from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.linalg import Array
+from slopewise.linalg import Array, Covariance
 from slopewise.losses import Loss
 from slopewise.model.record import Inference
 from slopewise.objectives.firth import Firth
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS
-from slopewise.stats.covariance import Covariance, covariance_of
+from slopewise.stats.covariance import covariance_of
 from slopewise.stats.metrics import Quality, block_scores
 from slopewise.stats.profile import Profile
 from slopewise.stats.significance import Test, wald_test
@@ -168,7 +168,7 @@ class Assessment:
         if df is not None and not robust:
             sigma = math.sqrt(2 * self.quality.total_loss / df)
             covariance = Covariance(sigma * covariance.shared, sigma * covariance.own)
-        se = covariance.se().reshape(estimate.coef.shape)
+        se = np.sqrt(covariance.variances()).reshape(estimate.coef.shape)
         root = covariance.root() if covariance.n_directions <= _MOST_KEPT_COEFFICIENTS else None
         inference = Inference(np.where(se > 0, se, np.nan), df, robust, root)
         groups = {
@@ -188,7 +188,9 @@ class Assessment:
         chosen[:, columns] = True
         chosen &= ~np.isnan(inference.se)
         rows, coef = chosen.ravel(), self.estimate.coef[chosen]
-        return wald_test(coef, covariance.shared[rows], covariance.own[rows], inference.df_residual)
+        return wald_test(
+            coef, Covariance(covariance.shared[rows], covariance.own[rows]), inference.df_residual
+        )
 
     def _null_test(self, df: float | None) -> Test | None:
         if not self.df_model:

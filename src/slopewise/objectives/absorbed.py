@@ -12,7 +12,7 @@ import numpy as np
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.threads import in_order
-from slopewise.linalg import Array, damped_inverse_root
+from slopewise.linalg import Array, Covariance, damped_inverse_root
 from slopewise.losses import Loss
 from slopewise.objectives.curvature import Full
 from slopewise.objectives.grams import row_curvature
@@ -72,8 +72,8 @@ class Absorbed(Full):
     def solve(self, gradient: Array) -> Array:
         return np.asarray(gradient @ self.shared @ self.shared.T + gradient * self.own**2)
 
-    def root_in_parts(self) -> tuple[Array, Array]:
-        return self.shared, self.own
+    def inverse(self) -> Covariance:
+        return Covariance(self.shared, self.own)
 
     @cached_property
     def root(self) -> Array:  # type: ignore[override]

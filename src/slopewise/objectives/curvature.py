@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from slopewise.engines.threads import in_order
-from slopewise.linalg import Array, damped_inverse_root
+from slopewise.linalg import Array, Covariance, damped_inverse_root
 
 
 class Curvature(Protocol):
@@ -35,14 +35,8 @@ class Full:
         step: Array = self.root @ (gradient.ravel().astype(self.root.dtype, copy=False) @ self.root)
         return step.astype(np.float64, copy=False).reshape(gradient.shape)
 
-    def root_in_parts(self) -> tuple[Array, Array]:
-        """F and d, such that the inverse is F F' with the squares of d added to its diagonal."""
-        return self.root, np.zeros(len(self.root))
-
-    def variances(self) -> Array:
-        """The inverse's diagonal."""
-        shared, own = self.root_in_parts()
-        return np.asarray(np.einsum("ij,ij->i", shared, shared) + own**2)
+    def inverse(self) -> Covariance:
+        return Covariance(self.root, np.zeros(len(self.root)))
 
 
 class Proportional:

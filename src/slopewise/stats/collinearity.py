@@ -47,7 +47,7 @@ def is_well_conditioned(gram: Full, scaling: Scaling, moments: Moments, rounding
     """Whether X'X can be trusted to eight digits, with no column near another's rounding error."""
     if gram.singular:
         return False
-    inflation, noise = gram.variances(), noise_of(scaling, moments, rounding)
+    inflation, noise = gram.inverse().variances(), noise_of(scaling, moments, rounding)
     return bool(inflation @ scaling.folding < 1e8 and inflation @ noise**2 < 1e-3)
 
 

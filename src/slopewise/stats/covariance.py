@@ -5,7 +5,6 @@ A root loses half as many digits as the matrix itself when columns lie far from 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,30 +13,11 @@ import numpy as np
 from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
-from slopewise.linalg import Array, inverse_root
+from slopewise.linalg import Array, Covariance, inverse_root
 from slopewise.losses import Loss
 from slopewise.objectives.curvature import Full
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.likelihood import Likelihood
-
-
-@dataclass(frozen=True)
-class Covariance:
-    """Of the flattened coefficients: shared @ shared.T, with the squares of `own` added to its diagonal."""
-
-    shared: Array
-    # Zero but for absorbed levels.
-    own: Array
-
-    @property
-    def n_directions(self) -> int:
-        return int(self.shared.shape[1] + np.count_nonzero(self.own))
-
-    def se(self) -> Array:
-        return np.asarray(np.sqrt(np.einsum("ij,ij->i", self.shared, self.shared) + self.own**2))
-
-    def root(self) -> Array:
-        return np.hstack([self.shared, np.diag(self.own)[:, self.own > 0]]) if self.own.any() else self.shared
 
 
 def covariance_of(
@@ -51,7 +31,7 @@ def covariance_of(
     n: float,
     rounding: float,
 ) -> Covariance | None:
-    """None if the information is singular.
+    """That of the flattened coefficients, or None if the information is singular.
 
     `base` is softmax's base class. `counts` says that the given weights are copies of rows, of which
     there are `n` in all. A residual within `rounding` is none.
@@ -66,8 +46,8 @@ def covariance_of(
     if base is None and robust:
         root = hessian.root
     elif base is None:
-        root, in_basis = hessian.root_in_parts()
-        own = basis.to_user(in_basis[None]) / np.sqrt(objective.total_weight)
+        root = (inverse := hessian.inverse()).shared
+        own = basis.to_user(inverse.own[None]) / np.sqrt(objective.total_weight)
     else:
         places = (free[:, None] * basis.size + np.arange(basis.size)).ravel()
         root = inverse_root(hessian.matrix[np.ix_(places, places)])

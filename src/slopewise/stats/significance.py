@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from slopewise.errors import InputError
-from slopewise.linalg import Array, inverse_root
+from slopewise.linalg import Array, Covariance, inverse_root
 
 # Up to this total variance inflation, the coefficients' correlations keep ten digits of a Wald test.
 _MOST_INFLATION = 1e5
@@ -37,9 +37,11 @@ class Test(msgspec.Struct, frozen=True):
         return {**msgspec.structs.asdict(self), "p": self.p}
 
 
-def wald_test(coef: Array, root: Array, own: Array, df_residual: float | None) -> Test | None:
-    """That all of `coef` are zero, given their rows of a `Covariance`. All of `own` are zero, or none."""
-    whitened = _whitened_levels(coef, root, own) if own.any() else _whitened(coef, root)
+def wald_test(coef: Array, covariance: Covariance, df_residual: float | None) -> Test | None:
+    """That all of `coef` are zero, given their covariance."""
+    shared, own = covariance.shared, covariance.own
+    is_absorbed = len(own) > 0 and own.all()
+    whitened = _whitened_levels(coef, shared, own) if is_absorbed else _whitened(coef, covariance.root())
     if whitened is None:
         return None
     statistic = float(whitened @ whitened)
