@@ -173,7 +173,7 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
         )
     )
 
-    def is_hopeless(parameters: Array) -> bool:
+    def should_stop(parameters: Array) -> bool:
         return bool(despite_far_rows()) or is_separated(parameters)
 
     # Levels that lack a class are the usual cause, and cost far less to look for than to run into.
@@ -182,7 +182,7 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
             filter(None, [separation_by_one_column(objective, problem.term_names(), problem.categories)])
         )
     if not found:
-        solution = solve(problem, objective, gram, is_hopeless if is_classifier else None)
+        solution = solve(problem, objective, gram, should_stop if is_classifier else None)
         if not found and is_blurred(solution) and (second := despite_far_rows()):
             objective, solution = second
         # Among so many terms, it is the fit's end that shows a separation.

@@ -160,7 +160,7 @@ class Assessment:
             robust=robust,
             counts=self.counts,
             n=self.n,
-            rounding=self.residual_rounding,
+            rounding=self.residual_rounding if robust else 0.0,
         )
         if covariance is None:
             return None

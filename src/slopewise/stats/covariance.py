@@ -114,31 +114,30 @@ def _meat(
         if counts and loss.name == "logistic":
             # A proportion stands for that many successes and failures.
             outcomes = [(np.ones_like(mean), copies * piece.y), (np.zeros_like(mean), copies * (1 - piece.y))]
-        spare = (
-            None
-            if root is None
-            else _one_less_leverage(loss, mean, free, _forms(basis, x, root, len(free)), each)
-        )
+        rows = None if stays_sparse else basis.pull(x.to_array())
+        spare = None
+        if root is not None:
+            spare = _one_less_leverage(loss, mean, free, _forms(basis, x, rows, root), each)
         for observed, repeats in outcomes:
             residual = ((mean - observed)[free] * each * np.sqrt(repeats)).T
             if spare is not None:
                 residual = np.linalg.solve(spare, residual[:, :, None])[:, :, 0]
-            if stays_sparse:
+            if rows is None:
                 meat += pull_gram(basis, x.gram(residual[:, 0] ** 2))
             else:
-                gradients = (residual[:, :, None] * basis.pull(x.to_array())[:, None, :]).reshape(
-                    x.n_rows, -1
-                )
+                gradients = (residual[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
                 meat += gradients.T @ gradients
     return meat
 
 
-def _forms(basis: Basis, x: Matrix, root: Array, n_free: int) -> Array:
-    """X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
-    if n_free == 1:
+def _forms(basis: Basis, x: Matrix, rows: Array | None, root: Array) -> Array:
+    """X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax.
+
+    `rows` are those of `x` in the basis, if they are written out.
+    """
+    if rows is None:
         return x.squared_scores(basis.expand(root.T))[:, None, None]
-    rows = basis.pull(x.to_array())
-    projected = np.stack([rows @ part for part in np.split(root, n_free)], axis=1)
+    projected = np.stack([rows @ part for part in np.split(root, len(root) // basis.size)], axis=1)
     return np.asarray(projected @ projected.transpose(0, 2, 1))
 
 
