@@ -13,6 +13,7 @@ from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
 from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
 from slopewise.fitting.firth import fit_firth
+from slopewise.fitting.left_out import explain
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge
 from slopewise.fitting.smooth import has_room_for_hessian, sample_for, solve, unfinished
@@ -99,12 +100,8 @@ def _independent(
 def _leaving_out(problem: Problem, dependences: list[Dependence], estimate: Estimate) -> Estimate:
     """With the redundant columns named. A penalized fallback has kept them."""
     if dependences and estimate.penalty is None:
-        names = problem.term_names()
         estimate.left_out = [dependence.column for dependence in dependences]
-        estimate.findings += [collinearity.explain(dependence, names) for dependence in dependences[:10]]
-        if rest := [names[column] for column in estimate.left_out[10:]]:
-            message = f"{listing(rest)} also follow from other columns, and are left out."
-            estimate.findings.append(Finding("collinear", rest, message))
+        estimate.findings += explain(dependences, problem.term_names(), problem.categories)
     return estimate
 
 

@@ -6,7 +6,6 @@ against the inputs' own rounding error.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +15,6 @@ from slopewise.design.basis import Basis, Scaling, Whitening, pull_gram
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.threads import single_threaded_blas
-from slopewise.findings import Finding
 from slopewise.linalg import Array, factor_of
 from slopewise.objectives.curvature import Full
 from slopewise.stats.moments import Moments
@@ -147,23 +145,6 @@ def dependence_of(scaling: Scaling, moments: Moments, place: int, weights: Array
     if abs(combination[0]) < least * (np.abs(combination) @ moments.size):
         combination[0] = 0.0
     return Dependence(column, combination)
-
-
-def explain(dependence: Dependence, names: Sequence[str]) -> Finding:
-    name, used = names[dependence.column], np.flatnonzero(dependence.combination)
-    used = np.roll(used, -1) if len(used) and used[0] == 0 else used
-    formula = ""
-    for index in used[:8]:
-        weight = dependence.combination[index]
-        amount = f"{abs(weight):.5g}"
-        part = amount if index == 0 else names[index] if amount == "1" else f"{amount} * {names[index]}"
-        formula += f" {'-' if weight < 0 else '+'} {part}"
-    formula = (formula.removeprefix(" +") or " a constant") + (" + ..." if len(used) > 8 else "")
-    return Finding(
-        "collinear",
-        [name],
-        f"{name} ={formula}, so {name} is left out; to keep it, drop another of these columns instead.",
-    )
 
 
 def _gram(scaling: Scaling, block: Block) -> Array:
