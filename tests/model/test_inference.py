@@ -89,3 +89,22 @@ def test_compare_says_what_sets_two_models_apart():
     ]:
         with pytest.raises(sw.InputError, match=words):
             sw.compare(sw.fit(rows, formula=first), sw.fit(rows, formula=second))
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "words"),
+    [
+        ({"y": list("aaabbb")}, {}, "separated by x, so it fell back to Firth's"),
+        ({"y": list("aabbcc")}, {}, "separated by x, so it fell back to a weak ridge"),
+        ({f"x{k}": np.arange(6.0) ** (k / 4) for k in range(1, 9)}, {}, "more terms than rows"),
+        ({"y": list("ababba")}, {"firth": True}, "fitted with --firth"),
+        ({}, {"alpha": 1}, "fitted with --alpha"),
+        ({}, {"solver": "gd"}, "gradient descent"),
+        ({}, {"weights": [0.5, 1, 1, 1, 1, 1]}, "fractional weights"),
+        ({"y": [2, 4, 6, 8, 10, 14.0]}, {}, "fits every row exactly"),
+    ],
+)
+def test_compare_names_why_a_model_has_no_aic(rows, options, words):
+    model = sw.fit({"x": [1, 2, 3, 4, 5, 7.0], "y": [1.5, 2, 4, 3, 8, 6]} | rows, **options)
+    with pytest.raises(sw.InputError, match=words):
+        sw.compare(model, model)

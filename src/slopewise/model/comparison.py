@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise.design.recipe import Effect
 from slopewise.errors import InputError
+from slopewise.findings import listing
 from slopewise.model.record import Record
 from slopewise.stats.significance import Test
 
@@ -20,10 +21,7 @@ def compare_records(records: Sequence[Record], names: Sequence[str]) -> list[dic
     first = records[0]
     for record, name in zip(records, names, strict=True):
         if record.method != "mle" or "aic" not in record.figures:
-            raise InputError(
-                f"{name} has no AIC to compare: that takes a maximum-likelihood fit, with no penalty, "
-                "class weights or fractional weights."
-            )
+            raise InputError(f"{name} has no AIC to compare: {_why_no_aic(record)}.")
         if record.model != first.model:
             raise InputError(
                 f"{names[0]} is {first.model} but {name} is {record.model}; compare like with like."
@@ -45,6 +43,28 @@ def compare_records(records: Sequence[Record], names: Sequence[str]) -> list[dic
             row |= {"df": int(test.df), "p": test.p}
         table.append(row)
     return table
+
+
+def _why_no_aic(record: Record) -> str:
+    findings = {finding.kind: finding for finding in record.findings}
+    instead = "compare the models by evaluate on held-out rows"
+    if record.method == "descent":
+        return f"it was fitted by gradient descent; refit it without --solver and --hidden, or {instead}"
+    if record.method == "mle":
+        if "deviance" in record.figures:
+            return "it fits every row exactly, so its likelihood has no maximum; look for a leak"
+        return f"its class weights or fractional weights leave no true likelihood; {instead}"
+    method = "Firth's estimate" if record.method == "firth" else "a weak ridge"
+    if separation := findings.get("separation"):
+        cause = f" by {listing(separation.terms, 3)}" if separation.terms else ""
+        return (
+            f"its classes are separated{cause}, so it fell back to {method}; "
+            f"drop or merge the terms that separate them, or {instead}"
+        )
+    if "too_many_columns" in findings and record.method == "penalized":
+        return f"it has more terms than rows, so it fell back to {method}; use fewer terms, or {instead}"
+    option = "--firth" if record.method == "firth" else "--alpha"
+    return f"it was fitted with {option}, not by maximum likelihood; refit it without, or {instead}"
 
 
 def _difference(first: Record, second: Record) -> str:
