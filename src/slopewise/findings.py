@@ -1,5 +1,6 @@
 """Things that are true of a fit and that its user must know."""
 
+import shlex
 from collections.abc import Sequence
 
 import msgspec
@@ -22,6 +23,11 @@ def listing(names: Sequence[object], most: int = 6) -> str:
     if len(names) > most:
         words.append(f"{len(names) - most:,} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def flag(option: str, names: Sequence[str]) -> str:
+    """An option with its columns, ready to paste into a shell."""
+    return f"--{option} {shlex.quote(','.join(names))}"
 
 
 def counted(count: float, noun: str) -> str:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.errors import InputError
-from slopewise.findings import Finding, listing
+from slopewise.findings import Finding, flag, listing
 from slopewise.linalg import Array
 from slopewise.table.base import Column
 from slopewise.table.names import require_column
@@ -18,6 +18,10 @@ _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|no\.?)|index|row(s|names?)?|#)|.*[a
 _SEQUENCE = re.compile(
     r"(?i)[xtn]|(.*[\W_])?(time|trend|hour|day|week|month|quarter|year|period|step|age|dose)s?"
 )
+# Not weight or wt, which are as often those of a person or a car.
+_FREQUENCY = re.compile(r"(?i)freq|frequency|counts?|n|weights|fweight")
+# Looking for a repeated row takes two sorts for each column.
+_MOST_COUNTED_ROWS = 20_000
 _EMPTY = "it is missing in every row"
 
 
@@ -119,9 +123,35 @@ def possible_categories(columns: Iterable[Column]) -> list[Finding]:
         return []
     message = (
         f"{listing(names)} {'holds' if len(names) == 1 else 'each hold'} only a few whole numbers, fitted as "
-        f"amounts; if they are codes, add --categorical {','.join(names[:6])}."
+        f"amounts; if they are codes, add {flag('categorical', names[:6])}."
     )
     return [Finding("possible_category", names, message)]
+
+
+def possible_weights(
+    columns: Mapping[str, Column], categories: Collection[str], classes: Array | None
+) -> list[Finding]:
+    """Point out the counts of a table that has a row for each combination of its categories and class."""
+    names = [name for name in columns if name not in categories and _FREQUENCY.fullmatch(name)]
+    if len(names) != 1 or len(columns[names[0]].values) > _MOST_COUNTED_ROWS:
+        return []
+    name, counts = names[0], columns[names[0]].coded[0]
+    others = [column for other, column in columns.items() if other != name]
+    if len(counts) <= 2 or counts[0] < 0 or not np.array_equal(counts, np.rint(counts)):
+        return []
+    if not others or not all(column.name in categories or len(column.coded[0]) <= 2 for column in others):
+        return []
+    combinations = np.zeros(len(others[0].values), np.intp) if classes is None else classes
+    for column in others:
+        values, codes = np.unique(column.values, return_inverse=True)
+        combinations = np.unique(combinations * len(values) + codes, return_inverse=True)[1]
+    if combinations.max() + 1 < len(combinations):
+        return []
+    message = (
+        f"{name} is used as a predictor, but each row is a different combination of categories; "
+        f"if {name} counts the cases in each, use {flag('weights', names)}."
+    )
+    return [Finding("possible_weights", names, message)]
 
 
 def _is_few_valued(values: Array) -> bool:

@@ -33,6 +33,7 @@ from slopewise.table.arrays import ArrayTable, is_sparse
 from slopewise.table.base import Column, Table
 from slopewise.table.names import quoted
 from slopewise.table.sources import is_names, number_columns, open_table, target_column
+from slopewise.table.strays import naming_all_strays
 
 
 @dataclass
@@ -89,13 +90,14 @@ def gather_inputs(data: Any, y: Any, options: Options) -> Inputs:
         raise InputError(
             f"X still holds the target {quoted(roles.target.name)}; drop it, or pass target= alone."
         )
-    inputs, is_array = start_inputs(table, roles, beside), isinstance(table, ArrayTable)
-    takes_all = roles.candidates == table.names and not roles.formula.categorical
-    if isinstance(table, ArrayTable) and takes_all and _use_whole(inputs, table, options):
-        return inputs
-    inputs.columns = {
-        name: table.column(name, as_category=labels) for name, labels in roles.sources().items()
-    }
+    with naming_all_strays(table, roles.columns):
+        inputs, is_array = start_inputs(table, roles, beside), isinstance(table, ArrayTable)
+        takes_all = roles.candidates == table.names and not roles.formula.categorical
+        if isinstance(table, ArrayTable) and takes_all and _use_whole(inputs, table, options):
+            return inputs
+        inputs.columns = {
+            name: table.column(name, as_category=labels) for name, labels in roles.sources().items()
+        }
     roles.choose(lambda name: Profile.of(inputs.columns[name]), numbered=not is_array)
     return with_columns(inputs, inputs.columns)
 

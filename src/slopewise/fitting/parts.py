@@ -16,6 +16,7 @@ from slopewise.table.base import CellType, Table
 from slopewise.table.names import quoted
 from slopewise.table.pieces import Partition, Piece, on_table
 from slopewise.table.shards import Outline, Shard, whole_outline
+from slopewise.table.strays import naming_all_strays
 
 # A formula imports its parser, which fails if two threads are the first to do so together.
 _ASSIGNING = threading.Lock()
@@ -56,7 +57,8 @@ def _read(
         y = piece.beside.get("y") if isinstance(piece, Partition) else None
         if (name := getattr(y, "name", None)) in columns and not (options.features or options.formula):
             raise InputError(f"X still holds the target {quoted(str(name))}; drop it, or pass target= alone.")
-        return Part(Shard.read(piece, table, columns, agreed), beside)
+        with naming_all_strays(table, lambda: columns, agreed):
+            return Part(Shard.read(piece, table, columns, agreed), beside)
 
     return on_table(piece, part_of)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.design.choosing import possible_categories
+from slopewise.design.choosing import possible_categories, possible_weights
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label
@@ -27,7 +27,7 @@ from slopewise.fitting.inputs import Inputs
 from slopewise.fitting.problem import Problem
 from slopewise.fitting.roles import Roles
 from slopewise.fitting.splitting import held_out_rows
-from slopewise.fitting.usable import usable_rows
+from slopewise.fitting.usable import flattened, usable_rows
 from slopewise.linalg import Array
 from slopewise.losses import Loss, loss_for
 from slopewise.options import Options
@@ -155,7 +155,8 @@ def choose_model(
 
 def label_rows(inputs: Inputs, options: Options) -> Labelled:
     rows, account = usable_rows(inputs, options)
-    findings, tally = inputs.roles.findings + account.findings(options), target_tally(inputs, rows)
+    findings = inputs.roles.findings + account.findings(options, flattened(inputs, rows, account, options))
+    tally = target_tally(inputs, rows)
     grouped = is_grouped(tally.column.values, tally.weights)
     model, target, more = choose_model(inputs.roles, tally, grouped, options)
     y = encode_target(target, model, tally.column)
@@ -180,9 +181,12 @@ def learn_recipe(training: Labelled, options: Options) -> tuple[Recipe, list[Fin
     columns = training.columns()
     sources = [learn_source(column, training.weights) for column in columns.values()]
     categories = category_tallies(inputs.roles, columns, training.weights)
-    return recipe_from(
+    recipe, findings = recipe_from(
         sources, categories, columns, inputs.table, inputs.roles, inputs.offsets is not None, options
     )
+    if training.weights is None and not recipe.offsets:
+        findings += possible_weights(columns, categories, training.strata)
+    return recipe, findings
 
 
 def category_tallies(roles: Roles, columns: Mapping[str, Column], weights: Array | None) -> dict[str, Tally]:

@@ -56,8 +56,11 @@ class Cells:
         """How many rows hold one of the chosen cells."""
         return int(np.count_nonzero(np.append(chosen, False)[self.codes]))
 
-    def fault(self, chosen: Mask, problem: str) -> InputError:
-        """An error about the first row that holds one of the chosen cells."""
+    def example(self, chosen: Mask) -> str:
+        """The first row that holds one of the chosen cells."""
         row = int(np.argmax(np.append(chosen, False)[self.codes]))
         cell = quoted(self.text[int(self.codes[row])])
-        return InputError(f"Column {quoted(self.name)} has {cell} on {self.place(row)}, {problem}.")
+        return f"{quoted(self.name)} has {cell} on {self.place(row)}"
+
+    def fault(self, chosen: Mask, problem: str) -> InputError:
+        return InputError(f"Column {self.example(chosen)}, {problem}.")

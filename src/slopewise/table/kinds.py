@@ -23,6 +23,7 @@ from slopewise.table.spelling import (
     na_is_place,
     place_clues,
 )
+from slopewise.table.strays import StrayError
 
 _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
 
@@ -100,7 +101,9 @@ def _refuse_strays(cells: Cells, found: Mask, kind: str, *, stored: bool) -> Non
         fixes = "correct it or pass it to --na if it means missing"
         if not stored:
             fixes = "correct it, pass it to --na if it means missing, or name the column in --categorical"
-        raise cells.fault(~found, f"where {_EXPECTED[kind]} is expected; {fixes}")
+        error = StrayError(*cells.fault(~found, f"where {_EXPECTED[kind]} is expected; {fixes}").args)
+        error.example = cells.example(~found)
+        raise error
 
 
 def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
