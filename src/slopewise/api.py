@@ -109,7 +109,10 @@ class Model:
         rows = list(self._rows(data, None, options).values())
         if not rows:
             raise InputError("This model holds no training rows; pass the data to average over.")
-        return _frame(marginal_effects(rows[0], level))
+        effects = marginal_effects(rows[0], level)
+        if effects.note:
+            warnings.warn(effects.note, FindingWarning, stacklevel=2)
+        return _frame(effects.table)
 
     def plot(self, kind: str, data: Any = None, y: Any = None, **options: Any) -> Figure:
         """One of the report's plots, drawn from `data` or from the rows of the fit."""

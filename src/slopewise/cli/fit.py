@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from slopewise.cli.flags import Effects, Json, TableFile, with_options
-from slopewise.cli.terminal import print_json, remark, showing_progress
+from slopewise.cli.terminal import print_figures, remark, showing_progress
 from slopewise.errors import InputError
 from slopewise.fitting.fit import fit_table
 from slopewise.model.effects import marginal_effects
@@ -49,19 +49,26 @@ def fit(
         options = replace(options, callback=Log(sys.stderr if json else sys.stdout))
     with showing_progress():
         fitted = fit_table(file, None, options)
-        record = fitted.record
-        rows = fitted.rows() if effects or report else {}
-        averages = marginal_effects(rows["training"], 0.95) if effects and rows else None
-    if out is not None:
-        save_record(record, out)
-    if json:
-        print_json(to_dict(record) | ({"marginal_effects": averages} if averages else {}))
-    else:
-        print(as_text([*summary(record), *([effects_section(averages)] if averages else [])]))
-    if effects and not rows:
-        remark("Marginal effects need the rows in memory; use evaluate --effects on a sample of them.")
-    if out is not None:
-        remark(f"Saved the model to {out}")
+    record, averages, remarks = fitted.record, None, []
+    # The model is saved first and printed whatever fails, so that no later step can lose the fit.
+    try:
+        if out is not None:
+            save_record(record, out)
+            remarks.append(f"Saved the model to {out}")
+        with showing_progress():
+            rows = fitted.rows() if effects or report else {}
+            averages = marginal_effects(rows["training"], 0.95) if effects and rows else None
+        if effects and not rows:
+            remarks.append(
+                "Marginal effects need the rows in memory; use evaluate --effects on a sample of them."
+            )
+    finally:
+        if json:
+            print_figures(to_dict(record), averages)
+        else:
+            print(as_text([*summary(record), *([effects_section(averages)] if averages else [])]))
+        for message in remarks:
+            remark(message)
     if report is not None:
         from slopewise.output.report import write_report
 

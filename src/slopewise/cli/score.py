@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from slopewise.cli.flags import Effects, Json, ModelFile, TableFile, Threshold, with_options
-from slopewise.cli.terminal import print_json, remark, showing_progress
+from slopewise.cli.terminal import print_figures, print_json, remark, showing_progress
 from slopewise.design.choosing import resolve_columns
 from slopewise.findings import counted
 from slopewise.model.comparison import compare_records
@@ -122,9 +122,7 @@ def evaluate(
         n_rows, quality, findings, note = evaluate_data(record, data, None, given, threshold)
         averages = marginal_effects(NewRows.open(record, data, given), 0.95) if effects else None
     if json:
-        print_json(
-            evaluation_dict(n_rows, quality, findings) | ({"marginal_effects": averages} if averages else {})
-        )
+        print_figures(evaluation_dict(n_rows, quality, findings), averages)
         return
     lines = [headline(record), f"{quality.n_rows:,} of {counted(n_rows, 'row')} scored"]
     lines += reading_line(note)

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from slopewise import progress
+from slopewise.model.effects import MarginalEffects
 from slopewise.table.names import printable
 
 _QUIET_SECONDS = 0.5
@@ -47,6 +48,13 @@ def print_json(value: Any) -> None:
 
     # Through msgspec, what is not finite becomes null. Escapes keep any console's encoding out of it.
     print(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2))
+
+
+def print_figures(figures: dict[str, Any], effects: MarginalEffects | None) -> None:
+    """As JSON, which is all that standard output may hold."""
+    print_json(figures | ({"marginal_effects": effects.table} if effects else {}))
+    if effects and effects.note:
+        remark(effects.note)
 
 
 def remark(message: str) -> None:

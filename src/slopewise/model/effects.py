@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from slopewise.design.block import Block
 from slopewise.design.labels import label_text
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
+from slopewise.findings import listing
 from slopewise.linalg import Array
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
@@ -19,10 +20,18 @@ from slopewise.stats.metrics import block_scores
 from slopewise.stats.significance import critical_value, two_sided_p
 from slopewise.table.base import CellType, Column
 
+# Each level takes a pass over the rows.
 _MOST_LEVELS = 200
 
 
-def marginal_effects(rows: NewRows, level: float) -> dict[str, list[Any]]:
+@dataclass(frozen=True)
+class MarginalEffects:
+    table: dict[str, list[Any]]
+    # Names the columns that the table lacks.
+    note: str | None
+
+
+def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
     """A slope for each numeric column, and a change from the baseline for each level of a category.
 
     Each is a difference between two average predictions, so transforms and interactions need no care.
@@ -42,15 +51,14 @@ def marginal_effects(rows: NewRows, level: float) -> dict[str, list[Any]]:
         return MemoryEngine(block).sum(partial(_mean_and_gradient, record))
 
     factors = {f.value: f for effect in record.recipe.effects for f in effect.factors if f.levels is not None}
-    effects = {}
+    effects, skipped = {}, []
     for source in record.recipe.sources:
         name, column = source.name, columns[source.name]
         if (factor := factors.get(name)) is not None:
             levels, baseline = factor.levels or [], factor.baseline or 0
             if len(levels) > _MOST_LEVELS:
-                raise InputError(
-                    f"Marginal effects are for categories of up to {_MOST_LEVELS} levels, unlike {name}."
-                )
+                skipped.append(f"{name} ({len(levels):,} levels)")
+                continue
             codes = np.zeros(len(weights), np.int32)
             at = [average(name, Column(name, CellType("text"), codes, (label,))) for label in levels]
             for place, label in enumerate(levels):
@@ -67,7 +75,8 @@ def marginal_effects(rows: NewRows, level: float) -> dict[str, list[Any]]:
                 average(name, replace(column, values=values + way * step), 2 * step) for way in (1, -1)
             )
             effects[name] = up - down
-    return _table(record, effects, level)
+    note = f"Marginal effects skip {listing(skipped)}: the limit is {_MOST_LEVELS} levels in a category."
+    return MarginalEffects(_table(record, effects, level), note if skipped else None)
 
 
 def _mean_and_gradient(record: Record, block: Block) -> Array:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from slopewise.findings import counted, listing
+from slopewise.model.effects import MarginalEffects
 from slopewise.model.figures import coefficient_table
 from slopewise.model.record import Record
 from slopewise.output.descent import descent_phrase, descent_sections
 from slopewise.output.layout import Grid, Section, grid_of, number, p_value
 from slopewise.output.penalty import cross_validated, penalty_phrase, selection_sections
+from slopewise.output.shortlist import shortlist
 from slopewise.stats.metrics import Quality
 from slopewise.stats.significance import Test
 
@@ -103,10 +103,10 @@ def coefficients_section(record: Record) -> Section:
     table = {name: cells for name, cells in table.items() if name not in hidden}
     table["coef"] = ["left out" if value is None else value for value in table["coef"]]
     if len(table["term"]) > _MOST_ROWS:
-        sizes = np.abs(record.coef * record.term_spread)[record.listed_scores(), int(not record.intercept) :]
-        rows = np.sort(np.argsort(-sizes.ravel(), kind="stable")[: _MOST_ROWS // 2])
+        rows = shortlist(record, _MOST_ROWS // 2)
         notes.append(
-            f"These are the {len(rows)} strongest of {sizes.size:,}; --json or coefficients() has all."
+            f"These are {len(rows)} of {len(table['term']):,}, chosen by strength, with plain terms before "
+            "levels; --json or coefficients() has all."
         )
         table = {name: [cells[row] for row in rows] for name, cells in table.items()}
     baselines = [
@@ -170,8 +170,9 @@ def quality_sections(record: Record, qualities: Mapping[str, Quality]) -> list[S
     return sections
 
 
-def effects_section(table: Mapping[str, list[Any]]) -> Section:
-    return Section("Average marginal effects", [grid_of(table, HEADERS)])
+def effects_section(effects: MarginalEffects) -> Section:
+    grids = [grid_of(effects.table, HEADERS)] if effects.table["term"] else []
+    return Section("Average marginal effects", [*grids, *filter(None, [effects.note])])
 
 
 def comparison_section(rows: list[dict[str, Any]]) -> Section:

@@ -1,0 +1,28 @@
+"""Which rows to show of a coefficient table that is too long to show whole."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from slopewise.linalg import Array
+from slopewise.model.record import Record
+
+
+def shortlist(record: Record, count: int) -> Array:
+    """Rising places in `coefficient_table`: intercepts, separating terms, plain terms, and then levels."""
+    first, scores = int(not record.intercept), record.listed_scores()
+    sizes = np.abs(record.coef * record.term_spread)[scores]
+    tiers = np.ones(sizes.shape, np.intp)
+    for effect, places in record.recipe.places():
+        if effect.is_categorical:
+            tiers[:, places.start : places.stop] = 2
+    if record.penalty is not None:
+        tiers[sizes == 0] = 3
+    # Neither many classes nor many separating levels may take all the room.
+    share = count // 4
+    tiers[:share, 0] = 0
+    if named := [term for f in record.findings if f.kind == "separation" for term in f.terms]:
+        place_of = {term: place for place, term in enumerate(record.recipe.term_names())}
+        separating = [place_of[term] for term in named if term in place_of][:share]
+        tiers[sizes[:, separating].argmax(axis=0), separating] = 0
+    return np.sort(np.lexsort((-sizes[:, first:].ravel(), tiers[:, first:].ravel()))[:count])
