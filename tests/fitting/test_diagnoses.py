@@ -331,3 +331,8 @@ def test_firths_steps_do_not_throw_a_rare_level_into_the_tail(seed):
     with pytest.warns(UserWarning, match="Firth"):
         model = sw.LogisticRegression().fit(np.c_[x, level[:, None] == np.unique(level)[1:]], y)
     assert np.abs(model.coef_).max() < 15
+
+
+def test_a_category_of_one_level_is_not_blamed_for_a_separation():
+    model = sw.fit({"site": ["A"] * 8, "x": [1, 1, 2, 3, 3, 4, 5, 6], "y": [0, 0, 0, 0, 1, 1, 1, 1]})
+    assert found(model)["separation"].message.startswith("x separates the classes")

@@ -9,27 +9,23 @@ from functools import cached_property, partial
 import msgspec
 import numpy as np
 
-from slopewise import progress
 from slopewise.design.basis import log_stretch
 from slopewise.design.block import Block
 from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.findings import Finding
 from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.profiling import with_profiles
 from slopewise.linalg import Array, Covariance
 from slopewise.losses import Loss
 from slopewise.model.record import Inference
-from slopewise.objectives.firth import Firth
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS
 from slopewise.stats.covariance import covariance_of
 from slopewise.stats.metrics import Quality, block_scores
-from slopewise.stats.profile import Profile
 from slopewise.stats.significance import Test, wald_test
 
 # The model file grows with the square of this.
 _MOST_KEPT_COEFFICIENTS = 1000
-# Multiply-adds, about a second's worth, after which no further term is profiled.
-_PROFILE_BUDGET = 1e10
 
 
 @dataclass(frozen=True)
@@ -176,12 +172,14 @@ class Assessment:
             for effect, places in self.recipe.places()
             if effect.is_categorical and places
         }
-        if estimate.method == "firth" and not robust:
-            return self._with_profiles(inference, groups)
         wald = partial(self._wald, inference, covariance)
         joint = {name: test for name, columns in groups.items() if (test := wald(columns))}
-        null_test = wald(np.arange(1, self.problem.engine.width)) if robust else self._null_test(df)
-        return msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint)
+        is_firth = estimate.method == "firth"
+        null_test = wald(np.arange(1, estimate.coef.shape[1])) if robust or is_firth else self._null_test(df)
+        inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint)
+        return (
+            with_profiles(inference, self.problem, estimate, groups) if is_firth and not robust else inference
+        )
 
     def _wald(self, inference: Inference, covariance: Covariance, columns: Array) -> Test | None:
         chosen = np.zeros(inference.se.shape, dtype=bool)
@@ -199,43 +197,6 @@ class Assessment:
         if df is None:
             return Test("likelihood ratio", 2 * gain, self.df_model)
         return Test("F", gain / self.df_model / (self.fit_loss / df), self.df_model, df)
-
-    def _with_profiles(self, inference: Inference, groups: dict[str, Array]) -> Inference:
-        """Profile the separating terms first, then as many others as the budget allows."""
-        estimate = self.estimate
-        assert estimate.likelihood is not None and estimate.parameters is not None
-        profile, kept = (
-            Profile(Firth(estimate.likelihood, self.problem.n_observations), estimate.parameters),
-            estimate.likelihood.basis.scaling.kept,
-        )
-        names = self.problem.term_names()
-        named = {
-            term for finding in estimate.findings if finding.kind == "separation" for term in finding.terms
-        }
-        order = sorted(kept.tolist(), key=lambda column: names[column] not in named)
-        statistic, low, high = np.full((3, *inference.se.shape), np.nan)
-        for column in order:
-            if profile.work > _PROFILE_BUDGET:
-                break
-            progress.report(f"profiling {names[column]}")
-            statistic[0, column] = profile.ratio_statistic(np.array([column]))
-            low[0, column], high[0, column] = profile.interval(column, inference.se[0, column])
-
-        def test(columns: Array) -> Test | None:
-            columns = np.intersect1d(columns, kept)
-            if not len(columns):
-                return None
-            return Test("penalized likelihood ratio", profile.ratio_statistic(columns), len(columns))
-
-        tests = {name: test(columns) for name, columns in groups.items()}
-        return msgspec.structs.replace(
-            inference,
-            null_test=test(kept[kept > 0]),
-            joint_tests={name: test for name, test in tests.items() if test is not None},
-            ratio_statistic=statistic,
-            profile_low=low,
-            profile_high=high,
-        )
 
     def findings(self) -> list[Finding]:
         findings = []

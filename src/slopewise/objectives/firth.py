@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.basis import Basis
+from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
 from slopewise.linalg import Array
 from slopewise.losses import Logistic
@@ -16,7 +16,9 @@ from slopewise.objectives.curvature import Full
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 
 # Multiply-adds that the true Hessian may take. It costs terms cubed for each row.
-_MOST_HESSIAN_WORK = 5e8
+_MOST_HESSIAN_WORK = 5e7
+# A row whose penalty adds less than this share to its curvature is not worth summing for that.
+_LEAST_BEND = 0.02
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,11 @@ class Firth:
 
     @property
     def work(self) -> float:
-        """About what one evaluation costs, in multiply-adds."""
+        """About what one evaluation costs, in multiply-adds, of which 1e10 take a second."""
         engine, size = self.likelihood.engine, self.likelihood.basis.size
-        return (
-            3e6
-            + 20 * size**3
-            + (engine.n_rows * size**3 if self.is_small else 10 * engine.n_stored * (size + 20))
-        )
+        if self.is_small:
+            return 3e6 + (20 + engine.n_rows) * size**3
+        return 1e7 + 5 * size**3 + 2.5 * engine.n_stored * (size + 20)
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         basis, total = self.likelihood.basis, self.likelihood.total_weight
@@ -54,9 +54,8 @@ class Firth:
         value = point.value + float(np.log(information.root.diagonal()).sum()) / self.n
         gradient = point.gradient + basis.pull(gradient) / self.n
         if not self.is_small:
-            # L-BFGS learns how the penalty bends it.
-            information.exact = False
-            return Point(parameters, value, gradient, information)
+            estimate = information.matrix + pull_gram(basis, bend) / self.n
+            return Point(parameters, value, gradient, Full(estimate, exact=False))
         # In coordinates where X'WX is the identity. The objective is not convex everywhere, so a step goes
         # downhill only if negative curvature is turned over.
         values, vectors = np.linalg.eigh(np.eye(len(root)) + (bend + third @ third.T / 2) * total / self.n)
@@ -66,9 +65,9 @@ class Firth:
 
 
 def _adjustment(basis: Basis, coef: Array, root: Array, exact: bool, block: Block) -> tuple[Array, Any, Any]:
-    """The penalty's gradient and, if `exact`, the two parts of its Hessian."""
+    """The penalty's gradient and, if `exact`, the two parts of its Hessian, or else an X'WX to steer by."""
     block, loss = basis.prepare(block), Logistic()
-    mean = loss.mean(block.scores(coef))
+    mean = loss.mean(scores := block.scores(coef))
     curvature = loss.curvature(mean)[0]
     weights = block.weigh(curvature)
     projected = block.x.times(root) if exact else None
@@ -78,7 +77,10 @@ def _adjustment(basis: Basis, coef: Array, root: Array, exact: bool, block: Bloc
     leverage = weights * squares
     gradient = block.x.transpose_times(leverage * (mean - 0.5))
     if projected is None:
-        return gradient, None, None
+        # The penalty pulls each row's score to zero, as its leverage in even odds would. The secant of that
+        # pull, unlike its slope, lasts far into the tails, and so keeps a rare level from being thrown there.
+        secant = leverage * np.maximum(np.abs(mean[0] - 0.5) / (np.abs(scores[0]) + 1e-9), curvature)
+        return gradient, block.x.gram(np.where(secant > _LEAST_BEND * weights, secant, 0.0)), None
     skewed = projected * (weights * (1 - 2 * mean[0]))
     # Each pair of columns is taken once, and stands for both of its orders.
     halves = [skewed * row @ projected[: at + 1].T for at, row in enumerate(projected)]

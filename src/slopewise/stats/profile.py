@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +16,19 @@ from slopewise.solvers.newton import Plan, minimize
 
 # The normal quantile of a 95% interval.
 _QUANTILE = 1.959963984540054
+# Multiply-adds that take about a second, and the evaluations that such a turn allows however long they take.
+_TURN, _EVALUATIONS_PER_TURN = 1e10, 20
+
+
+class _OutOfTurnsError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
 class _Restricted:
     """The objective along some directions only. The penalty stays that of the whole model."""
 
-    objective: Firth
+    evaluate_whole: Callable[[Array], Point]
     origin: Array
     directions: Array
 
@@ -28,7 +36,7 @@ class _Restricted:
         return np.asarray(self.origin + parameters @ self.directions)
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        point = self.objective.evaluate(self.whole(parameters))
+        point = self.evaluate_whole(self.whole(parameters))
         curvature = None
         if isinstance(point.curvature, Full):
             matrix = self.directions @ point.curvature.matrix @ self.directions.T
@@ -46,8 +54,20 @@ class Profile:
         self.readers = basis.to_user(np.eye(basis.size)).T
         # With many rows in play the objective is near enough to convex for one start.
         self.is_rugged = objective.work < 5e6 and objective.n * self.best.value < 20
-        # Multiply-adds spent so far.
-        self.work = 0.0
+        self.turns_left = np.inf
+
+    @contextmanager
+    def for_turns(self, turns: float) -> Iterator[None]:
+        """Ends the block once it has taken so many. They are counted, not timed, so that results repeat."""
+        self.turns_left = turns
+        with suppress(_OutOfTurnsError):
+            yield
+
+    def _evaluate(self, parameters: Array) -> Point:
+        if self.turns_left <= 0:
+            raise _OutOfTurnsError
+        self.turns_left -= min(self.objective.work / _TURN, 1 / _EVALUATIONS_PER_TURN)
+        return self.objective.evaluate(parameters)
 
     def ratio_statistic(self, columns: Array) -> float:
         """Twice the penalized log-likelihood lost by holding these coefficients at zero."""
@@ -93,7 +113,7 @@ class Profile:
         def from_near(point: Array) -> _Restricted:
             missing = (values - self.readers[columns] @ point[0]) / lengths
             origin = point + self.root @ (right[: len(columns)].T @ (missing @ left / singular))
-            return _Restricted(self.objective, origin, directions)
+            return _Restricted(self._evaluate, origin, directions)
 
         # Where classes are separated the likelihood is a long valley that points away from zero, and far
         # from the estimate a guess can saturate every row, as the smallest parameters cannot.
@@ -109,7 +129,6 @@ class Profile:
             solution = minimize(
                 restricted, zero, firth_plan(self.objective, 1e-4 / np.sqrt(self.objective.n))
             )
-            self.work += solution.steps * self.objective.work
             statistic = max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0)
             if statistic < found[0]:
                 found = statistic, restricted.whole(solution.parameters)
@@ -127,4 +146,4 @@ def firth_plan(objective: Firth, tolerance: float) -> Plan:
 
 def firth_plan_by_value(tolerance: float) -> Plan:
     """It needs neither the true Hessian nor parameters of like size."""
-    return Plan(None, gap_tolerance=max(tolerance**2, 1e-19), most_steps=300, longest_step=5.0)
+    return Plan(None, gap_tolerance=max(tolerance**2, 1e-19), most_steps=300)

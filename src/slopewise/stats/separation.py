@@ -83,7 +83,7 @@ def separation_by_one_column(
             if scaling.has_intercept and not levels[:, -1].all() and len(category.columns):
                 terms.append(category.baseline)
         perfect[category.columns] = False
-        if np.all(np.count_nonzero(levels, axis=0) == 1):
+        if len(category.columns) and np.all(np.count_nonzero(levels, axis=0) == 1):
             leaks.append(name)
     leaks += [names[index] for index in np.flatnonzero(perfect).tolist()]
     return Separation(terms, leaks) if terms else None

@@ -1,0 +1,58 @@
+"""What a Firth fit costs, and which of its figures come from the profile."""
+
+import numpy as np
+import pytest
+
+import slopewise as sw
+from slopewise.stats import profile
+
+
+def agents(n=6000, n_levels=150):
+    """Rare events, and rare levels in which every row has one."""
+    rng, chances = np.random.default_rng(0), np.arange(1.0, n_levels + 1) ** -1.3
+    level, x = rng.choice(n_levels, n, p=chances / chances.sum()), rng.normal(size=n)
+    y = x + 8 * (level % 7 == 6) + rng.logistic(size=n) > 4
+    region = (level // 10 + (rng.random(n) < 0.02)).astype(str)
+    return {"x": x, "agent": np.char.add("a", level.astype(str)), "region": np.char.add("r", region), "y": y}
+
+
+def test_rare_levels_with_only_events_take_few_steps():
+    table = agents()
+    x = np.column_stack(
+        [table["x"], *(table[name][:, None] == np.unique(table[name])[1:] for name in ("agent", "region"))]
+    )
+    with pytest.warns(UserWarning):
+        model = sw.LogisticRegression().fit(x, table["y"])
+    assert model.n_iter_ < 40
+    # Firth's modified score is zero.
+    rows, chance = np.c_[np.ones(len(x)), x], model.predict_proba(x)[:, 1]
+    rooted = rows * np.sqrt(chance * (1 - chance))[:, None]
+    leverage = np.einsum("ij,ji->i", rooted, np.linalg.pinv(rooted, 1e-10))
+    assert np.abs((table["y"] - chance + leverage * (0.5 - chance)) @ rows).max() < 1e-5
+
+
+def test_every_separating_term_is_tested_before_any_interval_is_found():
+    model = sw.fit(agents(1500, 40))
+    (separation,) = [finding for finding in model.findings if finding.kind == "separation"]
+    figures = model.to_dict()
+    terms = [term for term in separation.terms if figures["coef"].get(term) is not None]
+    assert len(terms) > 15
+    assert all(0 <= figures["p_lr"][term] <= 1 for term in terms)
+    assert figures["low"][terms[0]] < figures["coef"][terms[0]] < figures["high"][terms[0]]
+
+
+def test_tests_that_run_out_of_turns_stay_walds(monkeypatch):
+    table = {"place": ["a"] * 10 + ["b"] * 8, "y": [1] * 4 + [0] * 14}
+    assert sw.fit(table).to_dict()["joint_tests"]["place"]["name"] == "penalized likelihood ratio"
+    monkeypatch.setattr(profile, "_TURN", 1.0)
+    monkeypatch.setattr(profile, "_EVALUATIONS_PER_TURN", 0.1)
+    table["x"] = np.sin(np.arange(18))
+    model = sw.fit(table)
+    figures = model.to_dict()
+    test, z = figures["joint_tests"]["place"], figures["z"]["place=b"]
+    assert (test["name"], test["statistic"]) == ("Wald", pytest.approx(z**2))
+    assert figures["p_lr"]["place=b"] is None
+    assert figures["high"]["place=b"] - figures["coef"]["place=b"] == pytest.approx(
+        1.959964 * figures["se"]["place=b"]
+    )
+    assert "Wald" in str(model)
