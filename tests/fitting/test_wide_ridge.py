@@ -7,6 +7,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import slopewise as sw
+from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
+from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.views import rows_of
+from slopewise.losses import Logistic
+from slopewise.objectives.heavy_rows import HeavyRows
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.stats.moments import measure
 
 
 def draw(n_rows, n_columns, decades=0):
@@ -115,3 +123,44 @@ def test_a_long_softmax_ridge_with_rare_levels_reaches_the_optimum():
 
 def test_a_path_on_columns_that_never_vary_has_no_slopes():
     assert not sw.path(np.ones((20, 400)), np.arange(20.0), l1_ratio=0, alphas=[1, 0.1]).coef.any()
+
+
+def documents(n_classes, n_rows=1500, n_words=6000):
+    """Mostly rare words, and some documents that come twice under different labels."""
+    rng, chances = np.random.default_rng(0), np.cumsum(1 / (np.arange(n_words) + 10.0))
+    rows = np.repeat(np.arange(n_rows), rng.geometric(1 / 25, n_rows))
+    words = np.searchsorted(chances, rng.random(len(rows)) * chances[-1])
+    X = sparse.csr_array((np.ones(len(rows)), (rows, words)), (n_rows, n_words))
+    y = (X @ rng.normal(size=(n_words, n_classes))).argmax(axis=1)
+    return sparse.vstack([X, X[:30]], format="csr"), np.append(y, (y[:30] + 1) % n_classes)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_contradictory_documents_do_not_make_a_weak_ridge_crawl(n_classes, monkeypatch):
+    X, y = documents(n_classes)
+    passes, one_pass, alpha = [], MemoryEngine.sum, 1e-6
+    monkeypatch.setattr(MemoryEngine, "sum", lambda *given: passes.append(1) or one_pass(*given))
+    model = sw.LogisticRegression(alpha, standardize=False).fit(X, y)
+    residuals = (model.predict_proba(X) - np.eye(n_classes)[y])[:, -len(model.coef_) :]
+    gradient = (X.T @ residuals).T / len(y) + alpha * model.coef_
+    # No direction curves less than the ridge, so this bounds what is left of the objective.
+    assert np.sum(gradient**2) / alpha / 2 < 1e-6 * log_loss(y, model.predict_proba(X))
+    assert len(passes) < 500
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_heavy_rows_alone_give_the_exact_newton_step(intercept):
+    rng = np.random.default_rng(0)
+    x = Matrix(
+        5 + rng.normal(size=(200, 2)), sparse.random_array((200, 30), density=0.2, format="csr", rng=0)
+    )
+    curvature = np.where(np.arange(200) % 40 == 0, 0.2, 1e-9)[None]
+    engine = MemoryEngine(Block(x, rng.random(200)), 2)
+    engine.blocks = engine.rows.split(64)
+    scaling = measure(engine, Logistic()).scaling(intercept)
+    ridge = 1e-3 * (scaling.kept > 0)
+    objective = Likelihood(engine, Logistic(), scaling, 200.0, ridge)
+    heavy = HeavyRows(objective, *x.sums_and_squares(curvature), lambda block: curvature[:, rows_of(block)])
+    rows, gradient = scaling.rows(x), rng.normal(size=(1, scaling.size))
+    hessian = rows.T * curvature @ rows / 200 + np.diag(ridge)
+    np.testing.assert_allclose(heavy.solve(gradient) @ hessian, gradient, atol=0.02)

@@ -215,6 +215,14 @@ class Matrix:
         pieces = (self.take(slice(at, at + step)).times(coef) for at in range(0, self.n_rows, step))
         return np.concatenate([np.einsum("ij,ij->j", scores, scores) for scores in pieces])
 
+    def inner_products(self, weights: Array) -> Array:
+        """X W X', with a weight for each column."""
+        products = (self.dense * weights[self.dense_at]) @ self.dense.T + weights[0]
+        if self.sparse is not None:
+            columns = self.sparse.T.tocsr()
+            products += sparse_cross(columns, weights[self.sparse_at], columns)
+        return np.asarray(products)
+
     def squared(self) -> Matrix:
         is_own_square = self.sparse is None or self.widths
         sparse = self.sparse if is_own_square else self._sparse_with(np.square(self.sparse.data))

@@ -13,28 +13,32 @@ from slopewise.engines.base import Engine
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.namespaces import namespace_of
-from slopewise.objectives.curvature import Diagonal
+from slopewise.objectives.curvature import Curvature
 from slopewise.objectives.grams import diagonals, row_curvature
+from slopewise.objectives.heavy_rows import HeavyRows
+from slopewise.objectives.hessians import is_sparse
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 from slopewise.objectives.single import rounded_rows
 
 _MOST_PRODUCTS = 250
 _ROUGHEST = 0.03
+# Products for one step, past which a sparse classifier's heavy rows are worth finding.
+_CRAWL = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class MatrixFree:
     """A likelihood whose every point can give its own Newton step."""
 
     likelihood: Likelihood
     gap_tolerance: float
+    crawls: bool = False
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         if detail is None and self.likelihood.loss.is_quadratic:
             return self.likelihood.evaluate(parameters)
         point, (sums, squares, by_row) = self.likelihood.measure(parameters, _what_products_need)
-        diagonal = self.likelihood.diagonal(sums, squares)
-        point.curvature = _Products(self, abs(point.value), diagonal, dict(by_row))
+        point.curvature = _Products(self, abs(point.value), sums, squares, dict(by_row))
         return point
 
     @cached_property
@@ -56,7 +60,7 @@ class DiagonalOnly:
 
 
 def _what_products_need(loss: Loss, block: Block, mean: Array) -> tuple[Any, ...]:
-    kept = mean if loss.n_scores > 1 else row_curvature(loss, block, mean)[0, :]
+    kept = mean if loss.n_scores > 1 else row_curvature(loss, block, mean)
     return *diagonals(loss, block, mean), [(block.first_row, kept)]
 
 
@@ -67,19 +71,32 @@ class _Products:
     objective: MatrixFree
     # The objective, which for a quadratic follows the steps.
     value: float
-    diagonal: Diagonal
+    sums: Array
+    squares: Array
     # For each block, by its first row: the rows' curvatures, or softmax's probabilities.
     by_row: dict[int, Array]
     exact = True
 
     def solve(self, gradient: Array) -> Array:
+        likelihood = self.objective.likelihood
+        if self.objective.crawls:
+            preconditioner: Curvature = HeavyRows(likelihood, self.sums, self.squares, self._curvatures)
+        else:
+            preconditioner = likelihood.diagonal(self.sums, self.squares)
         step, residual = np.zeros_like(gradient), gradient
-        direction = self.diagonal.solve(residual)
+        direction = preconditioner.solve(residual)
         size = first = float(np.vdot(residual, direction))
-        is_quadratic = self.objective.likelihood.loss.is_quadratic
+        is_quadratic = likelihood.loss.is_quadratic
+        is_sparse_here = is_sparse(likelihood) and not likelihood.engine.is_on_device
+        may_switch = is_sparse_here and not (self.objective.crawls or is_quadratic)
         # Far from the minimum, a rough step is as good as an exact one, unless the Hessian is constant.
         rough = 0.0 if is_quadratic else first * min(_ROUGHEST, np.sqrt(max(first, 0) / (self.value or 1.0)))
-        for _ in range(_MOST_PRODUCTS if first > 0 else 0):
+        # Starting afresh forgets every direction so far. A quadratic gains only if its rows were rounded.
+        most = _MOST_PRODUCTS * (10 if is_quadratic and is_sparse_here else 1)
+        for n_products in range(most if first > 0 else 0):
+            if n_products == _CRAWL and may_switch:
+                self.objective.crawls = True
+                return step + self.solve(residual)
             product = self._times(direction)
             if (bend := float(np.vdot(direction, product))) <= 0:
                 return step if step.any() else direction
@@ -87,7 +104,7 @@ class _Products:
             if is_quadratic:
                 self.value = max(self.value - size**2 / bend / 2, 1e-8 * self.value)
             residual = residual - size / bend * product
-            preconditioned = self.diagonal.solve(residual)
+            preconditioned = preconditioner.solve(residual)
             size, last = float(np.vdot(residual, preconditioned)), size
             if size <= min(
                 max(rough, 1e-12 * first, 0.1 * self.objective.gap_tolerance * self.value), 0.1 * first
@@ -104,10 +121,14 @@ class _Products:
         product = likelihood.basis.pull(sums) / likelihood.total_weight
         return product if likelihood.ridge is None else product + likelihood.ridge * direction
 
+    def _curvatures(self, block: Block) -> Array:
+        kept = self.by_row[block.first_row]
+        return kept if len(kept) == 1 else row_curvature(self.objective.likelihood.loss, block, kept)
+
     def _of_block(self, coef: Array, block: Block) -> Array:
         kept, x = self.by_row[block.first_row], self.objective.likelihood.basis.prepare(block).x
         if len(coef) == 1:
-            return x.gram_times(kept, coef)
+            return x.gram_times(kept[0, :], coef)
         change = x.times(coef)
         change -= namespace_of(change).sum(kept * change, axis=0)
         return x.transpose_times(block.weigh(change * kept))

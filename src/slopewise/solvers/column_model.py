@@ -102,9 +102,7 @@ class ColumnModel:
         slope, l1, l2 = gradient[places], penalty.l1[places], penalty.l2[places]
         # Rows that are wrong and sure of it have no curvature, and would throw a rare column far. This
         # damping holds it back, and is gone at the minimum.
-        pull = slope + l2 * start
-        excess = np.where(start == 0, np.abs(pull) - l1, np.abs(pull + l1 * np.sign(start)))
-        damping = np.maximum(excess, 0) * self.damping[places % len(self.means)]
+        damping = ElasticNet(l1, l2).excess(start, slope) * self.damping[places % len(self.means)]
         given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping])
         total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
         for sweep in range(_MOST_SWEEPS):

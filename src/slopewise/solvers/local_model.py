@@ -27,6 +27,11 @@ class ElasticNet:
         """Taken term by term, so that a tiny change keeps its digits."""
         return float(self.l1 @ (np.abs(new) - np.abs(old)) + 0.5 * (self.l2 * (new + old)) @ (new - old))
 
+    def excess(self, x: Array, gradient: Array) -> Array:
+        """How much harder the loss pulls each parameter than the penalty holds it. It is 0 at the minimum."""
+        pull = gradient + self.l2 * x
+        return np.asarray(np.maximum(np.abs(pull + self.l1 * np.sign(x)) - self.l1 * (x == 0), 0))
+
 
 class LocalModel:
     """Blocks along the Hessian's diagonal, plus the BFGS corrections learned since they were measured."""

@@ -25,6 +25,7 @@ _ROUNDING = 1e-14
 _MOST_STRETCH = 2.5
 # After this many small steps in a row that gain none of what they promise, rounding is taken to be why.
 _MOST_IDLE = 3
+_MOST_BISECTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -192,16 +193,34 @@ def _search_line(
     objective: Objective, point: Point, step: Array, decrease: float, detail: Detail
 ) -> Point | None:
     """Backtrack until the value falls enough, to within its rounding error."""
-    length = 1.0
+    length = too_long = 1.0
     for attempt in range(60):
         trial = objective.evaluate(point.parameters + length * step, None if attempt else detail)
         rise = trial.value - point.value
         # So near the minimum an exact step is surer than the value, which a determinant may have blurred.
         blur = 1e-10 if detail == "exact" and decrease < 1e-10 * abs(point.value) else 1e-13
         if rise <= -1e-4 * length * decrease + blur * abs(point.value) + 1e-300:
+            if attempt:
+                trial = _nearer_the_wall(objective, point, step, trial, length, too_long)
             needs_curvature = detail is not None and trial.curvature is None
             return objective.evaluate(trial.parameters, detail) if needs_curvature else trial
         # The minimum of the parabola through what we know, kept within sensible bounds.
         shrink = 0.5 * length * decrease / (rise + length * decrease) if np.isfinite(rise) else 0.1
-        length *= min(max(shrink, 0.1), 0.5)
+        length, too_long = length * min(max(shrink, 0.1), 0.5), length
     return None
+
+
+def _nearer_the_wall(
+    objective: Objective, point: Point, step: Array, best: Point, length: float, too_long: float
+) -> Point:
+    """A row deep in the loss's flat tail is a wall that the Hessian sees only from near, so bisect for it."""
+    for _ in range(_MOST_BISECTIONS):
+        if np.vdot(best.gradient, step) > 0.3 * np.vdot(point.gradient, step):
+            break
+        middle = math.sqrt(length * too_long)
+        trial = objective.evaluate(point.parameters + middle * step)
+        if trial.value < best.value:
+            best, length = trial, middle
+        else:
+            too_long = middle
+    return best

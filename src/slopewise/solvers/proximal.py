@@ -20,7 +20,7 @@ from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
 _MOST_STEPS = 3000
 # Sweeps over sparse columns that crawl on and gain less than this share of the objective have stalled.
-_STALLED = 1e-9
+_STALLED, _STALLED_GAP = 1e-9, 1e-4
 # Multiply-adds below which a new Hessian at every step is the cheapest way.
 _CHEAP_HESSIAN = 2e6
 _ROWS_PER_TERM = 40
@@ -116,7 +116,8 @@ class Tracker:
                 # What is left lies along directions so flat that only the whole Hessian would follow them.
                 if self._take_whole_hessian():
                     continue
-                converged = True
+                # The gradient must bear that out. This is its term of the duality gap.
+                converged |= bool(penalty.excess(centre, gradient) @ np.abs(target) < _STALLED_GAP * value)
             if converged:
                 break
             moved = self._search_line(target, slope, value, penalty)
