@@ -22,16 +22,36 @@ class Covariance:
     shared: Array
     # Zero but for absorbed levels.
     own: Array
+    # Beside those, a sandwich has no slim root. It has the symmetric part of shared @ partner.T instead.
+    partner: Array | None = None
 
-    @property
-    def n_directions(self) -> int:
-        return int(self.shared.shape[1] + np.count_nonzero(self.own))
+    def mapped(self, function: Callable[[Array], Array]) -> "Covariance":
+        """After a linear function of the rows, which mixes no row that has its `own` into another."""
+        partner = None if self.partner is None else function(self.partner)
+        return Covariance(function(self.shared), function(self.own[:, None])[:, 0], partner)
+
+    def scaled(self, factor: float) -> "Covariance":
+        """That of the coefficients times `factor`."""
+        return self.mapped(lambda rows: factor * rows)
 
     def variances(self) -> Array:
-        return np.asarray(np.einsum("ij,ij->i", self.shared, self.shared) + self.own**2)
+        partner = self.shared if self.partner is None else self.partner
+        return np.asarray(np.maximum(np.einsum("ij,ij->i", self.shared, partner) + self.own**2, 0))
 
     def root(self) -> Array:
+        if self.partner is not None:
+            half = self.shared @ self.partner.T / 2
+            return root_of(half + half.T + np.diag(self.own**2))
         return np.hstack([self.shared, np.diag(self.own)[:, self.own > 0]]) if self.own.any() else self.shared
+
+
+def root_of(matrix: Array) -> Array:
+    """F with F F' a symmetric matrix that may be singular."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrix)
+        return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)))
 
 
 def invert_upper(upper: Array) -> Array:

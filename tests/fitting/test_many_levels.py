@@ -9,6 +9,7 @@ from sklearn import linear_model
 
 import slopewise as sw
 from slopewise.objectives.absorbed import Absorbed
+from slopewise.stats import covariance, levels
 
 
 def draw(n_rows, n_levels, model="linear"):
@@ -43,8 +44,8 @@ def test_linear_table_is_statsmodels(absorbs, robust):
     np.testing.assert_allclose(model.coefficients()["coef"], expected.params, atol=1e-10)
     np.testing.assert_allclose(model.coefficients()["se"], expected.bse, rtol=1e-9)
     for name, test in model.to_dict()["joint_tests"].items():
-        levels = np.eye(design.shape[1])[design.columns.str.startswith(name)]
-        assert test["statistic"] == pytest.approx(float(expected.f_test(levels).fvalue), rel=1e-8)
+        chosen = np.eye(design.shape[1])[design.columns.str.startswith(name)]
+        assert test["statistic"] == pytest.approx(float(expected.f_test(chosen).fvalue), rel=1e-8)
 
 
 def test_weighted_logistic_table_is_statsmodels(absorbs):
@@ -64,8 +65,30 @@ def test_thousands_of_levels_keep_their_standard_errors(absorbs):
     variance = np.sum((within - slope * x) ** 2) / (20_000 - 5001)
     assert figures["coef"]["x"] == pytest.approx(slope, rel=1e-11)
     assert figures["se"]["x"] == pytest.approx(np.sqrt(variance / (x @ x)), rel=1e-10)
-    robust = sw.fit(frame[["x", "store"]], y, robust="hc1")
-    assert "too_many_columns" in [finding.kind for finding in robust.findings]
+    robust = sw.fit(frame[["x", "store"]], y, robust="hc1").to_dict()["se"]["x"]
+    squares = x**2 @ (within - slope * x) ** 2 * 20_000 / (20_000 - 5001)
+    assert robust == pytest.approx(np.sqrt(squares) / (x @ x), rel=1e-10)
+
+
+@pytest.mark.parametrize("rooted", [True, False])
+@pytest.mark.parametrize("robust", ["hc1", "hc3"])
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_robust_figures_beside_exact_rows_are_those_without_absorbing(model, robust, rooted, monkeypatch):
+    frame, y, _ = draw(8400, 210, model)
+    weights = 1 + np.arange(len(y)) % 3
+    if model == "logistic":
+        y, weights = np.where(np.arange(len(y)) < 9, 0.5, y), 2 * weights
+    # Levels of one row: the baseline, absorbed ones, and one of the other category.
+    frame.loc[:7, "store"], frame.loc[8, "month"] = list("atuvwxyz"), "z"
+    monkeypatch.setattr(covariance, "MOST_ROOTED", 1000 * rooted)
+    ours = sw.fit(frame, y, robust=robust, weights=weights).to_dict()
+    monkeypatch.setattr(levels, "_LEAST_LEVELS", 1000)
+    plain = sw.fit(frame, y, robust=robust, weights=weights).to_dict()
+    assert ours["se"] == pytest.approx(plain["se"], rel=1e-6)
+    assert ours["null_test"]["statistic"] == pytest.approx(plain["null_test"]["statistic"], rel=1e-6)
+    for name in "store", "month":
+        first, second = (figures["joint_tests"][name]["statistic"] for figures in (ours, plain))
+        assert first == pytest.approx(second, rel=1e-6)
 
 
 @pytest.mark.parametrize("order", [["state", "x", "store"], ["store", "x", "state"]])

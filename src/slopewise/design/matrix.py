@@ -204,7 +204,7 @@ class Matrix:
     def squared_scores(self, coef: Array) -> Array:
         """The sum of the squares of each row's scores."""
         longest = np.inf if self.sparse is None else float(np.diff(self.sparse.indptr).max())
-        if 6 * longest**2 * self.n_rows < len(coef) * self.n_stored:
+        if 6 * longest**2 * self.n_rows < len(coef) * self.n_stored and self.width**2 < 10 * self.n_stored:
             # A row has few pairs of entries, however many scores there are.
             form, dense_at = coef.T @ coef, self.ones_and_dense_at
             dense, of_sparse = Matrix(self.dense).to_array(), form[self.sparse_at]

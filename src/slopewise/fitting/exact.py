@@ -21,7 +21,7 @@ from slopewise.linalg import Array
 from slopewise.losses import Squared
 from slopewise.model.record import Penalty
 from slopewise.objectives.absorbed import Absorbed
-from slopewise.objectives.curvature import Curvature, Full
+from slopewise.objectives.curvature import Curvature, Full, Hessian
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood, Point
 from slopewise.solvers.least_squares import least_squares
 from slopewise.stats import collinearity
@@ -106,7 +106,7 @@ def _leaving_out(problem: Problem, dependences: list[Dependence], estimate: Esti
 
 
 def _least_squares(objective: Likelihood, start: Point, gram: Curvature | None) -> Estimate:
-    assert isinstance(gram, Full)
+    assert isinstance(gram, Hessian)
     coef = least_squares(objective, replace(start, curvature=gram))
     return Estimate(coef, "mle", likelihood=objective, hessian=gram)
 
@@ -197,7 +197,7 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
         )
         return _weak_ridge(problem, "separation", [], reason)
     estimate.likelihood = objective
-    if isinstance(curvature, Full) and curvature.exact:
+    if isinstance(curvature, Hessian) and curvature.exact:
         estimate.hessian = curvature
     elif not has_hessian:
         message = (

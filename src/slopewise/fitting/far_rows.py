@@ -18,7 +18,7 @@ from slopewise.engines.base import Engine
 from slopewise.engines.views import View
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
-from slopewise.objectives.curvature import Full
+from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.separation import find_separation
@@ -37,7 +37,7 @@ def is_blurred(solution: Solution) -> bool:
     hessian = solution.point.curvature
     if solution.status != "converged":
         return True
-    return isinstance(hessian, Full) and float(hessian.inverse().variances().sum()) > _MOST_VARIANCE
+    return isinstance(hessian, Hessian) and float(hessian.inverse().variances().sum()) > _MOST_VARIANCE
 
 
 def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood, Solution] | None:

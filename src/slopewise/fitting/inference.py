@@ -19,13 +19,11 @@ from slopewise.fitting.profiling import with_profiles
 from slopewise.linalg import Array, Covariance
 from slopewise.losses import Loss
 from slopewise.model.record import Inference
-from slopewise.objectives.likelihood import MOST_MATRIX_TERMS
-from slopewise.stats.covariance import covariance_of
+from slopewise.objectives.curvature import Full
+from slopewise.stats.covariance import MOST_ROOTED, covariance_of
 from slopewise.stats.metrics import Quality, block_scores
+from slopewise.stats.robust import Sandwich
 from slopewise.stats.significance import Test, wald_test
-
-# The model file grows with the square of this.
-_MOST_KEPT_COEFFICIENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ class Assessment:
     def _half_log_information(self) -> float:
         """Half the log determinant of X'WX in the user's units."""
         likelihood, hessian = self.estimate.likelihood, self.estimate.hessian
-        assert likelihood is not None and hessian is not None
+        assert likelihood is not None and isinstance(hessian, Full)
         in_basis = float(np.linalg.slogdet(hessian.matrix * likelihood.total_weight)[1]) / 2
         return in_basis - log_stretch(likelihood.basis)
 
@@ -130,42 +128,27 @@ class Assessment:
     def robust_kind(self) -> str | None:
         return self.robust or (None if self.is_likelihood else "hc1")
 
-    @property
-    def is_too_wide_for_robust(self) -> bool:
-        """Robust errors need a matrix over all coefficients, even where levels are absorbed."""
-        return bool(self.robust_kind and self.estimate.hessian and self.n_parameters > MOST_MATRIX_TERMS)
-
     def inference(self) -> Inference | None:
         estimate, loss = self.estimate, self.problem.loss
         linear = loss.is_quadratic
         if estimate.likelihood is None or estimate.hessian is None or not estimate.converged:
             return None
         robust = self.robust_kind
-        if (
-            self.is_perfect
-            or self.is_too_wide_for_robust
-            or (self.n <= self.n_parameters and (linear or robust))
-        ):
+        if self.is_perfect or (self.n <= self.n_parameters and (linear or robust)):
             return None
-        base = self.target.base if loss.n_scores > 1 else None
-        covariance = covariance_of(
-            estimate.likelihood,
-            estimate.coef,
-            estimate.hessian,
-            base=base,
-            robust=robust,
-            counts=self.counts,
-            n=self.n,
-            rounding=self.residual_rounding if robust else 0.0,
-        )
+        base, sandwich = self.target.base if loss.n_scores > 1 else None, None
+        if robust:
+            sandwich = Sandwich(
+                estimate.likelihood, estimate.coef, robust, self.counts, self.n, self.residual_rounding
+            )
+        covariance = covariance_of(estimate.likelihood, estimate.hessian, base, sandwich)
         if covariance is None:
             return None
         df = self.n - self.n_parameters if linear else None
         if df is not None and not robust:
-            sigma = math.sqrt(2 * self.quality.total_loss / df)
-            covariance = Covariance(sigma * covariance.shared, sigma * covariance.own)
+            covariance = covariance.scaled(math.sqrt(2 * self.quality.total_loss / df))
         se = np.sqrt(covariance.variances()).reshape(estimate.coef.shape)
-        root = covariance.root() if covariance.n_directions <= _MOST_KEPT_COEFFICIENTS else None
+        root = covariance.root() if self.n_parameters <= MOST_ROOTED else None
         inference = Inference(np.where(se > 0, se, np.nan), df, robust, root)
         groups = {
             effect.name: np.array(places)
@@ -185,10 +168,8 @@ class Assessment:
         chosen = np.zeros(inference.se.shape, dtype=bool)
         chosen[:, columns] = True
         chosen &= ~np.isnan(inference.se)
-        rows, coef = chosen.ravel(), self.estimate.coef[chosen]
-        return wald_test(
-            coef, Covariance(covariance.shared[rows], covariance.own[rows]), inference.df_residual
-        )
+        part = covariance.mapped(lambda rows: rows[chosen.ravel()])
+        return wald_test(self.estimate.coef[chosen], part, inference.df_residual)
 
     def _null_test(self, df: float | None) -> Test | None:
         if not self.df_model:
@@ -205,10 +186,6 @@ class Assessment:
             findings.append(
                 Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
             )
-        if self.is_too_wide_for_robust:
-            message = f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no robust errors; "
-            message += "for plain ones, leave out robust, class weights and fractional weights."
-            findings.append(Finding("too_many_columns", [], message))
         if self.df_model and self.estimate.method != "descent":
             findings += no_signal(
                 self.problem.loss,

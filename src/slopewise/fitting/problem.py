@@ -18,7 +18,7 @@ from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.model.descent import Descent
 from slopewise.model.record import Method, Penalty
-from slopewise.objectives.curvature import Full
+from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.levels import levels_to_absorb
@@ -140,5 +140,5 @@ class Estimate:
     descent: Descent | None = None
     # Unpenalized fits only: the likelihood, its exact Hessian, and the parameters in its basis.
     likelihood: Likelihood | None = None
-    hessian: Full | None = None
+    hessian: Hessian | None = None
     parameters: Array | None = None

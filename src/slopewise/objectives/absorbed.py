@@ -5,7 +5,7 @@ No row has two levels, so their own block is diagonal. It is eliminated, and onl
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from slopewise.design.block import Block
 from slopewise.engines.threads import in_order
 from slopewise.linalg import Array, Covariance, damped_inverse_root
 from slopewise.losses import Loss
-from slopewise.objectives.curvature import Full
+from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.grams import row_curvature
 
 # A variance on the scaled columns that only rounding would leave.
@@ -26,9 +26,7 @@ def gram_beside_levels(scaling: Scaling, loss: Loss, block: Block, mean: Array) 
     return block.x.gram_columns(row_curvature(loss, block, mean)[0], scaling.not_absorbed)
 
 
-class Absorbed(Full):
-    """`matrix` and `root` are written out only for those who ask."""
-
+class Absorbed(Hessian):
     def __init__(
         self, scaling: Scaling, gram_columns: Array, threads: int, ridge: Array | None = None
     ) -> None:
@@ -75,15 +73,8 @@ class Absorbed(Full):
     def inverse(self) -> Covariance:
         return Covariance(self.shared, self.own)
 
-    @cached_property
-    def root(self) -> Array:  # type: ignore[override]
-        root = np.diag(self.own)
-        root[:, self.others] = self.shared
-        return root
-
-    @cached_property
-    def matrix(self) -> Array:  # type: ignore[override]
-        matrix = np.zeros((len(self.own), len(self.own)))
-        matrix[self.levels, self.levels] = self.diagonal
-        matrix[:, self.others], matrix[self.others] = self.edge, self.edge.T
-        return matrix
+    def times(self, columns: Array) -> Array:
+        product = self.edge @ columns[self.others]
+        product[self.others] += self.edge[self.levels].T @ columns[self.levels]
+        product[self.levels] += self.diagonal[:, None] * columns[self.levels]
+        return np.asarray(product)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
@@ -19,7 +20,20 @@ class Curvature(Protocol):
     def solve(self, gradient: Array) -> Array: ...
 
 
-class Full:
+class Hessian(ABC):
+    """Curvature that spans every pair of parameters, so that its inverse gives their errors."""
+
+    exact: bool
+    singular: bool
+
+    @abstractmethod
+    def solve(self, gradient: Array) -> Array: ...
+
+    @abstractmethod
+    def inverse(self) -> Covariance: ...
+
+
+class Full(Hessian):
     """One matrix over every parameter."""
 
     def __init__(self, matrix: Array, n_scores: int = 1, *, exact: bool, threads: int = 1) -> None:

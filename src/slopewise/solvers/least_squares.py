@@ -23,10 +23,10 @@ _SMALL_TABLE = 20_000
 def least_squares(objective: Likelihood, start: Point) -> Array:
     """Coefficients in the user's units, from a point that holds the exact Hessian."""
     hessian, basis = start.curvature, objective.basis
-    assert isinstance(hessian, Full)
+    assert hessian is not None
     parameters = start.parameters - hessian.solve(start.gradient)
     # Absorbed levels have been cleared as well conditioned, and their root is too large to write out.
-    if basis.scaling.absorbed is None:
+    if isinstance(hessian, Full):
         # X'X in the user's units has the inverse root @ root.T / total_weight.
         root = basis.to_user(hessian.root.T).T
         condition = _condition(objective, root)

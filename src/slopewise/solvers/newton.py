@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.curvature import Curvature, Full
+from slopewise.objectives.curvature import Curvature, Hessian
 from slopewise.objectives.likelihood import Detail, Objective, Point
 
 Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
@@ -87,7 +87,7 @@ def minimize(
         step = -_precondition(point.gradient, curvature, pairs)
         decrease = -float(np.vdot(step, point.gradient))
         size = float((np.abs(step) * plan.reach).max(initial=0.0))
-        singular = exact and isinstance(curvature, Full) and curvature.singular
+        singular = exact and isinstance(curvature, Hessian) and curvature.singular
         if exact:
             # Rounding keeps the steps of an ill-conditioned fit from shrinking any further.
             done = size <= plan.step_tolerance or (last_size / 2 < size < 1e-6 and exact_steps > 1)
@@ -97,7 +97,7 @@ def minimize(
             return Solution(point.parameters + step, "converged", steps, point)
         # A nearly perfect fit has a value so small that rounding hides the last gains.
         if is_judged_by_value and idle_steps >= _MOST_IDLE:
-            needs_proof = singular or not (exact and isinstance(curvature, Full))
+            needs_proof = singular or not (exact and isinstance(curvature, Hessian))
             if _is_near(point, decrease, plan.ridge if needs_proof else None, _PROVEN_GAP / 10):
                 return Solution(point.parameters, "converged", steps, point)
         if idle_steps >= 5 * _MOST_IDLE:
@@ -180,7 +180,7 @@ def _precondition(gradient: Array, curvature: Curvature, pairs: deque[tuple[Arra
         amounts.append(np.vdot(taken, gradient) / bend)
         gradient = gradient - amounts[-1] * change
     direction = curvature.solve(gradient)
-    if pairs and not isinstance(curvature, Full):
+    if pairs and not isinstance(curvature, Hessian):
         # A partial Hessian is off by a factor, which the latest step measures.
         _, change, bend = pairs[-1]
         direction *= bend / np.vdot(change, curvature.solve(change))

@@ -16,7 +16,7 @@ from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.linalg import Array, factor_of
-from slopewise.objectives.curvature import Full
+from slopewise.objectives.curvature import Full, Hessian
 from slopewise.stats.moments import Moments
 
 # The rounding error of a column, relative to its size. Double precision allows for the fifteen
@@ -41,7 +41,7 @@ def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Full:
     return Full(gram, exact=True, threads=engine.threads)
 
 
-def is_well_conditioned(gram: Full, scaling: Scaling, moments: Moments, rounding: Array) -> bool:
+def is_well_conditioned(gram: Hessian, scaling: Scaling, moments: Moments, rounding: Array) -> bool:
     """Whether X'X can be trusted to eight digits, with no column near another's rounding error."""
     if gram.singular:
         return False

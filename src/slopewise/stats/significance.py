@@ -40,8 +40,12 @@ class Test(msgspec.Struct, frozen=True):
 def wald_test(coef: Array, covariance: Covariance, df_residual: float | None) -> Test | None:
     """That all of `coef` are zero, given their covariance."""
     shared, own = covariance.shared, covariance.own
-    is_absorbed = len(own) > 0 and own.all()
-    whitened = _whitened_levels(coef, shared, own) if is_absorbed else _whitened(coef, covariance.root())
+    if covariance.partner is not None and own.any():
+        whitened = _whitened_sandwich(coef, covariance, covariance.partner)
+    elif len(own) and own.all():
+        whitened = _whitened_levels(coef, shared, own)
+    else:
+        whitened = _whitened(coef, covariance.root())
     if whitened is None:
         return None
     statistic = float(whitened @ whitened)
@@ -55,6 +59,21 @@ def _whitened_levels(coef: Array, root: Array, own: Array) -> Array:
     coef, root = coef / own, root / own[:, None]
     shared = np.linalg.solve(np.eye(root.shape[1]) + root.T @ root, coef @ root)
     return np.append(coef - root @ shared, shared)
+
+
+def _whitened_sandwich(coef: Array, covariance: Covariance, partner: Array) -> Array | None:
+    """Over `own` on both sides, the covariance differs from the identity in only a few directions."""
+    # A row with none borrows its standard error, and gives that back in a direction of its own.
+    (lacking,) = np.nonzero(covariance.own == 0)
+    unit = np.where(covariance.own > 0, covariance.own, np.sqrt(covariance.variances()))[:, None]
+    borrowed = np.arange(len(coef))[:, None] == lacking
+    axes, sides = np.linalg.qr(np.hstack([covariance.shared / unit, partner / unit, borrowed]))
+    left, right, back = np.hsplit(sides, [partner.shape[1], 2 * partner.shape[1]])
+    half, coef = left @ right.T / 2, coef / unit[:, 0]
+    root = inverse_root(np.eye(len(half)) + half + half.T - back @ back.T)
+    if root is None or np.vdot(root, root) > 1e12:
+        return None
+    return np.append(coef - axes @ (along := coef @ axes), along @ root)
 
 
 def _whitened(coef: Array, root: Array) -> Array | None:

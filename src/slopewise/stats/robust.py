@@ -1,0 +1,170 @@
+"""Sandwich errors: the inverse information, around the sum of each observation's squared gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slopewise.design.basis import Basis, Scaling, pull_gram
+from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
+from slopewise.linalg import Array, Covariance, damped_inverse_root, root_of
+from slopewise.losses import Loss
+from slopewise.objectives.absorbed import Absorbed
+from slopewise.objectives.curvature import Hessian
+from slopewise.objectives.grams import row_curvature
+from slopewise.objectives.likelihood import Likelihood
+
+# A direction is taken to rest on exact rows alone where the others hold less than this share of it.
+_LEAST_SHARE = 1e-6
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """Rows that are fitted exactly, as the only one of its level is, have no residual to go by.
+
+    The directions that only they reach get the average of the others, not zero.
+    """
+
+    objective: Likelihood
+    coef: Array
+    kind: str
+    # The given weights are copies of rows, of which there are `n` in all.
+    counts: bool
+    n: float
+    # A residual within this is none.
+    rounding: float
+
+    def around(self, bread: Covariance, hessian: Hessian, free: Array) -> Covariance:
+        """In the objective's basis. `free` are the scores that have coefficients."""
+        leverages = bread if self.kind == "hc3" else None
+        rows = _Rows(self.objective.loss, self.objective.basis, self.coef, free, self.counts, leverages)
+        if isinstance(hessian, Absorbed):
+            covariance = self._beside_levels(bread, rows, hessian)
+        else:
+            covariance = self._whole(bread.shared, rows)
+        return covariance.scaled(np.sqrt(self.n / (self.n - len(bread.own))) if self.kind == "hc1" else 1.0)
+
+    def _whole(self, root: Array, rows: _Rows) -> Covariance:
+        engine, basis = self.objective.engine, self.objective.basis
+        meat = root.T @ engine.sum(rows.meat) @ root
+        gram: Any = engine.sum(partial(rows.gram_of_exact, self.rounding)) if len(self.coef) == 1 else 0.0
+        if np.any(gram) and (shares := root.T @ pull_gram(basis, gram) @ root).trace() >= 0.5:
+            values, vectors = np.linalg.eigh(shares)
+            unknown = vectors[:, values > 1 - _LEAST_SHARE]
+            meat += meat.trace() / max(len(root) - unknown.shape[1], 1) * unknown @ unknown.T
+        return Covariance(root @ root_of(meat), np.zeros(len(root)))
+
+    def _beside_levels(self, bread: Covariance, rows: _Rows, hessian: Absorbed) -> Covariance:
+        """(S S' + D) M (S S' + D), where the levels' block of the meat M is diagonal too."""
+        engine, total, scaling = self.objective.engine, self.objective.total_weight, hessian.scaling
+        of_meat, of_inexact = engine.sum(partial(rows.beside_levels, scaling, self.rounding))
+        meat, shared, squares = Absorbed(scaling, of_meat, engine.threads), bread.shared, bread.own**2
+        pulled, variances = meat.times(shared), np.zeros(scaling.size)
+        variances[meat.levels] = squares[meat.levels] * meat.diagonal
+        core = shared.T @ pulled
+        partner = shared @ core + 2 * squares[:, None] * pulled
+
+        lone, unknown = _only_exact(hessian, Absorbed(scaling, of_inexact / total, engine.threads))
+        average = (core.trace() + variances.sum()) / max(scaling.size - len(lone) - unknown.shape[1], 1)
+        variances[lone] += average
+        unknown *= np.sqrt(average / total)
+        own = np.sqrt(squares * variances)
+        return Covariance(np.hstack([shared, unknown]), own, np.hstack([partner, unknown]))
+
+
+def _only_exact(hessian: Absorbed, inexact: Absorbed) -> tuple[Array, Array]:
+    """The levels that only exact rows reach, and as columns the other such directions, whitened."""
+    is_lone = inexact.diagonal < _LEAST_SHARE * hessian.diagonal
+    lone, flat = hessian.levels[is_lone], inexact.flat_directions().T
+    if not flat.size:
+        return lone, flat
+    flat[lone] = hessian.means[is_lone] @ -flat[hessian.others]
+    flat = flat @ damped_inverse_root(flat.T @ hessian.times(flat))[0]
+    values, vectors = np.linalg.eigh(flat.T @ inexact.times(flat))
+    return lone, flat @ vectors[:, values < _LEAST_SHARE]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The sums over a block. With `leverages`, each observation's residual is as if it were left out."""
+
+    loss: Loss
+    basis: Basis
+    coef: Array
+    free: Array
+    counts: bool
+    # The inverse information.
+    leverages: Covariance | None
+
+    def meat(self, block: Block) -> Array:
+        meat = np.zeros((len(self.free) * self.basis.size,) * 2)
+        # Sparse rows written out would cost the square of their width each.
+        stays_sparse = len(self.free) == 1 and block.x.sparse is not None
+        step = max(500_000 // (len(meat) * len(self.free)), 64)
+        for piece in [block] if stays_sparse else block.split(step):
+            x = self.basis.prepare(piece).x
+            rows = None if stays_sparse else self.basis.pull(x.to_array())
+            for residual in self._residuals(piece, self._mean(piece), x, rows):
+                if rows is None:
+                    meat += pull_gram(self.basis, x.gram(residual[:, 0] ** 2))
+                else:
+                    gradients = (residual[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
+                    meat += gradients.T @ gradients
+        return meat
+
+    def gram_of_exact(self, rounding: float, block: Block) -> Any:
+        mean = self._mean(block)
+        if not (is_exact := np.abs(mean[0] - block.y) <= rounding).any():
+            return 0.0
+        return self.basis.prepare(block).x.gram(row_curvature(self.loss, block, mean)[0] * is_exact)
+
+    def beside_levels(self, scaling: Scaling, rounding: float, block: Block) -> tuple[Array, Array]:
+        """The columns that are not absorbed: of the meat, and of X'WX over the rows that are not exact."""
+        x, mean = scaling.prepare(block).x, self._mean(block)
+        squares = np.sum([residual[:, 0] ** 2 for residual in self._residuals(block, mean, x, None)], axis=0)
+        inexact = row_curvature(self.loss, block, mean)[0] * (np.abs(mean[0] - block.y) > rounding)
+        return x.gram_columns(squares, scaling.not_absorbed), x.gram_columns(inexact, scaling.not_absorbed)
+
+    def _mean(self, block: Block) -> Array:
+        return self.loss.mean(block.with_x(block.x.shifted()).scores(self.coef))
+
+    def _residuals(self, block: Block, mean: Array, x: Matrix, rows: Array | None) -> Iterator[Array]:
+        """For each outcome that a row stands for, as rows x free scores. `rows` are `x` in the basis."""
+        ones = np.ones(len(block.y))
+        copies = block.given_weights if self.counts and block.given_weights is not None else ones
+        each = block.weigh(ones) / copies
+        outcomes = [(self.loss.observed(block.y), copies)]
+        if self.counts and self.loss.name == "logistic":
+            # A proportion stands for that many successes and failures.
+            outcomes = [(np.ones_like(mean), copies * block.y), (np.zeros_like(mean), copies * (1 - block.y))]
+        spare = None
+        if self.leverages is not None:
+            forms = _forms(self.basis, x, rows, self.leverages)
+            spare = _one_less_leverage(self.loss, mean, self.free, forms, each)
+        for observed, repeats in outcomes:
+            residual = ((mean - observed)[self.free] * each * np.sqrt(repeats)).T
+            yield residual if spare is None else np.linalg.solve(spare, residual[:, :, None])[:, :, 0]
+
+
+def _forms(basis: Basis, x: Matrix, rows: Array | None, inverse: Covariance) -> Array:
+    """X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
+    root = inverse.shared
+    if rows is None:
+        of_level = x.squared().times(basis.expand(inverse.own[None]) ** 2)[0] if inverse.own.any() else 0.0
+        return np.asarray(x.squared_scores(basis.expand(root.T)) + of_level)[:, None, None]
+    projected = np.stack([rows @ part for part in np.split(root, len(root) // basis.size)], axis=1)
+    return np.asarray(projected @ projected.transpose(0, 2, 1))
+
+
+def _one_less_leverage(loss: Loss, mean: Array, free: Array, forms: Array, each: Array) -> Array:
+    curvature = loss.second_derivatives(mean).transpose(2, 0, 1)
+    leverage = curvature[:, free][:, :, free] @ forms
+    spare: Array = np.eye(len(free)) - each[:, None, None] * leverage
+    # At a leverage of 1 the residual is only rounding error, which must not be magnified.
+    spare[np.abs(np.linalg.det(spare)) < 1e-9] = np.eye(len(free))
+    return spare
