@@ -191,3 +191,13 @@ def test_the_joint_test_of_an_effect_that_is_only_partly_absorbed(absorbs):
     design = np.column_stack([np.ones(3000), frame["x"], np.eye(260)[store] * frame[["open"]].to_numpy()])
     expected = sm.OLS(y, design).fit().f_test(np.eye(262)[2:])
     assert test["statistic"] == pytest.approx(float(expected.fvalue), rel=1e-8)
+
+
+@pytest.mark.parametrize("robust", [None, "hc1"])
+def test_separated_levels_get_firths_closed_form(robust):
+    frame, y, store = draw(840, 210, "logistic")
+    figures = sw.fit(frame[["store"]], y, robust=robust).to_dict()
+    log_odds = np.log((np.bincount(store, y) + 0.5) / (np.bincount(store, 1 - y) + 0.5))
+    assert figures["method"] == "firth"
+    np.testing.assert_allclose(list(figures["coef"].values())[1:], log_odds[1:] - log_odds[0], atol=1e-6)
+    assert min(figures["se"].values()) > 0

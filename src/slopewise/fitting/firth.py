@@ -44,6 +44,9 @@ class _Maximum:
 
 
 def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
+    if objective.basis.scaling.absorbed is not None:
+        # The penalty ties the levels to each other, so none can be absorbed.
+        objective = replace(objective, basis=replace(objective.basis.scaling, absorbed=None))
     firth = Firth(replace(objective, sample=None), problem.n_observations)
     plan = firth_plan(firth, 1e-9)
     if not firth.is_small:

@@ -43,13 +43,16 @@ def with_profiles(
     statistic, low, high = np.full((3, *inference.se.shape), np.nan)
     with profile.for_turns(2):
         for column in separating or kept[:1].tolist():
+            # The last turn is only for finishing a term.
+            if profile.turns_left < 1:
+                break
             progress.report(f"testing {names[column]}")
             statistic[0, column] = profile.ratio_statistic(np.array([column]))
     per_test = (2 - profile.turns_left) / max(float(np.sum(statistic >= 0)), 0.5)
     with profile.for_turns(3):
         for column in dict.fromkeys(separating + kept.tolist()):
-            # An interval costs about seven tests. The last two turns are only for finishing one.
-            if profile.turns_left < max(7 * per_test, 2):
+            # An interval costs about seven tests. A small table's are the most likely to be wanted.
+            if profile.turns_left < max(7 * per_test, 1.7 if profile.objective.is_small else 2.5):
                 break
             progress.report(f"profiling {names[column]}")
             low[0, column], high[0, column] = profile.interval(column, inference.se[0, column])

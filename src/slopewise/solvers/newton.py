@@ -126,7 +126,7 @@ def minimize(
         if plan.longest_step < np.inf:
             step = _within(plan.longest_step / plan.reach + np.abs(point.parameters), step, point.gradient)
             decrease = -float(np.vdot(step, point.gradient))
-        moved = _search_line(objective, point, step, decrease, detail)
+        moved = _search_line(objective, point, step, decrease, detail, bisects=plan.ridge is not None)
         if moved is None:
             if stop_if_drifting is not None and stop_if_drifting(point.parameters):
                 return Solution(point.parameters, "stopped", steps, point)
@@ -190,7 +190,7 @@ def _precondition(gradient: Array, curvature: Curvature, pairs: deque[tuple[Arra
 
 
 def _search_line(
-    objective: Objective, point: Point, step: Array, decrease: float, detail: Detail
+    objective: Objective, point: Point, step: Array, decrease: float, detail: Detail, bisects: bool
 ) -> Point | None:
     """Backtrack until the value falls enough, to within its rounding error."""
     length = too_long = 1.0
@@ -200,7 +200,7 @@ def _search_line(
         # So near the minimum an exact step is surer than the value, which a determinant may have blurred.
         blur = 1e-10 if detail == "exact" and decrease < 1e-10 * abs(point.value) else 1e-13
         if rise <= -1e-4 * length * decrease + blur * abs(point.value) + 1e-300:
-            if attempt:
+            if attempt and bisects:
                 trial = _nearer_the_wall(objective, point, step, trial, length, too_long)
             needs_curvature = detail is not None and trial.curvature is None
             return objective.evaluate(trial.parameters, detail) if needs_curvature else trial
@@ -213,7 +213,7 @@ def _search_line(
 def _nearer_the_wall(
     objective: Objective, point: Point, step: Array, best: Point, length: float, too_long: float
 ) -> Point:
-    """A row deep in the loss's flat tail is a wall that the Hessian sees only from near, so bisect for it."""
+    """A weak ridge leaves rows deep in the loss's flat tail: walls that the Hessian sees only from near."""
     for _ in range(_MOST_BISECTIONS):
         if np.vdot(best.gradient, step) > 0.3 * np.vdot(point.gradient, step):
             break
