@@ -25,6 +25,8 @@ class Kind:
     # Returns the value to use, or raises ValueError or TypeError. It is given a flag's text too.
     convert: Callable[[Any], Any] = lambda value: value
     metavar: str | None = None
+    # Whether its flag takes a list, and so may be given more than once.
+    repeats: bool = False
 
 
 def _require(condition: object, value: Any) -> Any:
@@ -108,7 +110,7 @@ def choice(*words: str) -> Kind:
 SWITCH = Kind(bool, "True or False", lambda value: bool(_require(value in (True, False), value)))
 TEXT = Kind(str, "text", lambda value: _require(isinstance(value, str), value))
 COLUMN = Kind(str, "a column name", lambda v: _require(isinstance(v, str | numbers.Integral), v), "COLUMN")
-COLUMNS = Kind(str, "a list of column names", _to_list, "COLUMNS")
+COLUMNS = Kind(str, "a list of column names", _to_list, "COLUMNS", repeats=True)
 # A column name, or the values themselves.
 VALUES = Kind(str, metavar="COLUMN")
 
@@ -125,14 +127,16 @@ class Options:
     categorical: list[str | int] | None = option("Columns", COLUMNS, "Treat these numbers as categories.")
     reference: dict[Any, Any] | None = option(
         "Columns",
-        Kind(str, "pairs such as race=3", _to_pairs, "COLUMN=LEVEL"),
+        Kind(str, "pairs such as race=3", _to_pairs, "COLUMN=LEVEL", repeats=True),
         "The baseline level of a category, or softmax's base class.",
     )
     formula: str | None = option("Columns", TEXT, "The model as a formula, such as 'y ~ a*b + log(c)'.")
     weights: Any = option("Columns", VALUES, "How many rows each row stands for.")
     class_weight: str | dict[Any, float] | None = option(
         "Columns",
-        Kind(str, "balanced, or positive weights such as yes=5,no=1", _to_class_weight, "WEIGHTS"),
+        Kind(
+            str, "balanced, or positive weights such as yes=5,no=1", _to_class_weight, "WEIGHTS", repeats=True
+        ),
         "'balanced', or a weight for each class: yes=5,no=1.",
     )
     offset: Any = option("Columns", VALUES, "A term whose coefficient is 1 (softmax: one for each class).")
@@ -211,7 +215,10 @@ class Options:
     na: list[str] | None = option(
         "Files",
         Kind(
-            str, "a list of words", lambda v: v.split(",") if isinstance(v, str) else [*map(str, _to_list(v))]
+            str,
+            "a list of words",
+            lambda v: v.split(",") if isinstance(v, str) else [*map(str, _to_list(v))],
+            repeats=True,
         ),
         "More words that mean a missing value.",
     )

@@ -114,3 +114,12 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
             progress.report("pass 1")
         assert b"pass 1" in os.read(reader, 100)
     os.close(reader)
+
+
+def test_a_repeated_list_flag_adds_to_the_list(command, penguins):
+    flags = "--drop year --drop island,body_mass_g --na 39.1 --na 181 --reference species=Gentoo"
+    fitted = command("fit", penguins, "--target", "sex", *flags.split(), "--out", "m.json", "--json")
+    options = {"drop": "year,island,body_mass_g", "na": ["39.1", "181"], "reference": {"species": "Gentoo"}}
+    assert json.loads(fitted.stdout) == sw.fit(penguins, target="sex", **options).to_dict()
+    kept = command("predict", "m.json", penguins, "--keep", "year", "--keep", "island")
+    assert kept.stdout.startswith("year,island,sex\n")

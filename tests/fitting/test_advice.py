@@ -48,7 +48,7 @@ def test_all_columns_with_stray_words_are_named_at_once(tmp_path, shards):
     )
     table.write_csv(tmp_path / "mixed.csv")
     for data in table, tmp_path / "mixed.csv", shards(table):
-        with pytest.raises(sw.InputError, match=r"'b c' has '5\+' on .* --categorical 'rank,a,b c,y'\.$"):
+        with pytest.raises(sw.InputError, match=r"'b c' has '5\+' on .* --categorical 'a,b c,y'\.$"):
             sw.fit(data, categorical="rank", drop="d")
     sw.fit(table, categorical="rank,a,b c,y", drop="d")
 

@@ -201,3 +201,10 @@ def test_separated_levels_get_firths_closed_form(robust):
     assert figures["method"] == "firth"
     np.testing.assert_allclose(list(figures["coef"].values())[1:], log_odds[1:] - log_odds[0], atol=1e-6)
     assert min(figures["se"].values()) > 0
+
+
+def test_robust_errors_of_levels_alone():
+    frame, y, store = draw(3000, 250)
+    se = sw.fit(frame.assign(y=y), formula="y ~ 0 + store", robust="hc3").coefficients()["se"]
+    squares = np.bincount(store, (y - np.bincount(store, y)[store] / 12) ** 2)
+    np.testing.assert_allclose(se, np.sqrt(squares) / 11, rtol=1e-9)

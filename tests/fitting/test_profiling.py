@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import slopewise as sw
+from slopewise.fitting import firth
 from slopewise.stats import profile
 
 
@@ -51,8 +52,35 @@ def test_tests_that_run_out_of_turns_stay_walds(monkeypatch):
     figures = model.to_dict()
     test, z = figures["joint_tests"]["place"], figures["z"]["place=b"]
     assert (test["name"], test["statistic"]) == ("Wald", pytest.approx(z**2))
-    assert figures["p_lr"]["place=b"] is None
+    assert "p_lr" not in figures
     assert figures["high"]["place=b"] - figures["coef"]["place=b"] == pytest.approx(
         1.959964 * figures["se"]["place=b"]
     )
     assert "Wald" in str(model)
+
+
+def test_a_test_that_does_not_settle_leaves_time_for_the_others(monkeypatch):
+    table, ratio_statistic = agents(400, 12), profile.Profile.ratio_statistic
+
+    def endless_for_x(self, columns):
+        while columns.tolist() == [1]:
+            ratio_statistic(self, columns)
+        return ratio_statistic(self, columns)
+
+    monkeypatch.setattr(profile.Profile, "ratio_statistic", endless_for_x)
+    figures = sw.fit(table, firth=True).to_dict()
+    assert [term for term, p in figures["p_lr"].items() if p is None] == ["x"]
+    assert None not in figures["low"].values()
+
+
+def test_a_large_fit_that_fails_from_the_constant_starts_again_from_a_ridge(monkeypatch):
+    table, starts = agents(400, 12), firth._starts
+    expected = sw.fit(table, firth=True).to_dict()["coef"]
+
+    def thrown_first(*given):
+        yield next(others := starts(*given)) + 1e4
+        yield from others
+
+    monkeypatch.setattr(firth, "_starts", thrown_first)
+    monkeypatch.setattr(firth, "_MOST_RESTARTED_WORK", 0)
+    assert sw.fit(table, firth=True).to_dict()["coef"] == pytest.approx(expected, abs=1e-6)

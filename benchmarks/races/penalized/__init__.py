@@ -72,7 +72,15 @@ def _fit_sparse(task: Task) -> sw.Model:
 
 @timed("sparse-ridge", "Logistic ridge, sparse 200,000 x 100,000, 60 entries a row", target=8)
 def sparse_ridge(scale: float, folder: Path) -> Contest:
-    task = tasks.sparse_ridge(200_000 * scale, 100_000)
+    return _ridge_contest(tasks.sparse_ridge(200_000 * scale, 100_000), folder)
+
+
+@timed("sparse-weak-ridge", "Logistic ridge, sparse 10,000 x 30,000, C = 100, 2% contradicted", target=1)
+def weak_ridge(scale: float, folder: Path) -> Contest:
+    return _ridge_contest(tasks.weak_ridge(10_000 * scale, 30_000), folder)
+
+
+def _ridge_contest(task: Task, folder: Path) -> Contest:
     rivals = (peers.sklearn_ridge(task, name) for name in ("newton-cg", "liblinear", "lbfgs"))
     return _sparse_contest(task, folder, *rivals)
 

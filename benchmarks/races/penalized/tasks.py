@@ -170,6 +170,14 @@ def sparse_ridge(rows: float, columns: int) -> Task:
     return Task("logistic", X, y, np.array([1 / len(y)]), 0.0)
 
 
+def weak_ridge(rows: float, columns: int) -> Task:
+    """C = 100. As in real text, some documents come twice under different labels."""
+    X, y = _words(rows, columns)
+    twice = len(y) // 50
+    X, y = sparse.vstack([X[:-twice], X[:twice]], format="csr"), np.append(y[:-twice], 1 - y[:twice])
+    return Task("logistic", X, y, np.array([0.01 / len(y)]), 0.0)
+
+
 def sparse_path(rows: float, columns: int) -> Task:
     """Columns of SD 1, and glmnet's grid."""
     X, y = _words(rows, columns)

@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from slopewise.options import DECLARED
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Command = Callable[..., None]
 
 _METAVARS = {bool: " ", int: "N", float: "NUMBER", str: "TEXT"}
 
@@ -32,15 +33,26 @@ Threshold = Annotated[
 
 
 def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
-    """Replace a command's **options by a flag for each. A flag that is not given arrives as None."""
+    """Replace a command's **options by a flag for each.
+
+    A flag that is not given arrives as None, and one that is repeated as a single list with commas.
+    """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command, eval_str=True)
         parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         parameters += [_parameter(name) for name in names if DECLARED[name].metadata["kind"].flag_type]
-        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
+
+        @wraps(command)
+        def joined(**given: Any) -> None:
+            lists = {
+                name: value for name, value in given.items() if name in DECLARED and isinstance(value, list)
+            }
+            command(**given | {name: ",".join(value) for name, value in lists.items()})
+
+        joined.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        joined.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return joined
 
     return decorate
 
@@ -57,5 +69,5 @@ def _parameter(name: str) -> inspect.Parameter:
         metavar=kind.metavar or _METAVARS[kind.flag_type],
         rich_help_panel=declared.metadata["group"],
     )
-    annotation: Any = Annotated[kind.flag_type | None, option]
+    annotation: Any = Annotated[(list[str] if kind.repeats else kind.flag_type) | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -38,7 +38,7 @@ def predict(
         Path | None, typer.Option(metavar="FILE", help="Write CSV, TSV, Parquet or xlsx here.")
     ] = None,
     keep: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="COLUMNS", help="Only these columns, and the prediction under the target's name."
         ),
@@ -75,7 +75,7 @@ def predict(
         if keep is None:
             added["note"] = scored.encoded.notes()
         frame = output_frame(
-            shown, shown.names if keep is None else resolve_columns([keep], shown.names), added
+            shown, shown.names if keep is None else resolve_columns(keep, shown.names), added
         )
         total += scored.shortfall()
         notes[rows.table.note] = None

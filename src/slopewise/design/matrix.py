@@ -211,7 +211,7 @@ class Matrix:
             halves = dense @ form[np.ix_(dense_at, dense_at)] + 2 * (self.sparse @ of_sparse[:, dense_at])
             among_sparse = sparse_forms(self.sparse, np.ascontiguousarray(of_sparse[:, self.sparse_at]))
             return np.asarray(np.einsum("ij,ij->i", halves, dense) + among_sparse)
-        step = max(_CACHED_SCORES // len(coef), 1024)
+        step = max(_CACHED_SCORES // max(len(coef), 1), 1024)
         pieces = (self.take(slice(at, at + step)).times(coef) for at in range(0, self.n_rows, step))
         return np.concatenate([np.einsum("ij,ij->j", scores, scores) for scores in pieces])
 

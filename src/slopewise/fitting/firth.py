@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,7 +52,12 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
     plan = firth_plan(firth, 1e-9)
     if not firth.is_small:
         plan = replace(plan, reach=reach_of(objective, objective.engine))
-    maxima = [_Maximum(firth, minimize(firth, start, plan)) for start in _starts(problem, firth)]
+    maxima = []
+    for start in _starts(problem, firth):
+        maxima.append(_Maximum(firth, minimize(firth, start, plan)))
+        # A large fit gets a second start only if the first fails, as one thrown into the loss's tail can.
+        if firth.work > _MOST_RESTARTED_WORK and (maxima[-1].converged or len(maxima) == 2):
+            break
     if (near := _of_near_rows(problem, firth)) is not None:
         # A row that outweighs the rest of its column makes a maximum of its own. This leads to the other.
         whole = Firth(problem.likelihood(near.objective.likelihood.basis), firth.n)
@@ -75,15 +81,14 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
     )
 
 
-def _starts(problem: Problem, firth: Firth) -> list[Array]:
-    """The best constant and, where it is cheap, fits under ever weaker ridges, which lead to other maxima."""
+def _starts(problem: Problem, firth: Firth) -> Iterator[Array]:
+    """The best constant, then fits under ever weaker ridges, which lead to other maxima."""
     objective = firth.likelihood
-    starts, slopes = [problem.start(objective.basis)], np.asarray(objective.basis.scaling.kept > 0)
-    if firth.work <= _MOST_RESTARTED_WORK:
-        for strength in 1, 0.1, 1e-2, 1e-3, 1e-4:
-            ridged = replace(objective, ridge=slopes * strength / firth.n)
-            starts.append(minimize(ridged, starts[-1], Plan(step_tolerance=1e-2)).parameters)
-    return starts
+    start, slopes = problem.start(objective.basis), np.asarray(objective.basis.scaling.kept > 0)
+    yield start
+    for strength in 1, 0.1, 1e-2, 1e-3, 1e-4:
+        ridged = replace(objective, ridge=slopes * strength / firth.n)
+        yield (start := minimize(ridged, start, Plan(step_tolerance=1e-2)).parameters)
 
 
 def _of_near_rows(problem: Problem, firth: Firth) -> _Maximum | None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import takewhile
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -14,6 +17,10 @@ from slopewise.model.record import Inference
 from slopewise.objectives.firth import Firth
 from slopewise.stats.profile import Profile
 from slopewise.stats.significance import Test
+
+Item = TypeVar("Item")
+
+_TESTS_PER_INTERVAL = 7
 
 
 def with_profiles(
@@ -27,42 +34,47 @@ def with_profiles(
     column_of = {names[column]: column for column in kept.tolist()}
     separating = [column_of[term] for term in named if term in column_of]
 
-    def test(columns: Array) -> Test:
-        return Test("penalized likelihood ratio", profile.ratio_statistic(columns), len(columns))
-
     null_test, joint_tests = inference.null_test, dict(inference.joint_tests)
-    with profile.for_turns(2.5):
-        null_test = test(kept[kept > 0]) if kept.any() else None
-        for name, columns in sorted(
-            groups.items(), key=lambda group: not np.isin(group[1], separating).any()
-        ):
-            if len(own := np.intersect1d(columns, kept)):
-                progress.report(f"testing {name}")
-                joint_tests[name] = test(own)
+    # One that does not settle must leave time for the others.
+    patience = float(np.clip(150 * profile.turns_each, 0.3, 2.5))
+
+    def test(columns: Array) -> Test | None:
+        found = profile.within(patience, partial(profile.ratio_statistic, columns)) if len(columns) else None
+        return None if found is None else Test("penalized likelihood ratio", found, len(columns))
+
+    null_test = test(kept[kept > 0]) or null_test
+    by_need = sorted(groups, key=lambda name: not np.isin(groups[name], separating).any())
+    for name in _for_turns(profile, 1.5, by_need):
+        progress.report(f"testing {name}")
+        if joint := test(np.intersect1d(groups[name], kept)):
+            joint_tests[name] = joint
 
     statistic, low, high = np.full((3, *inference.se.shape), np.nan)
-    with profile.for_turns(2):
-        for column in separating or kept[:1].tolist():
-            # The last turn is only for finishing a term.
-            if profile.turns_left < 1:
-                break
-            progress.report(f"testing {names[column]}")
-            statistic[0, column] = profile.ratio_statistic(np.array([column]))
-    per_test = (2 - profile.turns_left) / max(float(np.sum(statistic >= 0)), 0.5)
-    with profile.for_turns(3):
-        for column in dict.fromkeys(separating + kept.tolist()):
-            # An interval costs about seven tests. A small table's are the most likely to be wanted.
-            if profile.turns_left < max(7 * per_test, 1.7 if profile.objective.is_small else 2.5):
-                break
-            progress.report(f"profiling {names[column]}")
-            low[0, column], high[0, column] = profile.interval(column, inference.se[0, column])
-            if np.isnan(statistic[0, column]):
-                statistic[0, column] = profile.ratio_statistic(np.array([column]))
-    return msgspec.structs.replace(
-        inference,
-        null_test=null_test,
-        joint_tests=joint_tests,
-        ratio_statistic=statistic,
-        profile_low=low,
-        profile_high=high,
-    )
+    costs: dict[int, float] = {}
+
+    def test_term(column: int) -> None:
+        progress.report(f"profiling {names[column]}")
+        before, found = profile.turns, test(np.array([column]))
+        statistic[0, column] = found.statistic if found else np.nan
+        costs[column] = profile.turns - before if found else np.inf
+
+    for column in _for_turns(profile, 1, separating):
+        test_term(column)
+    # A small table's intervals are the most likely to be wanted.
+    turns = 1.3 if profile.objective.is_small else 0.5
+    for column in _for_turns(profile, turns, dict.fromkeys(separating + kept.tolist())):
+        if column not in costs:
+            test_term(column)
+        if _TESTS_PER_INTERVAL * costs[column] < (most := min(_TESTS_PER_INTERVAL * patience, 3)):
+            ends = profile.within(most, partial(profile.interval, column, inference.se[0, column]))
+            low[0, column], high[0, column] = ends or (np.nan, np.nan)
+    inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint_tests)
+    if np.isnan(statistic).all():
+        return inference
+    return msgspec.structs.replace(inference, ratio_statistic=statistic, profile_low=low, profile_high=high)
+
+
+def _for_turns(profile: Profile, turns: float, items: Iterable[Item]) -> Iterator[Item]:
+    """The items that are reached before the profile has taken so many more."""
+    end = profile.turns + turns
+    return takewhile(lambda _: profile.turns < end, items)

@@ -100,6 +100,8 @@ def coefficients_section(record: Record) -> Section:
         table["p"] = [None if done else p for done, p in zip(profiled, table["p"], strict=True)]
         hidden |= {"z"} | (set() if any(p is not None for p in table["p"]) else {"p"})
         notes.append("p_lr and its interval come from the penalized likelihood's profile.")
+        if any(done and end is None for done, end in zip(profiled, table["low"], strict=True)):
+            notes.append("A blank interval would have taken too long to find, and Wald's would mislead.")
     table = {name: cells for name, cells in table.items() if name not in hidden}
     table["coef"] = ["left out" if value is None else value for value in table["coef"]]
     if len(table["term"]) > _MOST_ROWS:

@@ -136,7 +136,8 @@ def minimize(
             if (bend := float(np.vdot(taken, change))) > 0:
                 pairs.append((taken, change, bend))
         is_idle = 100 * (point.value - moved.value) < decrease < _PROVEN_GAP * abs(point.value)
-        idle_steps = idle_steps + 1 if is_idle else 0
+        is_blocked = moved.value >= point.value and decrease > _PROVEN_GAP * abs(point.value)
+        idle_steps = idle_steps + 1 if is_idle or is_blocked else 0
         point, last_size = moved, max(size, 1e-300)
     return Solution(point.parameters, "out_of_steps", plan.most_steps, point)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from slopewise.objectives.curvature import Full
 from slopewise.objectives.firth import Firth
 from slopewise.objectives.likelihood import Detail, Point
 from slopewise.solvers.newton import Plan, minimize
+
+Result = TypeVar("Result")
 
 # The normal quantile of a 95% interval.
 _QUANTILE = 1.959963984540054
@@ -54,19 +56,22 @@ class Profile:
         self.readers = basis.to_user(np.eye(basis.size)).T
         # With many rows in play the objective is near enough to convex for one start.
         self.is_rugged = objective.work < 5e6 and objective.n * self.best.value < 20
-        self.turns_left = np.inf
+        # Work is counted, not timed, so that results repeat.
+        self.turns_each = min(objective.work / _TURN, 1 / _EVALUATIONS_PER_TURN)
+        self.turns, self._limit = 0.0, np.inf
 
-    @contextmanager
-    def for_turns(self, turns: float) -> Iterator[None]:
-        """Ends the block once it has taken so many. They are counted, not timed, so that results repeat."""
-        self.turns_left = turns
-        with suppress(_OutOfTurnsError):
-            yield
+    def within(self, turns: float, work: Callable[[], Result]) -> Result | None:
+        """None if it would take more."""
+        self._limit = self.turns + turns
+        try:
+            return work()
+        except _OutOfTurnsError:
+            return None
 
     def _evaluate(self, parameters: Array) -> Point:
-        if self.turns_left <= 0:
+        if self.turns >= self._limit:
             raise _OutOfTurnsError
-        self.turns_left -= min(self.objective.work / _TURN, 1 / _EVALUATIONS_PER_TURN)
+        self.turns += self.turns_each
         return self.objective.evaluate(parameters)
 
     def ratio_statistic(self, columns: Array) -> float:

@@ -25,8 +25,8 @@ def naming_all_strays(
     try:
         yield
     except StrayError:
-        columns, examples = wanted(), {}
-        for name, as_category in columns.items():
+        examples = {}
+        for name, as_category in wanted().items():
             try:
                 table.column(name, (stored or {}).get(name), as_category=as_category)
             except InputError as error:
@@ -34,10 +34,8 @@ def naming_all_strays(
                     examples[name] = error.example
         if len(examples) < 2:
             raise
-        # The flag is to replace any that was given, so it repeats the categories already named.
-        categories = [name for name, as_category in columns.items() if as_category or name in examples]
         raise InputError(
             f"{len(examples):,} columns have words among their numbers or dates: "
             f"{listing(list(examples.values()))}; correct them, pass them to --na if they mean missing, "
-            f"or use {flag('categorical', categories)}."
+            f"or add {flag('categorical', list(examples))}."
         ) from None
