@@ -30,12 +30,14 @@ Curvatures = Callable[[Block], Array]
 class HeavyRows:
     exact = False
 
-    def __init__(self, objective: Likelihood, sums: Array, squares: Array, curvatures: Curvatures) -> None:
+    def __init__(
+        self, objective: Likelihood, sums: Array, squares: Array, curvatures: Curvatures, multiple: int = 1
+    ) -> None:
         """`sums` and `squares` are the `diagonals` of all rows."""
         engine, scaling, ridge = objective.engine, objective.basis.scaling, objective.ridge
         assert ridge is not None
-        # So many that their equations cost a few passes.
-        most = min(engine.n_stored / 6, _MOST_ENTRIES / len(sums))
+        # A multiple of so many that their equations cost a few passes.
+        most = min(multiple**2 * engine.n_stored / 6, _MOST_ENTRIES / len(sums))
         count = max(min(int(math.sqrt(most)), engine.n_rows // 2), 1)
         freedom = np.zeros((1, scaling.width))
         freedom[0, scaling.kept] = (scaling.kept > 0) / np.maximum(ridge * scaling.scale**2, 1e-100)

@@ -22,8 +22,8 @@ from slopewise.objectives.single import rounded_rows
 
 _MOST_PRODUCTS = 250
 _ROUGHEST = 0.03
-# Products for one step, past which a sparse classifier's heavy rows are worth finding.
-_CRAWL = 8
+# Products for one step, past which a sparse classifier takes its heavy rows exactly, and then twice as many.
+_CRAWLS = 8, 60, 240
 
 
 @dataclass
@@ -32,7 +32,7 @@ class MatrixFree:
 
     likelihood: Likelihood
     gap_tolerance: float
-    crawls: bool = False
+    n_crawls: int = 0
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         if detail is None and self.likelihood.loss.is_quadratic:
@@ -78,9 +78,11 @@ class _Products:
     exact = True
 
     def solve(self, gradient: Array) -> Array:
-        likelihood = self.objective.likelihood
-        if self.objective.crawls:
-            preconditioner: Curvature = HeavyRows(likelihood, self.sums, self.squares, self._curvatures)
+        likelihood, n_crawls = self.objective.likelihood, self.objective.n_crawls
+        if n_crawls:
+            preconditioner: Curvature = HeavyRows(
+                likelihood, self.sums, self.squares, self._curvatures, 2 ** (n_crawls - 1)
+            )
         else:
             preconditioner = likelihood.diagonal(self.sums, self.squares)
         step, residual = np.zeros_like(gradient), gradient
@@ -88,14 +90,14 @@ class _Products:
         size = first = float(np.vdot(residual, direction))
         is_quadratic = likelihood.loss.is_quadratic
         is_sparse_here = is_sparse(likelihood) and not likelihood.engine.is_on_device
-        may_switch = is_sparse_here and not (self.objective.crawls or is_quadratic)
+        may_switch = is_sparse_here and not is_quadratic and n_crawls < len(_CRAWLS)
         # Far from the minimum, a rough step is as good as an exact one, unless the Hessian is constant.
         rough = 0.0 if is_quadratic else first * min(_ROUGHEST, np.sqrt(max(first, 0) / (self.value or 1.0)))
         # Starting afresh forgets every direction so far. A quadratic gains only if its rows were rounded.
         most = _MOST_PRODUCTS * (10 if is_quadratic and is_sparse_here else 1)
         for n_products in range(most if first > 0 else 0):
-            if n_products == _CRAWL and may_switch:
-                self.objective.crawls = True
+            if may_switch and n_products == _CRAWLS[n_crawls]:
+                self.objective.n_crawls += 1
                 return step + self.solve(residual)
             product = self._times(direction)
             if (bend := float(np.vdot(direction, product))) <= 0:
