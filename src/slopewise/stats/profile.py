@@ -151,4 +151,4 @@ def firth_plan(objective: Firth, tolerance: float) -> Plan:
 
 def firth_plan_by_value(tolerance: float) -> Plan:
     """It needs neither the true Hessian nor parameters of like size."""
-    return Plan(None, gap_tolerance=max(tolerance**2, 1e-19), most_steps=300)
+    return Plan(None, gap_tolerance=max(tolerance**2, 1e-19), most_steps=300, longest_step=5.0)
