@@ -1,7 +1,7 @@
 """Things that are true of a fit and that its user must know."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -23,6 +23,13 @@ def listing(names: Sequence[object], most: int = 6) -> str:
     if len(names) > most:
         words.append(f"{len(names) - most:,} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def separating_places(findings: Iterable[Finding], names: Sequence[str]) -> list[int]:
+    """Where the terms that separate the classes are among `names`. A baseline level is not among them."""
+    place_of = {name: place for place, name in enumerate(names)}
+    named = (term for finding in findings if finding.kind == "separation" for term in finding.terms)
+    return [place_of[term] for term in named if term in place_of]
 
 
 def flag(option: str, names: Sequence[str]) -> str:

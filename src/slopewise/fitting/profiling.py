@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from slopewise import progress
+from slopewise.findings import separating_places
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
 from slopewise.model.record import Inference
@@ -30,9 +31,7 @@ def with_profiles(
     assert estimate.likelihood is not None and estimate.parameters is not None
     profile = Profile(Firth(estimate.likelihood, problem.n_observations), estimate.parameters)
     kept, names = estimate.likelihood.basis.scaling.kept, problem.term_names()
-    named = (term for finding in estimate.findings if finding.kind == "separation" for term in finding.terms)
-    column_of = {names[column]: column for column in kept.tolist()}
-    separating = [column_of[term] for term in named if term in column_of]
+    separating = [column for column in separating_places(estimate.findings, names) if column in kept]
 
     null_test, joint_tests = inference.null_test, dict(inference.joint_tests)
     # One that does not settle must leave time for the others.

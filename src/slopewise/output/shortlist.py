@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from slopewise.findings import separating_places
 from slopewise.linalg import Array
 from slopewise.model.record import Record
 
@@ -21,8 +22,6 @@ def shortlist(record: Record, count: int) -> Array:
     # Neither many classes nor many separating levels may take all the room.
     share = count // 4
     tiers[:share, 0] = 0
-    if named := [term for f in record.findings if f.kind == "separation" for term in f.terms]:
-        place_of = {term: place for place, term in enumerate(record.recipe.term_names())}
-        separating = [place_of[term] for term in named if term in place_of][:share]
+    if separating := separating_places(record.findings, record.recipe.term_names())[:share]:
         tiers[sizes[:, separating].argmax(axis=0), separating] = 0
     return np.sort(np.lexsort((-sizes[:, first:].ravel(), tiers[:, first:].ravel()))[:count])

@@ -25,7 +25,7 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
     hessian, basis = start.curvature, objective.basis
     assert hessian is not None
     parameters = start.parameters - hessian.solve(start.gradient)
-    # Absorbed levels have been cleared as well conditioned, and their root is too large to write out.
+    # Absorbed levels have been cleared as well conditioned, and have no root written out.
     if isinstance(hessian, Full):
         # X'X in the user's units has the inverse root @ root.T / total_weight.
         root = basis.to_user(hessian.root.T).T
