@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +13,10 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Table
 from slopewise.table.names import numbered_names
+from slopewise.table.spelling import DEFAULT_RULES, Rules
 
 NUMBER = CellType("number")
+_TIMES, _FRACTIONS = (np.datetime64, np.timedelta64), (float, Decimal)
 
 
 class ArrayTable(Table):
@@ -72,35 +77,39 @@ def to_array(data: Any, role: str) -> Any:
     return array
 
 
-def table_of_array(array: Any) -> Table:
-    if array.dtype.kind in "biuf":
+def table_of_array(array: Any, rules: Rules) -> Table:
+    if is_sparse(array):
+        if rules.na:
+            array = array.tocsr(copy=True)
+            array.data = rules.without_markers(array.data)
         return ArrayTable(array)
-    table = table_of_columns(dict(zip(numbered_names(array.shape[1]), array.T, strict=True)))
+    if array.dtype.kind in "biuf":
+        return ArrayTable(rules.without_markers(array))
+    table = table_of_columns(dict(zip(numbered_names(array.shape[1]), array.T, strict=True)), rules)
     table.named = False
     return table
 
 
-def table_of_columns(columns: dict[Any, Any], **reading: Any) -> Table:
-    import polars as pl
-
-    from slopewise.table.frames import from_frame
+def table_of_columns(columns: Mapping[Any, Any], rules: Rules = DEFAULT_RULES) -> Table:
+    from slopewise.table.series import SeriesTable
 
     series = [_series(str(name), values) for name, values in columns.items()]
-    if len({len(column) for column in series}) > 1:
+    lengths = set(map(len, series))
+    if len(lengths) > 1:
         raise InputError("The columns differ in length; give each the same number of values.")
-    return from_frame(pl.DataFrame(series), **reading)
+    return SeriesTable(list(map(str, columns)), max(lengths, default=0), rules, series)
 
 
 def label_column(name: str, values: Any) -> Column:
     """A column given on its own. Its text is kept as it is, so that predictions compare equal to it."""
     import polars as pl
 
-    from slopewise.table.frames import from_frame
+    from slopewise.table.series import SeriesTable
 
     series = _series(name, values)
     if series.dtype == pl.String:
         series = series.replace("", None).cast(pl.Categorical)
-    return from_frame(series.to_frame()).column(name)
+    return SeriesTable([name], len(series), DEFAULT_RULES, [series]).column(name)
 
 
 def _series(name: str, values: Any) -> Any:
@@ -109,19 +118,26 @@ def _series(name: str, values: Any) -> Any:
     array = np.atleast_1d(to_array(values, name))
     if array.ndim > 1:
         raise InputError(f"{name} must hold one value for each row, not an array of shape {array.shape}.")
-    if array.dtype.kind == "M":
-        return pl.Series(name, array.astype("datetime64[us]"))
-    if array.dtype.kind != "O":
-        return pl.Series(name, array.astype(str) if array.dtype.kind == "S" else array)
-    cells = [_cell(value) for value in array.tolist()]
+    if (kind := array.dtype.kind) in "Mm":
+        return pl.Series(array.astype(f"{kind}8[us]"))
+    if kind != "O":
+        return pl.Series(array.astype(str) if kind == "S" else array)
+    cells = [plain_value(value) for value in array.tolist()]
     types = {type(cell) for cell in cells} - {type(None)}
-    if len(types) > 1:
-        convert = float if types <= {int, float, bool} else str
-        cells = [None if cell is None else convert(cell) for cell in cells]
-    return pl.Series(name, cells)
+    if len(types) <= 1:
+        with suppress(OverflowError):  # polars' whole numbers end at 128 bits.
+            return pl.Series(cells)
+    convert = float if types <= {int, float, bool} else str
+    return pl.Series([None if cell is None else convert(cell) for cell in cells])
 
 
-def _cell(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    missing = type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value)
+def plain_value(value: Any) -> Any:
+    """Python's own type in place of NumPy's, and None for every kind of missing value."""
+    if isinstance(value, np.generic):
+        # Nanoseconds would come out as a bare number.
+        is_time = isinstance(value, _TIMES)
+        value = (value.astype(f"{value.dtype.kind}8[us]") if is_time else value).item()
+    missing = type(value).__name__ in ("NAType", "NaTType") or (
+        isinstance(value, _FRACTIONS) and value != value
+    )
     return None if missing else value

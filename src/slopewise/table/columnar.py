@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from slopewise.errors import InputError
-from slopewise.table.frames import from_polars
+from slopewise.table.frames import from_frame
 from slopewise.table.names import listed
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling import Rules
@@ -41,7 +41,7 @@ def read_columnar(
             others = sorted(set(column.unique().drop_nulls()) - set(order))
             frame = frame.with_columns(column.cast(pl.Enum([*order, *others])).alias(name))
         categories = []
-    table = from_polars(frame, rules)
+    table = from_frame(frame, rules)
     if categories and is_parquet and (lost := _ordered_by_pandas(source, categories)):
         table.remark(f"the levels of {listed(lost)} sorted (install pyarrow to keep their own order)")
     return table

@@ -60,7 +60,7 @@ def read_table(
     elif is_columnar(magic, data[-4:]):
         table = read_columnar(path or data[:], rules, magic)
     elif separator is None and header is None and libsvm.is_libsvm(data):
-        table = libsvm.read_libsvm(data, expected)
+        table = libsvm.read_libsvm(data, expected, rules)
     else:
         table = _read_text(data, path, rules, encoding, separator, header, expected)
     if not table.n_rows or not table.names:

@@ -15,6 +15,7 @@ from slopewise.linalg import Array
 from slopewise.table.arrays import ArrayTable, table_of_columns
 from slopewise.table.base import Table
 from slopewise.table.names import quoted
+from slopewise.table.spelling import DEFAULT_RULES, Rules
 from slopewise.table.text import Data
 
 # Every index up to the largest gets a name and a coefficient, so one stray index could fill memory.
@@ -50,13 +51,14 @@ def is_libsvm(data: Data) -> bool:
     return _OPENING.match(data) is not None
 
 
-def read_libsvm(data: Data, expected: Sequence[str] = ()) -> LibsvmTable:
+def read_libsvm(data: Data, expected: Sequence[str] = (), rules: Rules = DEFAULT_RULES) -> LibsvmTable:
     """With the columns that a model `expected`, the table has just those, whatever its largest index."""
     from scipy.sparse import csr_array
 
     parts: list[Any] = [_parse(text, first_line) for text, first_line in _chunks(data)]
     labels, lines, counts, indices, values = (np.concatenate(part) for part in zip(*parts, strict=True))
     del parts
+    labels, values = rules.without_markers(labels), rules.without_markers(values)
     first_index, notes = min(int(indices.min()), 1), ["LIBSVM format"]
     if expected:
         wanted = 0 if expected[0] == "x0" else 1

@@ -16,10 +16,10 @@ from slopewise.table.base import Table
 from slopewise.table.folders import hive_keys
 from slopewise.table.names import printable
 from slopewise.table.sources import open_table
+from slopewise.table.spelling import Rules
 
 if TYPE_CHECKING:
     from slopewise.table.layout import Layout
-    from slopewise.table.spelling import Rules
 
 Result = TypeVar("Result")
 
@@ -144,10 +144,7 @@ class File:
         return find_layout(text, self.rules(), given("separator"), given("header"), self.expected)
 
     def rules(self) -> Rules:
-        from slopewise.table.spelling import Rules
-
-        given = self.reading.get
-        return Rules.from_options(given("na", ()), given("decimal"), given("dates"))
+        return Rules.from_options(**self.reading)
 
     def _parquet_shape(self, head: bytes) -> tuple[int, int] | None:
         if not head.startswith(b"PAR1") or self.read(max(self.stamp[0] - 4, 0), self.stamp[0]) != b"PAR1":

@@ -11,13 +11,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.errors import InputError
-from slopewise.table.base import CellType, Column, Table
+from slopewise.table.base import CellType, Column, Label, Table
 from slopewise.table.cells import Cells, factorize
 from slopewise.table.dates import days_of_digits, quick_dates
 from slopewise.table.kinds import beyond_floats, category_column, tidied, type_cells
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.numerals import quick_numbers
-from slopewise.table.spelling import Rules, is_plain
+from slopewise.table.spelling import Rules
+
+# A categorical's codes (-1 where missing), its levels, and whether they are ordered.
+Categories = tuple[NDArray[Any], Sequence[Label], bool]
 
 _TICKS_PER_DAY = {"ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
@@ -83,19 +86,34 @@ class SeriesTable(Table):
         return [self.series(name) for name in names]
 
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
+        if (stored is None or stored.kind == "text") and (found := self._categories(name)):
+            codes, levels, ordered = found
+            return category_column(name, codes, levels, ordered=ordered, na=self.rules.na)
+        return self._typed(name, stored, as_category)
+
+    def _categories(self, name: str) -> Categories | None:
         series = self.series(name)
+        if not isinstance(series.dtype, pl.Enum | pl.Categorical):
+            return None
+        ordered = isinstance(series.dtype, pl.Enum)
+        if not ordered:
+            series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
+        assert isinstance(series.dtype, pl.Enum)
+        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return codes, series.dtype.categories.to_list(), ordered
+
+    def _typed(self, name: str, stored: CellType | None, as_category: bool) -> Column:
+        quick = self._quickly(name, self.series(name), stored, as_category)
+        return quick or self._from_text(name, self.written([name])[0], stored, as_category)
+
+    def _quickly(
+        self, name: str, series: pl.Series, stored: CellType | None, as_category: bool
+    ) -> Column | None:
+        """None if the cells need a closer look."""
         kind = stored.kind if stored else None
         if series.dtype == pl.String and kind in (None, "date") and not self.rules.na:
             series = series if (times := quick_dates(series)) is None else times
         dtype = series.dtype
-        if isinstance(dtype, pl.Enum | pl.Categorical) and kind in (None, "text"):
-            ordered = isinstance(dtype, pl.Enum)
-            if not ordered:
-                series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
-            assert isinstance(series.dtype, pl.Enum)
-            codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-            levels = series.dtype.categories.to_list()
-            return category_column(name, codes, levels, ordered=ordered, na=self.rules.na)
         if dtype.is_nested() or dtype == pl.Binary:
             raise InputError(
                 f"Column {quoted(name)} holds lists, records or bytes; leave it out with --drop."
@@ -110,7 +128,7 @@ class SeriesTable(Table):
             values, decimal = found
             if not (as_category and stored is None and beyond_floats(values)):
                 return self._finished(Column(name, stored or CellType("number", decimal), values), stored)
-        return self._from_text(name, stored, as_category)
+        return None
 
     def _numbers(self, series: pl.Series, stored: CellType | None) -> tuple[NDArray[Any], str | None] | None:
         dtype = series.dtype
@@ -122,12 +140,15 @@ class SeriesTable(Table):
             return (series if dtype in (pl.Float32, pl.Float64) else series.cast(pl.Float64)).to_numpy(), None
         return None
 
-    def _distinct(self, name: str) -> tuple[NDArray[Any] | None, pl.Series]:
-        """A column as written or, where that is at hand, each row's place among its different values."""
-        return None, self.written([name])[0]
-
-    def _from_text(self, name: str, stored: CellType | None, as_category: bool) -> Column:
-        places, written = self._distinct(name)
+    def _from_text(
+        self,
+        name: str,
+        written: pl.Series,
+        stored: CellType | None,
+        as_category: bool,
+        places: NDArray[Any] | None = None,
+    ) -> Column:
+        """With `places`, row i holds `written[places[i]]`."""
         codes, distinct = factorize(as_text(written))
         codes = codes if places is None else codes.take(places)
         cells = Cells(name, tidied(distinct), codes, self.place)
@@ -139,14 +160,13 @@ class SeriesTable(Table):
         return self._finished(column, stored)
 
     def _finished(self, column: Column, stored: CellType | None) -> Column:
-        """Let a marker such as -999 match -999.0 too, and mention what else numbers could have meant."""
+        """Take out the user's markers, and mention what else numbers could have meant."""
         if column.type.kind != "number":
             return column
         if column.type.decimal == "," and self.rules.shown != ".":
             self.remark("decimal commas")
-        if markers := [float(marker) for marker in self.rules.na if is_plain(marker)]:
-            marked = np.isin(column.values, np.array(markers, dtype=column.values.dtype))
-            column = replace(column, values=np.where(marked, np.nan, column.values))
+        if self.rules.na:
+            column = replace(column, values=self.rules.without_markers(column.values))
         if stored and stored.percent and len(beyond := np.flatnonzero(np.abs(column.values) > 1)):
             row = int(beyond[0])
             if "%" not in (cell := as_text(self.written([column.name])[0][row : row + 1])[0]):

@@ -11,6 +11,7 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.table import arrays
 from slopewise.table.base import CellType, Column, Table
+from slopewise.table.spelling import DEFAULT_RULES, Rules
 
 
 def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = ()) -> Table:
@@ -27,24 +28,24 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         raise InputError(
             "This needs all rows in memory; call .compute() on the Dask frame, or on a sample of it."
         )
-    cells = {name: reading[name] for name in ("na", "decimal", "dates") if name in reading}
+    rules = Rules.from_options(**reading) if reading else DEFAULT_RULES
     if _is_series(data):
         if len(expected) > 1 and _pandas_index(data) is not None and set(expected) & set(data.index):
-            return arrays.table_of_columns(data.to_dict(), **cells)
+            return arrays.table_of_columns(data.to_dict(), rules)
         if data.name not in (None, "") and len(expected) <= 1 and (not expected or data.name in expected):
             data = data.to_frame()
     if _is_frame(data):
         from slopewise.table.frames import from_frame
 
-        return from_frame(data, **cells)
+        return from_frame(data, rules)
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         data = {name: [row.get(name) for row in data] for name in {name: 0 for row in data for name in row}}
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):
-        return arrays.table_of_columns(dict(data), **cells)
+        return arrays.table_of_columns(data, rules)
     if arrays.is_sparse(data) and data.ndim == 2:
-        return arrays.ArrayTable(data)
+        return arrays.table_of_array(data, rules)
     array = arrays.to_array(data, "X")
     if array.ndim > 2 or (array.ndim == 0 and (array.dtype.kind == "O" or not expected)):
         raise InputError(
@@ -53,7 +54,7 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         )
     if array.ndim < 2:
         array = array.reshape((1, -1) if len(expected) > 1 else (-1, 1))
-    return arrays.table_of_array(array)
+    return arrays.table_of_array(array, rules)
 
 
 def target_column(y: Any, data: Any, n_rows: int) -> Column:

@@ -6,7 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from slopewise.errors import InputError
+from slopewise.linalg import Array
 from slopewise.table.names import quoted
 
 PADDING = " \t\r\n\x00\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
@@ -158,8 +161,10 @@ class Rules:
     dates: str | None = None
 
     @classmethod
-    def from_options(cls, na: Sequence[str], decimal: str | None, dates: str | None = None) -> Rules:
-        """Check the user's options."""
+    def from_options(
+        cls, na: Sequence[str] = (), decimal: str | None = None, dates: str | None = None, **_others: object
+    ) -> Rules:
+        """Check those of the user's file options that bear on spelling."""
         mark = {"point": ".", "dot": ".", "comma": ","}.get(decimal or "", decimal)
         if mark not in (None, ".", ","):
             raise InputError(f"--decimal must be '.' or ',', not {quoted(str(decimal))}.")
@@ -179,6 +184,17 @@ class Rules:
         mark = self.decimal or self.shown
         return mark == "." if mark else self.separator != ";"
 
+    def without_markers(self, numbers: Array) -> Array:
+        """NaN in place of the user's markers, of which -999 matches -999.0 too."""
+        markers = [float(marker) for marker in self.na if is_plain(marker)]
+        if not markers or numbers.dtype.kind == "b":
+            return numbers
+        numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.float64)
+        return np.where(np.isin(numbers, np.array(markers, numbers.dtype)), np.nan, numbers)
+
     def is_missing(self, cell: str) -> bool:
         """Whether a stripped cell would be a gap in a column of numbers."""
         return cell in MISSING or cell in self.na or cell.lower() in MISSING_AMONG_VALUES
+
+
+DEFAULT_RULES = Rules()

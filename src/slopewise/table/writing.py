@@ -15,6 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.errors import InputError
+from slopewise.table.arrays import plain_value
 from slopewise.table.atomic import check_writable, is_stream, replacing
 from slopewise.table.base import Table
 from slopewise.table.names import check_same_columns, printable, quoted, unique_names
@@ -144,9 +145,8 @@ def _series(values: NDArray[Any] | list[Any]) -> pl.Series:
         return pl.Series(values, nan_to_null=True)
     if isinstance(values, np.ndarray) and np.equal(values, None).all():  # type: ignore[call-overload]
         return pl.Series(dtype=pl.Null).extend_constant(None, len(values))
-    items = [x.item() if isinstance(x, np.generic) else x for x in values]
-    series = series_of(items) if any(x is not None for x in items) else pl.Series(items, dtype=pl.Null)
-    return series.fill_nan(None) if series.dtype.is_float() else series
+    items = [plain_value(x) for x in values]
+    return series_of(items) if any(x is not None for x in items) else pl.Series(items, dtype=pl.Null)
 
 
 def _typed(column: pl.Series) -> pl.Series:
