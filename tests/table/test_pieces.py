@@ -145,3 +145,9 @@ def test_the_compiled_reader_beside_the_general_one(write, same_fit, monkeypatch
 def test_a_marker_that_fills_most_parts_is_still_a_stray(write):
     with pytest.raises(sw.InputError, match="'oops' on line 2002"):
         sw.fit(write(x=runs([str(n / 7) for n in range(99)], ["oops"], ["oops"])), memory=SMALL)
+
+
+def test_columns_called_totals_are_not_totals(write, same_fit):
+    path = write(totals=runs([1, 2, 4]), again=runs([3, 5]))
+    path.write_text(path.read_text().replace("again", "totals"))
+    same_fit(sw.fit(path, memory=SMALL), sw.fit(path))

@@ -24,12 +24,12 @@ def row_start(file: BinaryIO, near: int, layout: Layout) -> int:
     start = file.tell()
     window = file.read(_WINDOW_BYTES) + file.readline()
     text, at = window.decode("latin-1").encode("ascii", "replace"), 0
-    named = max((i + 1 for i, name in enumerate(layout.header or ()) if name), default=layout.width)
+    widths = layout.named_width, layout.width
     while at < len(text):
         try:
             rows = [row.cells for row in islice(records(text, layout.separator, at), 8)]
             full = [cells for cells in rows if any(cells) and not is_comment(cells, layout.width)]
-            if full and all(len(cells) in (named, layout.width) for cells in full):
+            if full and all(len(cells) in widths for cells in full):
                 return start + at
         except InputError:
             pass

@@ -12,13 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.table.base import CellType
-from slopewise.table.footer import (
-    are_subtotals,
-    end_of_rows,
-    labelled_totals,
-    rows_within_totals,
-    seems_totals,
-)
+from slopewise.table.footer import NOTES_BELOW, Totals, end_of_rows, seems_totals, take
 from slopewise.table.layout import Layout
 from slopewise.table.names import numbered_names
 from slopewise.table.parsing import Rows
@@ -42,6 +36,19 @@ def column_names(layout: Layout) -> list[str]:
     return [unicodedata.normalize("NFC", " ".join(label.split())) for label in labels]
 
 
+def _fields_in_use(labels: list[str], rows: Rows, layout: Layout, expected: Sequence[str]) -> list[int]:
+    """All but the empty ones that have no name or, with no header, that come last."""
+
+    def is_empty(field: int) -> bool:
+        return field not in layout.filled and _is_empty(rows.columns[field])
+
+    fields = [i for i, label in enumerate(labels) if label or not is_empty(i)]
+    if layout.header is None:
+        while len(fields) > 1 and labels[fields[-1]] not in expected and is_empty(fields[-1]):
+            fields.pop()
+    return fields
+
+
 class TextTable(SeriesTable):
     """Rows of text. `expected`, the columns that a model wants, is empty when fitting."""
 
@@ -51,25 +58,10 @@ class TextTable(SeriesTable):
         self._rows = rows = Rows(data, layout, stop, path, keep_empty=bool(expected))
         self._unit = "row" if layout.sheet else "line"
         self._text: dict[int, pl.Series] = {}
-        labelled = labelled_totals(rows.columns)
-        totals = labelled.tolist() if are_subtotals(rows.columns, labelled) else []
-        every = range(len(rows.columns[0]))
-        self._kept: range | NDArray[np.intp] = np.delete(every, totals) if totals else every
-        inner = rows_within_totals([self._without_totals(column) for column in rows.columns])
-        totals = sorted([*totals, *self._kept[: inner.start], *self._kept[inner.stop :]])
-        self._kept = self._kept[inner.start : inner.stop]
-
-        def is_empty(field: int) -> bool:
-            return field not in layout.filled and _is_empty(rows.columns[field])
-
+        self.totals, self.has_footnotes = Totals.among(rows.columns), NOTES_BELOW in footnotes
         labels = column_names(layout)
-        self._fields = [i for i, label in enumerate(labels) if label or not is_empty(i)]
-        if layout.header is None:
-            while (
-                len(self._fields) > 1 and labels[last := self._fields[-1]] not in expected and is_empty(last)
-            ):
-                self._fields.pop()
-        super().__init__([labels[i] for i in self._fields], len(self._kept), layout.rules)
+        self._fields = _fields_in_use(labels, rows, layout, expected)
+        super().__init__([labels[i] for i in self._fields], len(self.totals.kept), layout.rules)
         self.named = layout.header is not None
         # A row takes up memory only once it is written.
         self._floats = np.empty((sum(column.dtype != pl.String for column in rows.columns), self.n_rows))
@@ -77,22 +69,21 @@ class TextTable(SeriesTable):
         self.remark(*layout.remarks, *rows.remarks, *footnotes)
         if len(self._fields) < layout.width:
             self.remark("skipped empty columns")
-        if totals:
+        if totals := self.totals.skipped:
             lines = ", ".join(map(str, rows.lines[totals[:5]])) + ", ..." * (len(totals) > 5)
             self.remark(f"skipped the totals on {self._unit}{'s' * (len(totals) > 1)} {lines}")
-        if len(doubtful := np.setdiff1d(labelled, totals)):
+        if doubtful := self.totals.doubtful:
             self.remark(f"kept totals that do not add up, as on {self._unit} {rows.lines[doubtful[0]]}")
 
     def place(self, row: int) -> str:
-        return f"{self._unit} {self._rows.lines[self._kept[row]]}"
+        return f"{self._unit} {self._rows.lines[self.totals.kept[row]]}"
 
-    def seeming_totals(self, row: int) -> bool:
+    def may_be_totals(self, row: int) -> bool:
         """Whether a row could sum up more rows than this table holds."""
         return seems_totals([self._without_totals(column) for column in self._rows.columns], row)
 
     def _without_totals(self, column: pl.Series) -> pl.Series:
-        kept = self._kept
-        return column.slice(kept.start, len(kept)) if isinstance(kept, range) else column.gather(kept)
+        return take(column, self.totals.kept)
 
     def series(self, name: str) -> pl.Series:
         return self._without_totals(self._rows.columns[self._fields[self._positions[name]]])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from slopewise.table.records import records
 from slopewise.table.spelling import PADDING, is_number, is_value
 from slopewise.table.text import Data
 
+NOTES_BELOW = "skipped notes below the table"
 _FOOTNOTE = re.compile(
     r"```|#\s|※|\*+ ?\w|(?:sources?|notes?|출처|자료|주) ?[:)]|\(\d+ rows?\b", re.IGNORECASE
 )
@@ -39,10 +41,10 @@ def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str]]:
         filled = [cell for cell in cells if cell]
         if not filled:
             if len(cells) > 1 or lone:
-                remarks.append("skipped notes below the table" if lone else "skipped blank rows")
+                remarks.append(NOTES_BELOW if lone else "skipped blank rows")
             lone.clear()
         elif (len(filled) == 1 < layout.width or len(cells) != layout.width) and _FOOTNOTE.match(filled[0]):
-            remarks.append("skipped notes below the table")
+            remarks.append(NOTES_BELOW)
         elif len(filled) == 1 < layout.width and _is_prose(cells) and len(lone) < 10:
             lone.append(stop)
         else:
@@ -64,7 +66,31 @@ def _readings(column: pl.Series) -> list[pl.Series]:
     return [text.cast(pl.Float64, strict=False) for text in bare]
 
 
-def rows_within_totals(columns: Sequence[pl.Series]) -> range:
+@dataclass(frozen=True)
+class Totals:
+    """Which rows of a table are totals or subtotals."""
+
+    # The other rows: a range where that will do, since a slice copies nothing.
+    kept: range | NDArray[np.intp]
+    skipped: list[int]
+    # Kept, though they call themselves totals, as they do not add up.
+    doubtful: list[int]
+
+    @classmethod
+    def among(cls, columns: Sequence[pl.Series]) -> Totals:
+        labelled, every = _labelled_totals(columns), range(len(columns[0]))
+        subtotals = labelled.tolist() if _are_subtotals(columns, labelled) else []
+        rest = np.delete(every, subtotals) if subtotals else every
+        inner = _rows_within_totals([take(column, rest) for column in columns])
+        skipped = sorted([*subtotals, *rest[: inner.start], *rest[inner.stop :]])
+        return cls(rest[inner.start : inner.stop], skipped, np.setdiff1d(labelled, skipped).tolist())
+
+
+def take(column: pl.Series, rows: range | NDArray[np.intp]) -> pl.Series:
+    return column.slice(rows.start, len(rows)) if isinstance(rows, range) else column.gather(rows)
+
+
+def _rows_within_totals(columns: Sequence[pl.Series]) -> range:
     """The rows left without totals or means at the top and the bottom. A label alone does not prove one."""
     start, stop = 0, len(columns[0])
     if stop < 3:
@@ -93,7 +119,7 @@ def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
     return sum(value > 10 * size[-2] > 0 for value, size in zip(own, sizes, strict=True)) >= 2
 
 
-def labelled_totals(columns: Sequence[pl.Series]) -> NDArray[np.intp]:
+def _labelled_totals(columns: Sequence[pl.Series]) -> NDArray[np.intp]:
     """The rows that call themselves totals or subtotals."""
     # Labels stand on the left and show early, which spares other tables the search.
     labels = [c for c in columns[:10] if c.dtype == pl.String and c.head(2000).str.contains(_SUBTOTAL).any()]
@@ -101,7 +127,7 @@ def labelled_totals(columns: Sequence[pl.Series]) -> NDArray[np.intp]:
 
 
 @np.errstate(all="ignore")
-def are_subtotals(columns: Sequence[pl.Series], rows: NDArray[np.intp]) -> bool:
+def _are_subtotals(columns: Sequence[pl.Series], rows: NDArray[np.intp]) -> bool:
     """Whether in some column each of these rows sums the run of rows above it, or each the run below."""
     if len(rows) < 2:
         return False

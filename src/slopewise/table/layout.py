@@ -41,6 +41,11 @@ class Layout:
     # By position, the columns that have something in the first rows.
     filled: frozenset[int] = frozenset()
 
+    @property
+    def named_width(self) -> int:
+        """The width without any unnamed columns at the end, which a row need not have."""
+        return max((i + 1 for i, name in enumerate(self.header or ()) if name), default=self.width)
+
 
 def find_layout(
     data: Data,

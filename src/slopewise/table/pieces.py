@@ -210,19 +210,18 @@ class TextRows:
         )
         layout = replace(self.layout, start=above, line=above + 1, remarks=(*remarks, *self.layout.remarks))
         table = TextTable(text, layout, None, file.expected)
-        note = table.note or ""
         for row, is_end in (0, self.start == self.layout.start), (table.n_rows - 1, is_last):
-            if is_end and table.seeming_totals(row):
+            if is_end and table.may_be_totals(row):
                 raise InputError(
                     f"The row on {table.place(row)} looks like totals, which cannot be checked in parts; "
                     "remove it, or raise --memory."
                 )
-        if "kept totals" in note or (not is_last and ("totals" in note or "notes below" in note)):
+        if table.totals.doubtful or (not is_last and (table.totals.skipped or table.has_footnotes)):
             raise InputError(
                 f"There are totals or notes among the rows from line {above + 1} on, which cannot be checked "
                 "in parts; remove them, or raise --memory."
             )
-        return self._as_text(True) if not located and "totals" in note else table
+        return self._as_text(True) if table.totals.skipped and not located else table
 
 
 @dataclass(frozen=True)
