@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 from pathlib import Path
 
@@ -74,3 +75,11 @@ def test_files_of_version_1_open_whole(name, penguins, tmp_path):
         json.loads(path.read_text())["record"] for path in (folder / f"{name}.json", tmp_path / "again.json")
     )
     assert {field: new[field] for field in old} == old
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs names for open files")
+def test_saving_to_a_redirected_stream_keeps_what_it_holds(tmp_path):
+    (log := tmp_path / "log").write_text("earlier\n")
+    with log.open("ab") as file:
+        sw.fit([1, 2, 3, 4], [1.5, 2, 4, 5]).save(f"/dev/fd/{file.fileno()}")
+    assert log.read_text().startswith('earlier\n{"format"')

@@ -1,6 +1,5 @@
 import errno
 import os
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -85,8 +84,8 @@ def test_bad_output_paths(tmp_path, name, message):
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     path = tmp_path / "model.json"
     path.write_text("old")
-    with pytest.raises(InputError, match="no space left"), replacing(path) as draft:
-        draft.write_text("half")
+    with pytest.raises(InputError, match="no space left"), replacing(path) as file:
+        file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
@@ -96,11 +95,11 @@ def test_replacing_keeps_links_and_permissions(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.touch(0o600)
     link.symlink_to(real)
-    with replacing(link) as draft:
-        draft.write_text("new")
+    with replacing(link) as file:
+        file.write(b"new")
     assert (link.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (True, "new", 0o600)
-    with replacing(os.devnull) as draft:
-        assert draft == Path(os.devnull)
+    with replacing(os.devnull) as file:
+        assert file.name == os.devnull
 
 
 def test_an_input_is_not_overwritten(tmp_path):

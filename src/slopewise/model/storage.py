@@ -34,8 +34,8 @@ def save_record(record: Record, path: str | os.PathLike[str]) -> None:
     # msgspec writes the shortest digits that read back to the same bits, and NaN as null.
     text = msgspec.json.encode(_File(FORMAT, VERSION, record), enc_hook=lambda array: array.tolist())
     _check_size(len(text), path)
-    with replacing(path) as draft:
-        draft.write_bytes(text + b"\n")
+    with replacing(path) as file:
+        file.write(text + b"\n")
 
 
 def load_record(path: str | os.PathLike[str]) -> Record:

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from slopewise.errors import InputError
 from slopewise.table.names import printable
@@ -48,24 +49,26 @@ def check_writable(path: PathLike) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Yield a file to write to, which takes the place of `path` only if the block succeeds."""
     path = Path(path)
     check_writable(path)
     with _explained(path):
         if is_stream(path):
-            yield path
+            # Appending leaves alone what a redirected /dev/stdout already holds.
+            with path.open("ab") as file:
+                yield file
             return
         # A symbolic link stays a link: the file that it points to is replaced.
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".slopewise-{os.urandom(6).hex()}{path.suffix}")
         try:
-            draft.touch(exist_ok=False)
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield draft
-            with draft.open("rb+") as written:
-                os.fsync(written.fileno())
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

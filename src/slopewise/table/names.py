@@ -83,6 +83,15 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return result
 
 
+def beside_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """The inputs' names in a table that holds outputs too. A name in both is kept as <name>_input."""
+    names = list(inputs)
+    for position, name in enumerate(inputs):
+        if name in outputs:
+            names[position] = unique_names([*dict.fromkeys([*names, *outputs]), f"{name}_input"])[-1]
+    return names
+
+
 def is_index_name(name: str) -> bool:
     """Whether this is what pandas or R calls the row labels that it saves with a table."""
     return re.fullmatch(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1", name) is not None

@@ -18,7 +18,7 @@ from slopewise.errors import InputError
 from slopewise.table.arrays import plain_value
 from slopewise.table.atomic import check_writable, is_stream, replacing
 from slopewise.table.base import Table
-from slopewise.table.names import check_same_columns, printable, quoted, unique_names
+from slopewise.table.names import beside_outputs, check_same_columns, printable, quoted, unique_names
 from slopewise.table.series import SeriesTable, as_text, series_of
 from slopewise.table.spelling import INFINITY, MISSING, NUMBER, PADDING, PLAIN
 
@@ -49,12 +49,9 @@ def check_output_path(out: Path | None) -> None:
 
 
 def output_frame(table: Table, keep: Sequence[str], added: Mapping[str, NDArray[Any] | list[Any]]) -> Output:
-    """The `keep` columns as they were read, then `added`. A name in both is kept as <name>_input."""
+    """The `keep` columns as they were read, then `added`."""
     assert isinstance(table, SeriesTable)
-    names = [*keep, *added]
-    for position, name in enumerate(keep):
-        if name in added:
-            names[position] = unique_names([*names, f"{name}_input"])[-1]
+    names = [*beside_outputs(keep, list(added)), *added]
     columns = [*table.written(keep), *map(_series, added.values())]
     # A column of notes is text even in a part that has none.
     columns = [
@@ -72,17 +69,13 @@ def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
         _print(_text(outputs, ",", visible=True))
         return
     extension = out.suffix.lower()
-    with replacing(out) as draft:
+    with replacing(out) as file:
         if extension == ".xlsx":
-            _write_sheet(_gathered(outputs), draft)
-            return
-        # Appending leaves alone what a redirected /dev/stdout already holds; a draft is empty anyway.
-        with draft.open("ab") as file:
-            if extension == ".parquet":
-                _write_parquet(outputs, file)
-            else:
-                batches = _text(outputs, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
-                file.writelines(batches)
+            _write_sheet(_gathered(outputs), file)
+        elif extension == ".parquet":
+            _write_parquet(outputs, file)
+        else:
+            file.writelines(_text(outputs, "\t" if extension == ".tsv" else ",", visible=is_stream(out)))
 
 
 def _by_place(frame: pl.DataFrame) -> list[pl.Series]:
@@ -213,7 +206,7 @@ def _print(batches: Iterable[bytes]) -> None:
     sys.stdout.flush()
 
 
-def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
+def _write_sheet(frame: pl.DataFrame, file: BinaryIO) -> None:
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
 
@@ -225,7 +218,7 @@ def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
         )
     options = {"constant_memory": True, "nan_inf_to_errors": True, "default_date_format": "yyyy-mm-dd"}
     try:
-        with Workbook(path, options) as book:
+        with Workbook(file, options) as book:
             sheet = book.add_worksheet()
             # Left to itself, xlsxwriter makes formulas and links of some strings.
             sheet.add_write_handler(str, type(sheet).write_string)

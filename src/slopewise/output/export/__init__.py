@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from msgspec.structs import replace
@@ -28,31 +28,19 @@ FORMATS = {
 }
 
 
-def export(
-    record: Record,
-    to: str,
-    *,
-    dialect: str | None = None,
-    table: str | None = None,
-    keep: str | Sequence[str] | None = None,
-    threshold: float | None = None,
-    missing: str | None = None,
-    out: PathLike | None = None,
-    **unknown: Any,
-) -> str | bytes:
+def export(record: Record, to: str, *, out: PathLike | None = None, **options: Any) -> str | bytes:
     """Return the export, as bytes for ONNX and otherwise as text, and write it to `out` if that is given."""
     if not isinstance(to, str) or to not in FORMATS:
         raise InputError(f"Cannot export to {quoted(str(to))}; the formats are {listing(list(FORMATS))}.")
-    for name in unknown:
-        options = listing([*FORMATS[to], "out"])
-        raise InputError(f"Export has no option {quoted(name)}; for {to} it takes {options}.")
-    given = {"dialect": dialect, "table": table, "keep": keep, "threshold": threshold, "missing": missing}
-    for name, value in given.items():
-        if value is not None and name not in FORMATS[to]:
-            takers = listing([other for other, names in FORMATS.items() if name in names])
-            raise InputError(f"--{name} is for export to {takers}, not to {to}.")
-    threshold = checked_threshold(record, threshold)
-    if missing is not None:
+    for name, value in options.items():
+        takers = [other for other, names in FORMATS.items() if name in names]
+        if not takers:
+            known = listing([*FORMATS[to], "out"])
+            raise InputError(f"Export has no option {quoted(name)}; for {to} it takes {known}.")
+        if value is not None and to not in takers:
+            raise InputError(f"--{name} is for export to {listing(takers)}, not to {to}.")
+    threshold = checked_threshold(record, options.pop("threshold", None))
+    if (missing := options.pop("missing", None)) is not None:
         fill = Options.checked({"missing": missing}).missing == "fill"
         record = replace(record, recipe=replace(record.recipe, fill=fill))
     if out is not None:
@@ -64,7 +52,7 @@ def export(
     if to == "sql":
         from slopewise.output.export.sql import to_sql
 
-        result = to_sql(record, dialect, table, keep, threshold)
+        result = to_sql(record, threshold, **options)
     elif to == "onnx":
         if find_spec("onnx") is None:
             raise InputError(
@@ -78,9 +66,8 @@ def export(
 
         result = to_table(record, to)
     if out is not None:
-        # Appending leaves alone what a redirected /dev/stdout already holds; a draft is empty anyway.
-        with replacing(out) as draft, draft.open("ab") as file:
-            if to == "csv" and not result.isascii() and not is_stream(draft):
+        with replacing(out) as file:
+            if to == "csv" and not result.isascii() and not is_stream(Path(out)):
                 # Without the mark, Excel takes UTF-8 for the local code page.
                 file.write(codecs.BOM_UTF8)
             send(result, file)

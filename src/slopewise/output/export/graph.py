@@ -18,9 +18,9 @@ from slopewise.errors import InputError
 from slopewise.linalg import Array
 from slopewise.model.record import Record
 from slopewise.output.export.levels import INNER_SPACES, TYPOGRAPHY, Spellings
-from slopewise.output.export.walk import Term, Walk, input_name, output_names, refuse_unwritable
+from slopewise.output.export.walk import Term, Walk, output_names, refuse_unwritable
 from slopewise.output.summary import headline
-from slopewise.table.names import printable
+from slopewise.table.names import beside_outputs, printable
 from slopewise.table.spelling import PADDING
 
 # The oldest that have RegexFullMatch, and LabelEncoder for doubles.
@@ -77,10 +77,11 @@ class _GraphWalk(Walk[str]):
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        names, outputs = list(self.sources), output_names(record)
+        names = list(self.sources)
         if not names:
             raise InputError("This model reads no columns, so an ONNX graph would have no rows to score.")
-        self.inputs = {name: refuse_unwritable(input_name(name, names, outputs), "ONNX") for name in names}
+        renamed = beside_outputs(names, output_names(record))
+        self.inputs = {name: refuse_unwritable(own, "ONNX") for name, own in zip(names, renamed, strict=True)}
         self.nodes: list[Any] = []
         self.tensors: list[Any] = []
         # Longer than any input's run of underscores, so no name of ours is one of theirs.

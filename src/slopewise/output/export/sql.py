@@ -18,7 +18,8 @@ from slopewise.output.export import arithmetic
 from slopewise.output.export.dialects import Dialect, filled_in, literal
 from slopewise.output.export.levels import Spellings
 from slopewise.output.export.query import TABLE_ALIAS, Query, Sql
-from slopewise.output.export.walk import Term, Walk, input_name, output_names
+from slopewise.output.export.walk import Term, Walk, output_names
+from slopewise.table.names import beside_outputs
 
 # Long sums and lookups become trees with this many branches, which keeps them shallow and quick.
 _BRANCHES = 32
@@ -28,13 +29,17 @@ _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def to_sql(
-    record: Record, dialect: str | None, table: str | None, keep: str | Sequence[str] | None, threshold: float
+    record: Record,
+    threshold: float,
+    dialect: str | None = None,
+    table: str | None = None,
+    keep: str | Sequence[str] | None = None,
 ) -> str:
     walk = _SqlWalk(record, Dialect("sqlite" if dialect is None else dialect))
     source = walk.dialect.table("data" if table is None else table)
-    kept, names = list(walk.sources) if keep is None else _kept(keep), output_names(record)
-    outputs = {input_name(name, kept, names): walk.query.name("kept", walk.column(name)) for name in kept}
-    return walk.query.select(outputs | dict(zip(names, walk.outputs(threshold), strict=True)), source)
+    kept, names = list(walk.sources if keep is None else dict.fromkeys(_kept(keep))), output_names(record)
+    values = [*(walk.query.name("kept", walk.column(name)) for name in kept), *walk.outputs(threshold)]
+    return walk.query.select(dict(zip([*beside_outputs(kept, names), *names], values, strict=True)), source)
 
 
 def _kept(keep: str | Sequence[str]) -> Sequence[str]:

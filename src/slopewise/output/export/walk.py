@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -18,7 +17,7 @@ from slopewise.errors import InputError
 from slopewise.linalg import Array
 from slopewise.model.record import Record
 from slopewise.output.export.levels import Spellings, number_keys, text_spellings
-from slopewise.table.names import quoted, unique_names
+from slopewise.table.names import quoted
 
 Value = TypeVar("Value")
 
@@ -156,11 +155,6 @@ class Walk(ABC, Generic[Value]):
 
 def output_names(record: Record) -> list[str]:
     return ["prediction", *(f"p_{name}" for name in record.target.class_names())]
-
-
-def input_name(name: str, taken: Sequence[str], outputs: Sequence[str]) -> str:
-    """As in `slopewise predict`, a column gives way to an output of the same name."""
-    return unique_names([*dict.fromkeys(taken), f"{name}_input"])[-1] if name in outputs else name
 
 
 def refuse_unwritable(text: str, target: str) -> str:

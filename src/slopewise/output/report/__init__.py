@@ -52,8 +52,8 @@ def write_report(record: Record, rows: Mapping[str, NewRows], path: PathLike) ->
     refuse_overwrite(path, [part.table.source for part in rows.values()])
     check_writable(path)
     page = _page(Subject(record, rows))
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    with replacing(path) as file:
+        file.write(page.encode())
 
 
 def _page(subject: Subject) -> str:
