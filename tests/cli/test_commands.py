@@ -123,3 +123,9 @@ def test_a_repeated_list_flag_adds_to_the_list(command, penguins):
     assert json.loads(fitted.stdout) == sw.fit(penguins, target="sex", **options).to_dict()
     kept = command("predict", "m.json", penguins, "--keep", "year", "--keep", "island")
     assert kept.stdout.startswith("year,island,sex\n")
+
+
+def test_an_error_too_large_for_a_float_is_shown(command, tmp_path):
+    sw.fit({"x": [1, 2, 3, 4], "y": [1.5, 2, 4, 5]}).save(tmp_path / "m.json")
+    (tmp_path / "far.csv").write_text("x,y\n1e200,1\n2,3\n4,5\n")
+    assert ["RMSE", "inf"] in map(str.split, command("evaluate", "m.json", "far.csv").stdout.splitlines())

@@ -30,7 +30,7 @@ class Section:
 def number(value: float | None, digits: int = 4) -> str:
     if value is None:
         return ""
-    if 10**digits <= abs(value) < 1e9 or (value == int(value) and abs(value) < 1e9):
+    if abs(value) < 1e9 and (abs(value) >= 10**digits or value == int(value)):
         return f"{value:,.0f}"
     return f"{value:#.{digits}g}".rstrip(".")
 
