@@ -54,40 +54,45 @@ def predict(
 
     Example: slopewise predict model.json new.csv --out scored.csv
     """
-    from slopewise.table.writing import check_output_path, output_frame, write_frames
+    from slopewise.table.writing import Output, check_output_path, output_frame, write_frames
 
     refuse_overwrite(out, [model, file, *(list_files(file) or ())])
     check_output_path(out)
     record = load_record(model)
     threshold = checked_threshold(record, threshold)
-    total = Shortfall()
-    notes: dict[str | None, None] = {}
+    accounts: list[tuple[Shortfall, str | None]] = []
 
-    def frame_of(rows: NewRows) -> Any:
-        nonlocal total
+    def output_of(rows: NewRows) -> Output:
         shown, scored = rows.table.echo(), rows.score()
-        added = {"prediction" if keep is None else record.target.name: scored.predictions(threshold)}
-        if keep is None and record.target.classes is not None:
-            names = [f"p_{name}" for name in record.target.class_names()]
-            added |= zip(names, scored.probabilities().T, strict=True)
-        if interval is not None:
-            added |= _interval_columns(scored, interval, level)
-        if keep is None:
-            added["note"] = scored.encoded.notes()
-        frame = output_frame(
+        added = _added_columns(scored, threshold, interval, level, brief=keep is not None)
+        output = output_frame(
             shown, shown.names if keep is None else resolve_columns(keep, shown.names), added
         )
-        total += scored.shortfall()
-        notes[rows.table.note] = None
-        return frame
+        accounts.append((scored.shortfall(), rows.table.note))
+        return output
 
     # Progress would be written among the rows if both went to the terminal.
     with showing_progress() if out is not None or not sys.stdout.isatty() else nullcontext():
-        write_frames(each_part(record, file, given, frame_of), out)
-    for message in filter(None, [*reading_line(next(iter(notes))), total.unscored(), total.filling()]):
+        write_frames(each_part(record, file, given, output_of), out)
+    shortfalls, notes = zip(*accounts, strict=True)
+    total = sum(shortfalls, Shortfall())
+    for message in filter(None, [*reading_line(notes[0]), total.unscored(), total.filling()]):
         remark(message)
     if out is not None:
         remark(f"Wrote {counted(total.n_rows, 'row')} to {out}")
+
+
+def _added_columns(
+    scored: Scored, threshold: float, interval: str | None, level: float, *, brief: bool
+) -> dict[str, Any]:
+    """When `brief`, the prediction takes the target's name, and has no probabilities or note beside it."""
+    target, predictions = scored.record.target, scored.predictions(threshold)
+    ends = {} if interval is None else _interval_columns(scored, interval, level)
+    if brief:
+        return {target.name: predictions, **ends}
+    names = [f"p_{name}" for name in target.class_names()]
+    chances = dict(zip(names, scored.probabilities().T, strict=True)) if names else {}
+    return {"prediction": predictions, **chances, **ends, "note": scored.encoded.notes()}
 
 
 def _interval_columns(scored: Scored, interval: str, level: float) -> dict[str, Any]:
