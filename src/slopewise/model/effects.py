@@ -83,7 +83,7 @@ def _mean_and_gradient(record: Record, block: Block) -> Array:
     """For each score, the weighted sum of the mean and then of its gradient in the coefficients."""
     mean = record.loss.mean(block_scores(record.layers, block))
     totals = block.weigh(mean).sum(axis=1, keepdims=True)
-    if record.inference is None or record.inference.root is None:
+    if record.covariance_root is None:
         return np.asarray(totals)
     slopes = record.loss.second_derivatives(mean)
     gradients = [block.x.transpose_times(block.weigh(slope)).ravel() for slope in slopes]
@@ -92,14 +92,12 @@ def _mean_and_gradient(record: Record, block: Block) -> Array:
 
 def _table(record: Record, effects: dict[str, Array], level: float) -> dict[str, list[Any]]:
     n_scores, inference = len(record.coef), record.inference
-    values = (
-        np.stack(list(effects.values()), axis=1).reshape(n_scores * len(effects), -1) if effects else None
-    )
     table: dict[str, list[Any]] = {"term": list(effects) * n_scores, "effect": []}
     if record.model == "softmax":
         table = {"class": [name for name in record.target.class_names() for _ in effects], **table}
-    if values is None:
+    if not effects:
         return table
+    values = np.stack(list(effects.values()), axis=1).reshape(n_scores * len(effects), -1)
     effect = values[:, 0]
     table["effect"] = effect.tolist()
     if inference is not None and inference.root is not None:

@@ -35,7 +35,7 @@ def coefficient_figures(record: Record, level: float = 0.95) -> dict[str, Array]
                     low = np.where(np.isnan(figures["p_lr"]), low, inference.profile_low)
                     high = np.where(np.isnan(figures["p_lr"]), high, inference.profile_high)
             figures |= {"low": low, "high": high}
-        if record.model == "logistic" or len(record.listed_scores()) < len(coef):
+        if record.model == "logistic" or record.base_class is not None:
             names = {"coef": "odds_ratio", "low": "odds_ratio_low", "high": "odds_ratio_high"}
             figures |= {names[name]: np.exp(figures[name]) for name in names if name in figures}
     return figures

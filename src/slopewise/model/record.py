@@ -84,7 +84,17 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def layers(self) -> list[np.ndarray]:
         return [*self.hidden, self.coef]
 
-    def listed_scores(self) -> list[int]:
-        """The rows of `coef` that users see: all but the base class of a maximum-likelihood softmax."""
+    @property
+    def covariance_root(self) -> np.ndarray | None:
+        return None if self.inference is None else self.inference.root
+
+    @property
+    def base_class(self) -> str | None:
+        """The class that the others are measured against, which only a maximum-likelihood softmax has."""
         has_base = self.model == "softmax" and self.method == "mle"
-        return [row for row in range(len(self.coef)) if not (has_base and row == self.target.base)]
+        return self.target.class_names()[self.target.base] if has_base else None
+
+    def listed_scores(self) -> list[int]:
+        """The rows of `coef` that users see: all but the base class."""
+        base = None if self.base_class is None else self.target.base
+        return [row for row in range(len(self.coef)) if row != base]

@@ -114,8 +114,8 @@ def coefficients_section(record: Record) -> Section:
     baselines = [
         f.baseline_name for effect in record.recipe.effects for f in effect.factors if f.baseline_name
     ]
-    if len(record.listed_scores()) < len(record.coef):
-        baselines.insert(0, f"{record.target.name}={record.target.class_names()[record.target.base]}")
+    if record.base_class is not None:
+        baselines.insert(0, f"{record.target.name}={record.base_class}")
     if baselines:
         notes.append(f"Measured against {listing(list(dict.fromkeys(baselines)), 10)}.")
     return Section("Coefficients", [grid_of(table, HEADERS), *notes, *coefficient_notes(record)])

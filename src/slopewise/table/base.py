@@ -51,6 +51,10 @@ class Column:
         """Whether no value is missing or infinite."""
         return bool((self.values >= 0 if self.type.kind == "text" else np.isfinite(self.values)).all())
 
+    def mark_complete(self) -> None:
+        """Spare `is_complete` its sweep, where the reader knows the answer."""
+        vars(self)["is_complete"] = True
+
     @cached_property
     def coded(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Of numbers: the different values, rising, and each row's place among them, -1 where missing."""

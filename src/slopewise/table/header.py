@@ -37,9 +37,8 @@ class Head:
         full = [row for row in rows if len(row.cells) == width and not _is_remark(row)] or rows
         usual = median_high(map(_filled, full))
         self._top = next((i for i, row in enumerate(rows) if self._is_full(row, usual)), 0)
-        below = [row.cells for row in rows[self._top + 1 :] if len(row.cells) == width]
-        self._below = below
-        self._value_columns = {j for j in range(min(width, _COLUMNS_SEEN)) if self._holds_values(below, j)}
+        self._below = [row.cells for row in rows[self._top + 1 :] if len(row.cells) == width]
+        self._value_columns = set(filter(self._holds_values, range(min(width, _COLUMNS_SEEN))))
 
     def locate(self, header: bool | None) -> tuple[Record | None, int]:
         """The header, if there is one, and the position of the first row of data."""
@@ -70,8 +69,8 @@ class Head:
             len(row.cells) == self._width and self._tally(row)[0] != [] and not self._tally(row)[1]
         )
 
-    def _holds_values(self, rows: list[list[str]], column: int) -> bool:
-        cells = [row[column] for row in rows if not self._rules.is_missing(row[column])]
+    def _holds_values(self, column: int) -> bool:
+        cells = [row[column] for row in self._below if not self._rules.is_missing(row[column])]
         words = [cell for cell in cells if not is_value(cell)]
         return bool(cells) and 2 * len(words) <= len(cells) and len(set(words)) <= 3
 

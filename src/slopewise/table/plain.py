@@ -58,5 +58,5 @@ class PlainTable(SeriesTable):
         if stored not in (None, CellType("number")):
             return self._as_text().column(name, stored, as_category=as_category)
         column = super().column(name, stored, as_category=as_category)
-        vars(column)["is_complete"] = True
+        column.mark_complete()
         return column

@@ -79,7 +79,7 @@ class Shard(Table):
         if isinstance(table, ArrayTable) and _is_finite(table.values):
             # One sweep by rows spares a strided one for each column.
             for column in columns.values():
-                vars(column)["is_complete"] = True
+                column.mark_complete()
         outline = Outline(
             *(piece.name, table.names, table.n_rows, table.named, table.index_names, table.note),
             types={name: column.type for name, column in columns.items()},

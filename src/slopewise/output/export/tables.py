@@ -104,8 +104,8 @@ def _notes(record: Record, rows: list[Row]) -> list[str]:
     weight, inference = record.training.total_weight, record.inference
     size = f"N = {record.n_used:,}" + (f" (total weight {number(weight)})" if weight != record.n_used else "")
     notes = [f"{headline(record)}.", f"{size}."]
-    if len(record.listed_scores()) < len(record.coef):
-        notes.append(f"The base class is {record.target.class_names()[record.target.base]}.")
+    if record.base_class is not None:
+        notes.append(f"The base class is {record.base_class}.")
     if inference is None:
         notes.append("This fit has no standard errors, intervals or p-values.")
     if inference is not None and inference.ratio_statistic is not None:

@@ -10,7 +10,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from slopewise.linalg import Array
-from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
 from slopewise.output.plots.canvas import (
     COLOURS,
@@ -101,7 +100,7 @@ def _class_curves(subject: Subject, inputs: Inputs) -> tuple[Canvas, str]:
 
 def _estimates(scored: Scored) -> Array:
     """By score and point: the estimate, then the ends of its interval if the model has them."""
-    if _has_intervals(scored.record):
+    if scored.record.covariance_root is not None:
         ends = scored.intervals("confidence", 0.95)
     elif not scored.record.loss.classifies:
         ends = scored.predictions()[..., None]
@@ -110,16 +109,12 @@ def _estimates(scored: Scored) -> Array:
     return ends.reshape(len(ends), len(scored.scores), -1).transpose(1, 0, 2)
 
 
-def _has_intervals(record: Record) -> bool:
-    return record.inference is not None and record.inference.root is not None
-
-
 def _estimate_words(subject: Subject, across: Input) -> str:
     mark, interval = ("Diamonds", "bars") if across.levels else ("Lines", "bands")
-    words = f"{mark} are the model's predictions"
-    return words + (
-        f", and {interval} their 95% confidence intervals." if _has_intervals(subject.record) else "."
+    rest = (
+        "" if subject.record.covariance_root is None else f", and {interval} their 95% confidence intervals"
     )
+    return f"{mark} are the model's predictions{rest}."
 
 
 def _draw_estimate(canvas: Canvas, across: Input, x: Array, ends: Array, colour: str) -> Line2D:

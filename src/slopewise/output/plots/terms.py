@@ -70,8 +70,8 @@ def coefficients(subject: Subject) -> Canvas:
         "So that terms can be compared, a number's effect is for a rise of one standard deviation, and a "
         "level's or a flag's is for having it. The table gives each in its own units."
     )
-    if len(scores) < len(record.coef):
-        caption += f" The odds are against {classes[record.target.base]}."
+    if record.base_class is not None:
+        caption += f" The odds are against {record.base_class}."
     if has_intervals:
         caption += " An interval that crosses the dashed line is consistent with no effect."
     return canvas.finish(caption + _strongest_note(len(shown), len(drawable)))
