@@ -16,7 +16,7 @@ def test_effects_skip_a_large_category(command, tmp_path):
     table.write_csv(tmp_path / "t.csv")
     done = command("fit", "t.csv", "--effects", "--out", "m.json")
     assert done.returncode == 0
-    assert "skip site (201 levels)" in done.stdout
+    assert "skip site (201 levels;" in done.stdout
     done = command("evaluate", "m.json", "t.csv", "--effects", "--json")
     assert json.loads(done.stdout)["marginal_effects"]["term"] == ["a"]
     assert "skip site" in done.stderr

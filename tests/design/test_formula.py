@@ -14,6 +14,7 @@ TABLE = pd.DataFrame(
         "rank": RNG.integers(1, 5, 200),
         "kind": RNG.choice(["p", "q", "r"], 200),
         "y": RNG.uniform(1, 5, 200),
+        "flag": RNG.random(200) < 0.4,
     }
 )
 
@@ -29,6 +30,14 @@ TABLE = pd.DataFrame(
         "y ~ (a + b + c)**2 - a:b",
         "np.log(y) ~ I(a / c - 1) + np.sqrt(c)",
         "y ~ 1",
+        "y ~ a + C(rank) + a:rank",
+        "y ~ kind + C(rank) + a:I(rank)",
+        "y ~ C(kind) + a + a:kind",
+        "y ~ flag/a",
+        "y ~ flag*a",
+        "y ~ 0 + flag + kind",
+        "y ~ 0 + I(c > 5):kind",
+        "y ~ a:flag:I(c > 5)",
     ],
 )
 def test_formulas_give_statsmodels_fit(formula):
@@ -43,6 +52,26 @@ def test_terms_are_named_as_typed():
     model = sw.fit(table, formula="y ~ log(`my c`) + I(a^2) + I(b > 0) + C(rank) + kind:`my c`")
     wanted = ["log(`my c`)", "I(a^2)", "I(b > 0)", "rank=2", "rank=3", "rank=4", "kind=p:my c"]
     assert [name.replace(" ^ ", "^") for name in list(model.to_dict()["coef"])[1:8]] == wanted
+
+
+def test_a_column_can_be_a_category_and_a_number_at_once(tmp_path):
+    formula = "y ~ factor(rank) + a:rank"
+    model = sw.fit(TABLE, formula=formula, reference={"rank": 4})
+    assert list(model.to_dict()["coef"])[1:] == ["C(rank)=1", "C(rank)=2", "C(rank)=3", "a:rank"]
+    assert model.findings == [finding for finding in model.findings if finding.kind == "no_signal"]
+    model.save(tmp_path / "model.json")
+    assert sw.load(tmp_path / "model.json").predict(TABLE) == pytest.approx(model.predict(TABLE))
+    everywhere = sw.fit(TABLE, formula=formula, categorical="rank")
+    assert everywhere.predict(TABLE) == pytest.approx(sw.fit(TABLE, formula="y ~ C(rank)*a").predict(TABLE))
+
+
+def test_a_truth_value_has_both_terms_only_where_a_formula_needs_them():
+    assert list(sw.fit(TABLE, formula="y ~ flag/a").to_dict()["coef"])[1:] == [
+        "flag",
+        "flag=False:a",
+        "flag=True:a",
+    ]
+    assert list(sw.fit(TABLE, features=["flag", "a"], intercept=False).to_dict()["coef"]) == ["flag", "a"]
 
 
 def test_a_dot_is_every_other_column():

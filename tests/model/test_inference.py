@@ -58,6 +58,37 @@ def test_a_marginal_effect_follows_its_column_through_transforms(table):
     assert model.marginal_effects()["effect"].to_list() == pytest.approx([wanted])
 
 
+def test_a_comparison_has_its_own_effect_and_no_part_in_a_slope(table):
+    table = table.assign(bill=table.bill.round())
+    cut = table.bill.median()
+    model = sw.fit(table, formula=f"mass ~ bill + I(bill >= {cut}) + I((bill > {cut}) * (bill - {cut}))")
+    _, slope, jump, bend = model.to_dict()["coef"].values()
+    effects = dict(model.marginal_effects().select("term", "effect").iter_rows())
+    wanted = {"bill": slope + bend * (table.bill > cut).mean(), f"I(bill >= {cut})": jump}
+    assert effects == pytest.approx(wanted)
+
+
+def test_a_column_that_is_only_compared_has_no_slope(table):
+    model = sw.fit(table, formula="male ~ mass + I(place > 0)")
+    effects = dict(model.marginal_effects().select("term", "effect").iter_rows())
+    above, below = (model.predict_proba(table.assign(place=place))[:, 1] for place in (1, 0))
+    assert list(effects) == ["mass", "I(place > 0)"]
+    assert effects["I(place > 0)"] == pytest.approx(np.mean(above - below))
+
+
+def test_a_slope_that_is_infinite_in_some_rows_is_skipped(table):
+    with pytest.warns(sw.FindingWarning, match="skip place"):
+        effects = sw.fit(table, formula="mass ~ sqrt(place) + bill").marginal_effects()
+    assert effects["term"].to_list() == ["bill"]
+
+
+def test_a_levels_effect_moves_every_term_of_its_column(table):
+    model = sw.fit(table, formula="mass ~ C(place) + I(bill / (1 + place))")
+    change = model.predict(table.assign(place=2)) - model.predict(table.assign(place=0))
+    effects = dict(model.marginal_effects().select("term", "effect").iter_rows())
+    assert effects["place=2"] == pytest.approx(change.mean())
+
+
 def test_nested_models_are_tested(table):
     small, large = "mass ~ bill", "mass ~ bill + species"
     ours = sw.compare(sw.fit(table, formula=large), sw.fit(table, formula=small)).row(0, named=True)

@@ -171,8 +171,8 @@ class _Reader:
         return np.where(missing, np.float64(median), values) if filled else values
 
     def _terms(self, factor: Factor) -> Array:
-        name = factor.name
-        codes, labels = codes_and_labels(self.columns[str(factor.value)])
+        name = str(factor.value)
+        codes, labels = codes_and_labels(self.columns[name])
         # The code -1 picks the last entry.
         levels = np.append(match_labels(labels, factor.levels or []), -1)
         self._add(name, "missing", codes < 0, lambda row: f"{name} is missing", self.fill)

@@ -22,18 +22,21 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "sin": np.sin,
     "cos": np.cos,
 }
-OPERATORS: dict[str, np.ufunc] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "**": np.power,
+_COMPARISONS: dict[str, np.ufunc] = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
     ">=": np.greater_equal,
     "==": np.equal,
     "!=": np.not_equal,
+}
+OPERATORS: dict[str, np.ufunc] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "**": np.power,
+    **_COMPARISONS,
 }
 _OPERATIONS = FUNCTIONS | OPERATORS
 
@@ -49,6 +52,10 @@ class Call(msgspec.Struct, frozen=True):
 
 # Text names a column.
 Expression = str | float | Call
+
+
+def is_comparison(expression: Expression) -> bool:
+    return isinstance(expression, Call) and expression.operation in _COMPARISONS
 
 
 def columns_in(expression: Expression) -> Iterator[str]:

@@ -31,9 +31,11 @@ _SYMBOLS: dict[type, str] = {
 @dataclass
 class Formula:
     target: Factor | None = None
-    # Products of factors, whose levels are not yet known.
+    # Products of factors. Levels are not yet known, so those of a factor in C() are empty.
     products: list[list[Factor]] = field(default_factory=list)
     categorical: set[str] = field(default_factory=set)
+    # Those of them that are categories only inside C(), and numbers elsewhere if they can be.
+    twofold: set[str] = field(default_factory=set)
     offsets: list[Expression] = field(default_factory=list)
     intercept: bool = True
 
@@ -70,6 +72,8 @@ def parse_formula(text: str, names: Sequence[str], available: Sequence[str]) -> 
             formula.offsets.append(_read(term.factors[0].expr, names, "offset")[1])
         else:
             formula.products.append([_factor(factor, names, formula) for factor in term.factors])
+    bare = {factor.name for product in formula.products for factor in product if factor.levels is None}
+    formula.twofold = formula.categorical & bare
     return formula
 
 
@@ -91,6 +95,7 @@ def _factor(parsed: Any, names: Sequence[str], formula: Formula) -> Factor:
         if not isinstance(value, str):
             raise InputError(f"C() takes one column, unlike {quoted(parsed.expr)}.")
         formula.categorical.add(value)
+        return Factor(value, value, [])
     return Factor(value if isinstance(value, str) else parsed.expr.replace(" ** ", "**"), value)
 
 

@@ -45,6 +45,11 @@ def _labels_of(distinct: Array, kind: str) -> list[Label]:
     return [float(str(value)) for value in distinct]
 
 
+def number_of(label: Label, kind: str) -> float:
+    """The value that a label stands for, in a column that is not text."""
+    return int(np.datetime64(str(label), "s").astype(np.int64)) / 86_400 if kind == "date" else float(label)
+
+
 def used_labels(
     name: str, codes: Array, labels: Sequence[Label], weights: Array | None
 ) -> tuple[list[Label], Array, list[Finding]]:

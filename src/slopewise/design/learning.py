@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from itertools import repeat
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace as evolve
 
+from slopewise.design.expressions import Call, is_comparison
+from slopewise.design.formula import Formula
 from slopewise.design.labels import require_label, used_labels
 from slopewise.design.recipe import Effect, Factor, Source
 from slopewise.design.tally import Tally
@@ -25,39 +27,51 @@ MEDIAN_ROWS = 2048
 
 
 def learn_effects(
-    products: Sequence[Sequence[Factor]],
-    categories: Mapping[str, Tally],
-    references: Mapping[str, Label],
-    intercept: bool,
+    formula: Formula, categories: Mapping[str, Tally], references: Mapping[str, Label], booleans: set[str]
 ) -> tuple[list[Effect], list[Finding]]:
     findings: list[Finding] = []
-    learned: dict[str, Factor] = {}
-    for factor in (factor for product in products for factor in product):
-        if isinstance(factor.value, str) and factor.value in categories and factor.name not in learned:
-            learned[factor.name] = _category(categories[factor.value], references, findings)
+    used = dict.fromkeys(factor.name for product in formula.products for factor in product)
+    learned = {name: _category(categories[name], references, findings) for name in used if name in categories}
     for name in references.keys() - learned.keys():
         raise InputError(f"{quoted(name)} is not a category in this model, so it has no reference level.")
 
-    # As in R, a factor needs a baseline only if the model holds the product without that factor.
-    present = {frozenset(factor.name for factor in product) for product in products}
-    has_constant = intercept
-    effects = []
-    for product in products:
-        factors = []
-        for factor in (learned.get(factor.name, factor) for factor in product):
-            if factor.levels is not None:
-                rest = frozenset(other.name for other in product) - {factor.name}
-                if not (rest in present if rest else has_constant):
-                    factor = msgspec.structs.replace(factor, baseline=None)
-                    has_constant = has_constant or not rest
-            factors.append(factor)
-        effects.append(Effect(tuple(factors)))
-        if effects[-1].width > MAX_LEVELS:
+    def with_levels(factor: Factor) -> Factor:
+        name = factor.name
+        if name not in formula.twofold or categories[name].column.type.kind == "text":
+            return learned.get(name, factor)
+        return factor if factor.levels is None else evolve(learned[name], name=f"C({name})")
+
+    products = [[with_levels(factor) for factor in product] for product in formula.products]
+    effects = list(_coded(products, formula.intercept, booleans))
+    for effect in effects:
+        if effect.width > MAX_LEVELS:
             raise InputError(
-                f"{quoted(effects[-1].name)} has {effects[-1].width:,} levels and the limit is "
+                f"{quoted(effect.name)} has {effect.width:,} levels and the limit is "
                 f"{MAX_LEVELS:,}; group its rare levels, or drop it."
             )
     return effects, findings
+
+
+def _coded(products: Sequence[Sequence[Factor]], has_constant: bool, booleans: set[str]) -> Iterator[Effect]:
+    """As in R, a category or truth value has a baseline only if the model holds the product without it."""
+    present = {frozenset(factor.name for factor in product) for product in products}
+    for product in products:
+        choices = []
+        for factor in product:
+            choices.append([factor])
+            if factor.levels is not None or factor.name in booleans or is_comparison(factor.value):
+                rest = frozenset(other.name for other in product) - {factor.name}
+                if not (rest in present if rest else has_constant):
+                    choices[-1] = _without_baseline(factor)
+                    has_constant = has_constant or not rest
+        yield from map(Effect, itertools.product(*choices))
+
+
+def _without_baseline(factor: Factor) -> list[Factor]:
+    if factor.levels is not None:
+        return [evolve(factor, baseline=None)]
+    opposite = Call("-", [1.0, factor.value])
+    return [Factor(f"{factor.name}=False", opposite), Factor(f"{factor.name}=True", factor.value)]
 
 
 def _category(tally: Tally, references: Mapping[str, Label], findings: list[Finding]) -> Factor:
@@ -92,7 +106,7 @@ def whole_array_parts(dense: Array, names: Sequence[str]) -> tuple[list[Source],
     """Each column of an array is one term. The columns of a sparse matrix are filled with 0."""
     medians = _medians(dense[_spaced(len(dense))].copy("K").T) if dense.shape[1] else [0.0] * len(names)
     # `map` spares a Python step for each column, and `zip` makes each factor a tuple of one.
-    sources = list(map(Source, names, repeat(NUMBER), medians))
+    sources = list(map(Source, names, itertools.repeat(NUMBER), medians))
     return sources, list(map(Effect, zip(map(Factor, names, names), strict=True)))
 
 

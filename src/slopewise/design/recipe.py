@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 
@@ -112,6 +112,10 @@ class Recipe(msgspec.Struct, frozen=True):
         """The sources that a prediction depends on."""
         if not idle:
             return self.sources
-        values = [f.value for at, effect in enumerate(self.effects) if at not in idle for f in effect.factors]
-        names = {name for value in (*values, *self.offsets) for name in columns_in(value)}
+        names = self.columns_of(effect for at, effect in enumerate(self.effects) if at not in idle)
         return [source for source in self.sources if source.name in names]
+
+    def columns_of(self, effects: Iterable[Effect]) -> set[str]:
+        """Those that these effects and the offsets read."""
+        values = [factor.value for effect in effects for factor in effect.factors]
+        return {name for value in (*values, *self.offsets) for name in columns_in(value)}

@@ -72,7 +72,7 @@ class Folds:
 def refilled(training: Labelled, recipe: Recipe, options: Options, places: Array) -> Problem:
     """The problem on all the rows, with gaps filled by the medians and commonest levels of some."""
     part, medians, commonest = training.take(places), {}, {}
-    factors = {f.name: f for effect in recipe.effects for f in effect.factors if f.levels is not None}
+    factors = {f.value: f for effect in recipe.effects for f in effect.factors if f.levels is not None}
     for name in training.inputs.missing:
         column = take_rows(training.inputs.columns[name], part.rows)
         if missing_cells(column).all():
@@ -82,7 +82,7 @@ def refilled(training: Labelled, recipe: Recipe, options: Options, places: Array
             levels, totals, _ = used_labels(name, *codes_and_labels(column), part.weights)
             commonest[name] = int(match_labels([levels[totals.argmax()]], factors[name].levels or [])[0])
     effects = [
-        Effect(tuple(evolve(f, commonest=commonest.get(f.name, f.commonest)) for f in effect.factors))
+        Effect(tuple(evolve(f, commonest=commonest.get(str(f.value), f.commonest)) for f in effect.factors))
         for effect in recipe.effects
     ]
     sources = [medians.get(source.name, source) for source in recipe.sources]

@@ -207,10 +207,10 @@ def recipe_from(
     options: Options,
 ) -> tuple[Recipe, list[Finding]]:
     """`columns` may be a sample of the training rows."""
-    effects, findings = learn_effects(
-        roles.formula.products, categories, roles.references, roles.formula.intercept
-    )
-    plain = {effect.name for effect in effects if not effect.is_categorical}
+    # Without a formula, a boolean is just a column of 0 and 1, as each of a one-hot encoding's is.
+    booleans = {s.name for s in sources if options.formula and s.type.kind == "boolean"}
+    effects, findings = learn_effects(roles.formula, categories, roles.references, booleans)
+    plain = {effect.name for effect in effects if not effect.is_categorical} - categories.keys()
     findings += possible_categories(column for name, column in columns.items() if name in plain)
     return _recipe(sources, effects, table, roles, offsets_given, options), findings
 

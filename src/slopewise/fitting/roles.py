@@ -121,7 +121,9 @@ def _formula(table: Table, taken: set[str | None], options: Options) -> Formula:
         rest = [name for name in table.names if name not in taken and name not in table.index_names]
         formula = parse_formula(options.formula, table.names, rest)
     formula.intercept &= options.intercept
-    formula.categorical.update(resolve_columns(options.categorical, table.names))
+    categorical = set(resolve_columns(options.categorical, table.names))
+    formula.categorical |= categorical
+    formula.twofold -= categorical
     if len(formula.offsets) > 1:
         raise InputError("A formula takes one offset(); add the parts inside it, as in offset(a + b).")
     if formula.offsets and options.offset is not None:

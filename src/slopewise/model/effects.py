@@ -7,9 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace as evolve
 
 from slopewise.design.block import Block
-from slopewise.design.labels import label_text
+from slopewise.design.expressions import Call, Expression, evaluate, is_comparison
+from slopewise.design.labels import label_text, number_of
+from slopewise.design.recipe import Effect, Factor, Source
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.findings import listing
@@ -18,7 +21,8 @@ from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
 from slopewise.stats.metrics import block_scores
 from slopewise.stats.significance import critical_value, two_sided_p
-from slopewise.table.base import CellType, Column
+from slopewise.table.arrays import NUMBER
+from slopewise.table.base import Column
 
 # Each level takes a pass over the rows.
 _MOST_LEVELS = 200
@@ -31,52 +35,119 @@ class MarginalEffects:
     note: str | None
 
 
+class _NoEffectError(Exception):
+    """Says why."""
+
+
 def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
-    """A slope for each numeric column, and a change from the baseline for each level of a category.
+    """A slope for each number, and a change from the baseline for each level and each comparison.
 
     Each is a difference between two average predictions, so transforms and interactions need no care.
     """
-    record, columns = rows.record, rows.columns()
-    weights = rows.weights()
-    weights = np.where(
-        rows.encode(columns).unusable(), 0.0, 1.0 if weights is None else np.nan_to_num(weights)
-    )
-    if not weights.any():
-        raise InputError("No row has every column that the model needs.")
-    weights /= weights.sum()
+    recipe, given = rows.record.recipe, _Averages.of(rows)
+    held, comparisons = given.holding_comparisons()
+    categories = {f.value: f for effect in recipe.effects for f in effect.factors if f.levels is not None}
+    amounts = held.rows.record.recipe.columns_of(held.rows.record.recipe.effects)
+    effects: dict[str, Array] = {}
+    skipped = []
+    for source in recipe.sources:
+        try:
+            if source.name in categories:
+                effects |= given.changes(source, categories[source.name])
+            elif source.name in amounts:
+                effects[source.name] = held.slope(source.name)
+        except _NoEffectError as reason:
+            skipped.append(f"{source.name} ({reason})")
+    for term, name in comparisons.items():
+        effects[term] = held.at(name, 1.0) - held.at(name, 0.0)
+    note = f"Marginal effects skip {listing(skipped)}." if skipped else None
+    return MarginalEffects(_table(rows.record, effects, level), note)
 
-    def average(name: str, column: Column, divisor: Array | float = 1.0) -> Array:
-        encoded = rows.encode({**columns, name: column})
-        block = Block(encoded.x, weights, weights / divisor, offset=encoded.offset)
-        return MemoryEngine(block).sum(partial(_mean_and_gradient, record))
 
-    factors = {f.value: f for effect in record.recipe.effects for f in effect.factors if f.levels is not None}
-    effects, skipped = {}, []
-    for source in record.recipe.sources:
-        name, column = source.name, columns[source.name]
-        if (factor := factors.get(name)) is not None:
-            levels, baseline = factor.levels or [], factor.baseline or 0
-            if len(levels) > _MOST_LEVELS:
-                skipped.append(f"{name} ({len(levels):,} levels)")
-                continue
-            codes = np.zeros(len(weights), np.int32)
-            at = [average(name, Column(name, CellType("text"), codes, (label,))) for label in levels]
-            for place, label in enumerate(levels):
-                if place != baseline:
-                    effects[f"{name}={label_text(label)}"] = at[place] - at[baseline]
+@dataclass(frozen=True)
+class _Averages:
+    """The average prediction and its gradient, with one column changed."""
+
+    rows: NewRows
+    columns: dict[str, Column]
+    # They sum to 1, and are 0 for a row that cannot be scored.
+    weights: Array
+
+    @classmethod
+    def of(cls, rows: NewRows) -> _Averages:
+        columns, weights = rows.columns(), rows.weights()
+        weights = np.where(
+            rows.encode(columns).unusable(), 0.0, 1.0 if weights is None else np.nan_to_num(weights)
+        )
+        if not weights.any():
+            raise InputError("No row has every column that the model needs.")
+        return cls(rows, columns, weights / weights.sum())
+
+    def holding_comparisons(self) -> tuple[_Averages, dict[str, str]]:
+        """With each comparison as a column of its own, since a slope across its jump would mean nothing.
+
+        Also the name of that column for each factor that is a comparison.
+        """
+        recipe, more = self.rows.record.recipe, {}
+
+        def held(value: Expression) -> Expression:
+            if is_comparison(value):
+                more[repr(value)] = Column(repr(value), NUMBER, evaluate(value, self._numbers) * 1.0)
+                return repr(value)
+            if isinstance(value, Call):
+                return Call(value.operation, [held(argument) for argument in value.arguments])
+            return value
+
+        effects = [Effect(tuple(evolve(f, value=held(f.value)) for f in e.factors)) for e in recipe.effects]
+        offsets = [held(offset) for offset in recipe.offsets]
+        sources = [*recipe.sources, *(Source(name, NUMBER) for name in more)]
+        record = evolve(
+            self.rows.record, recipe=evolve(recipe, sources=sources, effects=effects, offsets=offsets)
+        )
+        names = {f.name: repr(f.value) for e in recipe.effects for f in e.factors if is_comparison(f.value)}
+        return _Averages(replace(self.rows, record=record), self.columns | more, self.weights), names
+
+    def changes(self, source: Source, factor: Factor) -> dict[str, Array]:
+        levels, baseline = factor.levels or [], factor.baseline or 0
+        if len(levels) > _MOST_LEVELS:
+            raise _NoEffectError(f"{len(levels):,} levels; the limit is {_MOST_LEVELS}")
+        if source.type.kind == "text":
+            codes = np.zeros(len(self.weights), np.int32)
+            at = [self._average(Column(source.name, source.type, codes, (label,))) for label in levels]
         else:
-            values = column.values.astype(np.float64)
-            if rows.fill:
-                values[np.isnan(values)] = source.median
-            # A step in proportion to each value stays inside the domain of a logarithm or root.
-            spread = float(np.nanstd(values[weights > 0])) or 1.0
-            step = 1e-4 * np.clip(np.nan_to_num(np.abs(values)), 1e-4 * spread, spread)
-            up, down = (
-                average(name, replace(column, values=values + way * step), 2 * step) for way in (1, -1)
+            # As a number, since other terms may use it as one.
+            at = [self.at(source.name, number_of(label, source.type.kind)) for label in levels]
+        return {
+            f"{source.name}={label_text(label)}": at[place] - at[baseline]
+            for place, label in enumerate(levels)
+            if place != baseline
+        }
+
+    def slope(self, name: str) -> Array:
+        values = self._numbers(name)
+        # A step in proportion to each value stays inside the domain of a logarithm or root.
+        spread = float(np.nanstd(values[self.weights > 0])) or 1.0
+        step = 1e-4 * np.clip(np.nan_to_num(np.abs(values)), 1e-4 * spread, spread)
+        return self.at(name, values + step, 2 * step) - self.at(name, values - step, 2 * step)
+
+    def at(self, name: str, values: Array | float, divisor: Array | float = 1.0) -> Array:
+        kind = next(source.type for source in self.rows.record.recipe.sources if source.name == name)
+        return self._average(Column(name, kind, np.full(len(self.weights), values)), divisor)
+
+    def _average(self, column: Column, divisor: Array | float = 1.0) -> Array:
+        encoded = self.rows.encode({**self.columns, column.name: column})
+        if self.weights[encoded.unusable()].any():
+            raise _NoEffectError("a transform has no slope or value in some rows, as sqrt has no slope at 0")
+        block = Block(encoded.x, self.weights, self.weights / divisor, offset=encoded.offset)
+        return MemoryEngine(block).sum(partial(_mean_and_gradient, self.rows.record))
+
+    def _numbers(self, name: str) -> Array:
+        values = self.columns[name].values.astype(np.float64)
+        if self.rows.fill:
+            values[np.isnan(values)] = next(
+                s.median for s in self.rows.record.recipe.sources if s.name == name
             )
-            effects[name] = up - down
-    note = f"Marginal effects skip {listing(skipped)}: the limit is {_MOST_LEVELS} levels in a category."
-    return MarginalEffects(_table(record, effects, level), note if skipped else None)
+        return values
 
 
 def _mean_and_gradient(record: Record, block: Block) -> Array:
