@@ -153,3 +153,23 @@ def test_estimators_paths_and_sparse_input_choose_the_same_alpha(birds, target):
     path = sw.path(sparse.csr_array(X), y, folds=5)
     assert (path.best_alpha, path.alpha_1se) == pytest.approx((cv["best_alpha"], cv["alpha_1se"]))
     assert path.loss == pytest.approx(cv["curve"]["loss"])
+
+
+def spectra(n_rows, n_columns, noise):
+    """Smooth curves, whose target lies along a direction of very little variance."""
+    rng = np.random.default_rng(0)
+    parts = rng.normal(size=(n_rows, 8))
+    waves = np.cos(np.outer(np.arange(8), np.linspace(0, np.pi, n_columns)))
+    return parts * 0.3 ** np.arange(8) @ waves, parts[:, 0] + parts[:, 7] + noise * rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_grid_goes_on_while_the_loss_is_falling(l1_ratio):
+    model = sw.fit(*spectra(200, 30, noise=0.1), alpha="cv", l1_ratio=l1_ratio)
+    assert model.to_dict()["cv"]["rmse"] == pytest.approx(0.1, rel=0.15)
+    assert not model.findings
+
+
+def test_a_loss_that_is_still_falling_at_the_end_is_pointed_out():
+    model = sw.fit(*spectra(200, 30, noise=0), alpha="cv")
+    assert [finding.kind for finding in model.findings] == ["alpha_at_edge"]

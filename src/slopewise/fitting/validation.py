@@ -32,6 +32,8 @@ from slopewise.stats.metrics import block_scores, measure_quality
 # A ridge's curve is smooth, and has no terms entering along it.
 _RIDGE_ALPHAS = 40
 _LARGE_TABLE = 500_000
+# While the held-out loss is still falling, a grid goes on to this share of its last alpha, this many times.
+_FURTHER, _MOST_EXTENSIONS = 0.01, 2
 # Stored values for which folds run side by side. Smaller paths, like narrow ones, spend their time in the
 # interpreter. Larger ones keep the threads busy with their passes, and each fold's copies would be felt.
 _LEAST_SHARED, _MOST_SHARED = 100_000, 20_000_000
@@ -129,6 +131,14 @@ class Search:
         best = int(loss.argmin())
         return best, int(np.argmax(loss <= loss[best] + se[best]))
 
+    def is_still_falling(self) -> bool:
+        """Whether the last alpha is the best, and clearly better than three times itself."""
+        loss = self.losses()[0]
+        gain = loss[np.argmax(self.alphas <= 3 * self.alphas[-1])] - loss[-1]
+        # The log loss of separable classes falls for ever, by amounts that no prediction would show.
+        least = max(0.01 * loss[-1], 1e-3 * self.course.problem.loss.classifies)
+        return bool(loss.argmin() == len(loss) - 1 and gain > least)
+
     def findings(self) -> list[Finding]:
         return [] if all(trial.converged for trial in self.trials) else [fell_short("A fold's fit")]
 
@@ -139,6 +149,9 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
     search = Search.run(
         folds, options, count=N_ALPHAS if options.l1_ratio else _RIDGE_ALPHAS // (1 + is_large), draws=True
     )
+    for _ in range(0 if is_large else _MOST_EXTENSIONS):
+        if search.is_still_falling():
+            search = Search.run(folds, options, _extended(search.alphas), draws=True)
     course, alphas, (best, simplest) = search.course, search.alphas, search.choices()
     alpha = float(alphas[best])
     if isinstance(course.objective, Quadratic):
@@ -148,7 +161,7 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
     else:
         estimate = fit_penalized(folds.problem, replace(options, alpha=alpha))
     estimate.findings += search.findings()
-    if simplest == len(alphas) - 1:
+    if simplest == len(alphas) - 1 or search.is_still_falling():
         message = f"The held-out loss was still falling at the smallest alpha tried ({alpha:.3g}); "
         estimate.findings.append(
             Finding("alpha_at_edge", [], message + "a smaller --alpha may predict better.")
@@ -167,6 +180,11 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
         *_strongest(course, search.drawn, estimate.coef, classes),
     )
     return estimate, Selection(folds.count, _figures(folds, scores), curve)
+
+
+def _extended(alphas: Array) -> Array:
+    ratio = alphas[1] / alphas[0]
+    return np.append(alphas, alphas[-1] * ratio ** np.arange(1, np.log(_FURTHER) / np.log(ratio) + 1))
 
 
 def _trial(folds: Folds, options: Options, alphas: Array, fold: int) -> Trial:
