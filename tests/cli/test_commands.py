@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -129,3 +130,16 @@ def test_an_error_too_large_for_a_float_is_shown(command, tmp_path):
     sw.fit({"x": [1, 2, 3, 4], "y": [1.5, 2, 4, 5]}).save(tmp_path / "m.json")
     (tmp_path / "far.csv").write_text("x,y\n1e200,1\n2,3\n4,5\n")
     assert ["RMSE", "inf"] in map(str.split, command("evaluate", "m.json", "far.csv").stdout.splitlines())
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(command, penguins, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+    (home / "p.csv").write_bytes(Path(penguins).read_bytes())
+    command("fit", "~/p.csv", "--target", "sex", "--out=~/m.json", "--report=~/r.html")
+    command("predict", "~/m.json", "~/p.csv", "--out=~/scored.csv")
+    sw.load("~/m.json").export("csv", out="~/terms.csv")
+    assert {"m.json", "r.html", "scored.csv", "terms.csv"} <= {path.name for path in home.iterdir()}
+    with pytest.raises(sw.InputError, match="also an input"):
+        sw.load("~/m.json").report("~/p.csv", home / "p.csv")

@@ -17,7 +17,7 @@ from slopewise.model.storage import save_record
 from slopewise.options import DECLARED, Options
 from slopewise.output.layout import as_text
 from slopewise.output.summary import effects_section, summary
-from slopewise.table.atomic import check_writable, refuse_overwrite
+from slopewise.table.atomic import check_writable, expanded, refuse_overwrite
 from slopewise.table.folders import list_files
 
 
@@ -41,7 +41,7 @@ def fit(
     for path in filter(None, (out, report)):
         refuse_overwrite(path, list_files(file) or [file])
         check_writable(path)
-    if out is not None and report is not None and out.resolve() == report.resolve():
+    if out is not None and report is not None and expanded(out).resolve() == expanded(report).resolve():
         raise InputError("--out and --report name the same file; give each its own.")
     if options.descends:
         from slopewise.fitting.descent_watching import Log

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from slopewise.design.expressions import columns_in
 from slopewise.errors import InputError
 from slopewise.losses import LOSSES
 from slopewise.model.record import Record
-from slopewise.table.atomic import replacing
+from slopewise.table.atomic import expanded, replacing
 from slopewise.table.limits import MAX_MODEL_BYTES
 from slopewise.table.names import printable
 
@@ -41,8 +40,8 @@ def save_record(record: Record, path: str | os.PathLike[str]) -> None:
 def load_record(path: str | os.PathLike[str]) -> Record:
     name = printable(os.fspath(path))
     try:
-        _check_size(Path(path).stat().st_size, path)
-        text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+        _check_size(expanded(path).stat().st_size, path)
+        text = expanded(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise InputError(f"Cannot read the model file {name}: {(error.strerror or '').lower()}.") from None
     try:

@@ -15,8 +15,14 @@ from slopewise.table.names import printable
 PathLike = str | os.PathLike[str]
 
 
-def is_stream(path: Path) -> bool:
+def expanded(path: PathLike) -> Path:
+    """With the home folder in place of a leading ~."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's version fails on Excel's ~$book.xlsx)
+
+
+def is_stream(path: PathLike) -> bool:
     """Whether this is a pipe, a device or a name for an open descriptor, which cannot be replaced."""
+    path = expanded(path)
     spelled = os.path.abspath(path)  # noqa: PTH100 (resolve() would follow /dev/stdout to a redirected file)
     if spelled.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
         return True
@@ -36,7 +42,7 @@ def _explained(path: Path) -> Iterator[None]:
 
 def check_writable(path: PathLike) -> None:
     """Refuse a path where no file can be written."""
-    path = Path(path)
+    path = expanded(path)
     with _explained(path):
         if is_stream(path):
             return
@@ -51,7 +57,7 @@ def check_writable(path: PathLike) -> None:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file to write to, which takes the place of `path` only if the block succeeds."""
-    path = Path(path)
+    path = expanded(path)
     check_writable(path)
     with _explained(path):
         if is_stream(path):
@@ -80,9 +86,9 @@ def refuse_overwrite(output: PathLike | None, inputs: Iterable[PathLike | None])
         return
     for source in inputs:
         with suppress(OSError):  # A path that does not exist is no other file.
-            if source is not None and Path(output).is_file():
-                read = os.fstat(0) if os.fspath(source) == "-" else Path(source).stat()
-                if os.path.samestat(read, Path(output).stat()):
+            if source is not None and expanded(output).is_file():
+                read = os.fstat(0) if os.fspath(source) == "-" else expanded(source).stat()
+                if os.path.samestat(read, expanded(output).stat()):
                     raise InputError(
                         printable(
                             f"{os.fspath(output)} is also an input; choose another name for the output."

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from slopewise.errors import InputError, NoRowsError
 from slopewise.table import libsvm
+from slopewise.table.atomic import expanded
 from slopewise.table.base import Table
 from slopewise.table.columnar import is_columnar, read_columnar
 from slopewise.table.delimited import TextTable
@@ -74,7 +75,7 @@ def _load(source: str | os.PathLike[str]) -> tuple[Data, Path | None]:
     try:
         if name == "-":
             return sys.stdin.buffer.read(), None
-        path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's version fails on Excel's ~$book.xlsx)
+        path = expanded(name)
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size < _MAP_FROM_BYTES:
                 return file.read(), None

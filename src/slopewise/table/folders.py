@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from slopewise.errors import InputError
+from slopewise.table.atomic import expanded
 from slopewise.table.names import printable
 
 _NOT_TABLES = re.compile(
@@ -53,7 +54,7 @@ def _inside(folder: Path) -> Iterator[Path]:
 
 def root_of(source: str | os.PathLike[str]) -> Path:
     """The folder that holds all that a path or glob names."""
-    path = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111
+    path = expanded(source).absolute()
     if path.exists():
         return path if path.is_dir() else path.parent
     return Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import os
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from msgspec.structs import replace
@@ -67,7 +66,7 @@ def export(record: Record, to: str, *, out: PathLike | None = None, **options: A
         result = to_table(record, to)
     if out is not None:
         with replacing(out) as file:
-            if to == "csv" and not result.isascii() and not is_stream(Path(out)):
+            if to == "csv" and not result.isascii() and not is_stream(out):
                 # Without the mark, Excel takes UTF-8 for the local code page.
                 file.write(codecs.BOM_UTF8)
             send(result, file)
