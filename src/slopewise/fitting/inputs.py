@@ -16,7 +16,6 @@ from slopewise.design.matrix import Matrix
 from slopewise.design.roles import (
     checked_weights,
     computed_column,
-    given_offsets,
     infinite_value,
     numbers_of,
     refuse_infinite,
@@ -27,12 +26,14 @@ from slopewise.errors import InputError
 from slopewise.fitting.compiling import compiled_if_worthwhile
 from slopewise.fitting.roles import Roles, assign_roles
 from slopewise.linalg import Array
+from slopewise.model.new_rows import unmarked_offsets
 from slopewise.options import Options
 from slopewise.stats.moments import column_sums
 from slopewise.table.arrays import ArrayTable, is_sparse
 from slopewise.table.base import Column, Table
 from slopewise.table.names import quoted
 from slopewise.table.sources import is_names, number_columns, open_table, target_column
+from slopewise.table.spelling import Rules
 from slopewise.table.strays import naming_all_strays
 
 
@@ -64,13 +65,18 @@ class Beside:
     offsets: Array | None = None
 
     @classmethod
-    def of(cls, data: Any, table: Table, y: Any = None, weights: Any = None, offset: Any = None) -> Beside:
+    def of(
+        cls, data: Any, table: Table, options: Options, y: Any = None, weights: Any = None, offset: Any = None
+    ) -> Beside:
         y, n_rows = table.labels if y is None else y, table.n_rows
+        rules = Rules.from_options(**options.reading())
         has_weights, has_offsets = (given is not None and not is_names(given) for given in (weights, offset))
         return cls(
-            None if y is None else refuse_infinite(target_column(y, data, n_rows), table),
-            checked_weights(number_columns("weights", weights, data, n_rows), table) if has_weights else None,
-            given_offsets(offset, data, n_rows) if has_offsets else None,
+            None if y is None else refuse_infinite(target_column(y, data, n_rows, rules), table),
+            checked_weights(number_columns("weights", weights, data, n_rows, rules), table)
+            if has_weights
+            else None,
+            unmarked_offsets(offset, data, n_rows, rules) if has_offsets else None,
         )
 
     @property
@@ -84,7 +90,7 @@ def gather_inputs(data: Any, y: Any, options: Options) -> Inputs:
         raise InputError(
             f"The data has no {'columns' if table.n_rows else 'rows'}, so there is nothing to fit."
         )
-    beside = Beside.of(data, table, y, options.weights, options.offset)
+    beside = Beside.of(data, table, options, y, options.weights, options.offset)
     roles = assign_roles(table, beside.target_name, options)
     if getattr(y, "name", None) == roles.target.name and roles.target.name in (roles.candidates or ()):
         raise InputError(

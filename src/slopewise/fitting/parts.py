@@ -47,7 +47,11 @@ def _read(
     def part_of(table: Table) -> Part:
         if table.labels is not None:
             raise InputError("A LIBSVM file is read whole, so give it alone and with enough --memory.")
-        beside = Beside.of(piece.data, table, **piece.beside) if isinstance(piece, Partition) else Beside()
+        beside = (
+            Beside.of(piece.data, table, options, **piece.beside)
+            if isinstance(piece, Partition)
+            else Beside()
+        )
         try:
             with _ASSIGNING:
                 columns = wanted or assign_roles(table, beside.target_name, options).columns()

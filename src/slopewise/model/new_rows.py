@@ -14,7 +14,13 @@ from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_r
 from slopewise.design.expressions import columns_in
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Effect, Factor, Recipe
-from slopewise.design.roles import checked_weights, computed_column, given_offsets, refuse_infinite
+from slopewise.design.roles import (
+    checked_weights,
+    computed_column,
+    given_offsets,
+    numbers_of,
+    refuse_infinite,
+)
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import counted
@@ -26,6 +32,7 @@ from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse
 from slopewise.table.base import Column, Table
 from slopewise.table.names import find_column, listed, require_column
 from slopewise.table.sources import number_columns, open_table, target_column
+from slopewise.table.spelling import Rules
 
 SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads", "memory"]
 # No table has a column of this name.
@@ -52,8 +59,15 @@ class NewRows:
         table = open_table(data, options.reading(), [source.name for source in recipe.sources])
         fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
         y = table.labels if y is None else y
-        known = None if y is None else refuse_infinite(target_column(y, data, table.n_rows), table)
+        known = None
+        if y is not None:
+            rules = Rules.from_options(**options.reading())
+            known = refuse_infinite(target_column(y, data, table.n_rows, rules), table)
         return cls(record, data, table, _match_by_position(record, table), options, fill, known)
+
+    @property
+    def rules(self) -> Rules:
+        return Rules.from_options(**self.options.reading())
 
     def name_of(self, name: str) -> str | None:
         return find_column(name, self.table.names) if self.by_position is None else self.by_position.get(name)
@@ -91,7 +105,7 @@ class NewRows:
             needed = "needs offset=, as it was fitted with" if recipe.offsets_given else "was fitted without"
             raise InputError(f"This model {needed} offsets given as values.")
         if recipe.offsets_given:
-            encoded.offset = given_offsets(self.options.offset, self.data, table.n_rows)
+            encoded.offset = unmarked_offsets(self.options.offset, self.data, table.n_rows, self.rules)
             if len(encoded.offset) != len(self.record.coef):
                 raise InputError(f"This model takes {counted(len(self.record.coef), 'offset')} for each row.")
         return encoded
@@ -118,7 +132,8 @@ class NewRows:
     def weights(self) -> Array | None:
         given, name = self.options.weights, self.record.recipe.weights
         if given is not None and not isinstance(given, str):
-            return checked_weights(number_columns("weights", given, self.data, self.table.n_rows), self.table)
+            columns = number_columns("weights", given, self.data, self.table.n_rows, self.rules)
+            return checked_weights(columns, self.table)
         name = require_column(given, self.table.names) if given else name and self.name_of(name)
         return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None
 
@@ -131,6 +146,12 @@ class NewRows:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
         columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
         return computed_column(target.name, target.value, columns, self.table)
+
+
+def unmarked_offsets(values: Any, data: Any, n_rows: int, rules: Rules) -> Array:
+    """`given_offsets`, which refuses a missing value, after the user's markers have become missing."""
+    columns = number_columns("offset", values, data, n_rows, rules)
+    return given_offsets(np.transpose([numbers_of(column, "An offset") for column in columns]), None, n_rows)
 
 
 def _zeros(n_rows: int) -> Column:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Table
 from slopewise.table.names import numbered_names
-from slopewise.table.spelling import DEFAULT_RULES, Rules
+from slopewise.table.spelling import DEFAULT_RULES, PADDING, Rules
 
 NUMBER = CellType("number")
 _TIMES, _FRACTIONS = (np.datetime64, np.timedelta64), (float, Decimal)
@@ -100,16 +101,27 @@ def table_of_columns(columns: Mapping[Any, Any], rules: Rules = DEFAULT_RULES) -
     return SeriesTable(list(map(str, columns)), max(lengths, default=0), rules, series)
 
 
-def label_column(name: str, values: Any) -> Column:
-    """A column given on its own. Its text is kept as it is, so that predictions compare equal to it."""
+def label_column(name: str, values: Any, rules: Rules) -> Column:
+    """A column given on its own. Its text is kept as it is, so that predictions compare equal to it,
+    unless the user has said how numbers or dates are written and it holds them.
+    """
     import polars as pl
 
     from slopewise.table.series import SeriesTable
 
+    def typed(series: pl.Series, as_category: bool = False) -> Column:
+        return SeriesTable([name], len(series), rules, [series]).column(name, as_category=as_category)
+
     series = _series(name, values)
-    if series.dtype == pl.String:
-        series = series.replace("", None).cast(pl.Categorical)
-    return SeriesTable([name], len(series), DEFAULT_RULES, [series]).column(name)
+    if series.dtype == pl.String and rules.na:
+        # One marker among numbers has made text of them all.
+        marked = series.str.strip_chars(PADDING).is_in(rules.na).fill_null(False).to_numpy()
+        series = _series(name, np.where(marked, None, values))
+    if series.dtype != pl.String:
+        return typed(series)
+    if (rules.decimal or rules.dates) and (column := typed(series, True)).type.kind in ("number", "date"):
+        return column
+    return typed(series.replace("", None).cast(pl.Categorical))
 
 
 def _series(name: str, values: Any) -> Any:
@@ -137,6 +149,8 @@ def plain_value(value: Any) -> Any:
         # Nanoseconds would come out as a bare number.
         is_time = isinstance(value, _TIMES)
         value = (value.astype(f"{value.dtype.kind}8[us]") if is_time else value).item()
+    elif type(value) is Fraction:
+        value = float(value)
     missing = type(value).__name__ in ("NAType", "NaTType") or (
         isinstance(value, _FRACTIONS) and value != value
     )

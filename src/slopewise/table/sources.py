@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from slopewise.errors import InputError
 from slopewise.table import arrays
+from slopewise.table.atomic import expanded
 from slopewise.table.base import CellType, Column, Table
 from slopewise.table.spelling import DEFAULT_RULES, Rules
 
@@ -22,7 +24,7 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         from slopewise.table.files import read_table
 
         table = read_table(data, **reading, expected=expected)
-        table.source = None if os.fspath(data) == "-" else os.path.realpath(os.path.expanduser(data))  # noqa: PTH111
+        table.source = None if os.fspath(data) == "-" else os.path.realpath(expanded(data))
         return table
     if hasattr(type(data), "npartitions") and not hasattr(type(data), "chunks"):
         raise InputError(
@@ -57,14 +59,14 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
     return arrays.table_of_array(array, rules)
 
 
-def target_column(y: Any, data: Any, n_rows: int) -> Column:
+def target_column(y: Any, data: Any, n_rows: int, rules: Rules = DEFAULT_RULES) -> Column:
     """A y given beside the data: flat, a single column, or one-hot."""
     name = str(y.name) if _is_series(y) and y.name not in (None, "") else "y"
     labels = None
     if _is_series(y) and str(y.dtype).startswith(("category", "Enum")):
         y = y.to_frame(name)
     if _is_frame(y):
-        table = open_table(y, {})
+        table = open_table(y, asdict(rules))
         if len(table.names) == 1:
             return _aligned(table.column(table.names[0]), y, data, n_rows)
         labels = tuple(table.names)
@@ -79,14 +81,16 @@ def target_column(y: Any, data: Any, n_rows: int) -> Column:
         used, codes = np.unique(array.argmax(axis=1), return_inverse=True)
         levels = tuple(labels[place] if labels else place for place in used.tolist())
         return _aligned(Column(name, CellType("text"), codes.astype(np.int32), levels), y, data, n_rows)
-    return _aligned(_flat_column(name, array), y, data, n_rows)
+    return _aligned(_flat_column(name, array, rules), y, data, n_rows)
 
 
-def number_columns(name: str, values: Any, data: Any, n_rows: int) -> list[Column]:
+def number_columns(
+    name: str, values: Any, data: Any, n_rows: int, rules: Rules = DEFAULT_RULES
+) -> list[Column]:
     """Weights or offsets given as values: one column, or several side by side."""
     array = arrays.to_array(values, name)
     parts = list(array.T) if array.ndim == 2 else [array]
-    return [_aligned(_flat_column(name, part), values, data, n_rows) for part in parts]
+    return [_aligned(_flat_column(name, part, rules), values, data, n_rows) for part in parts]
 
 
 def is_names(given: Any) -> bool:
@@ -109,11 +113,13 @@ def check_same_order(first: Any, second: Any, name: str) -> None:
         )
 
 
-def _flat_column(name: str, array: Any) -> Column:
+def _flat_column(name: str, array: Any, rules: Rules) -> Column:
     array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
     if array.ndim != 1:
         raise InputError(f"{name} must hold one value for each row, not an array of shape {array.shape}.")
-    return (arrays.number_column if array.dtype.kind in "biuf" else arrays.label_column)(name, array)
+    if array.dtype.kind in "biuf":
+        return arrays.number_column(name, rules.without_markers(array))
+    return arrays.label_column(name, array, rules)
 
 
 def _aligned(column: Column, given: Any, data: Any, n_rows: int) -> Column:
