@@ -1,7 +1,9 @@
 import datetime
 import decimal
+import json
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,9 @@ import pytest
 
 from slopewise.errors import InputError
 from slopewise.table.base import CellType
+from slopewise.table.files import read_table
 from slopewise.table.frames import from_frame
+from slopewise.table.sources import open_table
 
 every_library = pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table])
 
@@ -114,3 +118,69 @@ def test_names_that_look_like_patterns_are_only_names(convert):
     table = from_frame(convert({"^a$": ["k", "m"], "^b($": ["1.5", "2"]}))
     assert table.column("^a$").levels == ("k", "m")
     assert table.column("^b($").values.tolist() == [1.5, 2]
+
+
+def _carriers(frame, tmp_path):
+    yield from_frame(pa.table(frame))
+    if frame["a"].dtype != "category":  # pandas cannot read these back from a file.
+        frame.to_feather(tmp_path / "t.feather")
+        yield read_table(tmp_path / "t.feather")
+        frame.to_parquet(tmp_path / "t.parquet")
+        yield read_table(tmp_path / "t.parquet")
+        yield from_frame(pl.read_parquet(tmp_path / "t.parquet"))
+
+
+_FREQUENCIES = ["Y", "Y-JUN", "Q", "Q-MAR", "M", "2M", "W", "W-WED", "D", "h", "min", "s", "ms"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *(pd.period_range("1969-12-30", periods=4, freq=frequency) for frequency in _FREQUENCIES),
+        pd.interval_range(8, 12),
+        pd.interval_range(0.5, 4.5, closed="left"),
+        pd.interval_range(pd.Timestamp("2024-01-01"), periods=4),
+        pd.cut([1, 7, 12, 3], [0, 5, 10, 15]),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_saved_periods_and_intervals_read_as_the_frame_does(values, tmp_path):
+    frame = pd.DataFrame({"a": pd.Series(values).reindex([2, 0, -1, 1, 0]).reset_index(drop=True)})
+    wanted = from_frame(frame).column("a")
+    for table in _carriers(frame, tmp_path):
+        found = table.column("a")
+        assert (found.type, found.levels) == (wanted.type, wanted.levels)
+        np.testing.assert_array_equal(found.values, wanted.values)
+
+
+def test_the_command_keeps_the_order_of_saved_bins(command, tmp_path):
+    bins = pd.cut(np.array([1, 7, 12, 3, 8, 13, np.nan]), [0, 5, 10, 15])
+    pd.DataFrame({"a": bins, "y": np.arange(7) / 3}).to_feather(tmp_path / "t.feather")
+    assert list(json.loads(command("fit", "t.feather", "--json").stdout)["coef"])[1:] == [
+        "a=(5, 10]",
+        "a=(10, 15]",
+    ]
+
+
+def test_other_extension_types_are_what_they_wrap():
+    flags, texts = pa.array([1, 0], pa.int8()).cast(pa.bool8()), pa.array(["1.5", "2"], pa.json_())
+    table = from_frame(pa.table({"flag": flags, "text": texts}))
+    assert table.column("flag").type.kind == "boolean"
+    assert table.column("text").values.tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("objects", "wanted"),
+    [
+        ([datetime.timedelta(hours=12), None, datetime.timedelta(2)], [0.5, np.nan, 2]),
+        ([pd.Timedelta(hours=12), pd.NaT, pd.Timedelta(days=2)], [0.5, np.nan, 2]),
+        ([Fraction(1, 2), None, Fraction(2)], [0.5, np.nan, 2]),
+        ([Fraction(1, 2), 3, 2.5], [0.5, 3, 2.5]),
+        ([True, 2.5, False, None], [1, 2.5, 0, np.nan]),
+    ],
+)
+def test_objects_are_the_same_numbers_in_a_frame_and_a_dictionary(objects, wanted):
+    for data in pd.DataFrame({"a": pd.Series(objects, dtype=object)}), {"a": objects}:
+        column = open_table(data, {}).column("a")
+        assert column.type.kind == "number"
+        np.testing.assert_array_equal(column.values, wanted)

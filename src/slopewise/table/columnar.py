@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from slopewise.errors import InputError
+from slopewise.table.extensions import unwrapped
 from slopewise.table.frames import from_frame
 from slopewise.table.names import listed
 from slopewise.table.series import SeriesTable
@@ -34,15 +35,19 @@ def read_columnar(
         kind = "Parquet" if is_parquet else "Arrow"
         raise InputError(f"The {kind} file is damaged, cut short or has repeated column names.") from error
     # polars forgets the order of any categorical that it did not write itself.
-    categories = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Categorical)]
+    categories = {
+        name: dtype
+        for name, dtype in frame.schema.items()
+        if isinstance(dtype, pl.Categorical | pl.Extension)
+    }
     if categories and find_spec("pyarrow"):
         for name, order in _orders(source, head, categories).items():
-            column = frame[name].alias("")
+            column = unwrapped(frame[name].alias(""))
             others = sorted(set(column.unique().drop_nulls()) - set(order))
             frame = frame.with_columns(column.cast(pl.Enum([*order, *others])).alias(name))
-        categories = []
+        categories = {}
     table = from_frame(frame, rules)
-    if categories and is_parquet and (lost := _ordered_by_pandas(source, categories)):
+    if categories and is_parquet and (lost := _ordered_by_pandas(source, list(categories))):
         table.remark(f"the levels of {listed(lost)} sorted (install pyarrow to keep their own order)")
     return table
 
@@ -77,7 +82,7 @@ def _read_arrow(source: Path | bytes, head: bytes) -> pl.DataFrame:
     try:
         table = pa.Table.from_batches(_batches(source, head))
         table.validate(full=True)
-    except pa.ArrowException as error:
+    except (pa.ArrowException, TypeError) as error:  # pandas raises the latter on categories of intervals.
         raise OSError(error) from error
     return pl.DataFrame(table)
 
@@ -97,22 +102,28 @@ def _batches(source: Path | bytes, head: bytes, names: list[str] | None = None) 
             yield from ipc.open_stream(file)
 
 
-def _orders(source: Path | bytes, head: bytes, names: list[str]) -> dict[str, list[str]]:
+def _orders(source: Path | bytes, head: bytes, types: Mapping[str, pl.DataType]) -> dict[str, list[str]]:
     """The levels of those columns that are ordered. The first rows carry them all."""
     import pyarrow as pa
 
     try:
-        first = next(_batches(source, head, names))
-    except (pa.ArrowException, OSError, StopIteration):
+        first = next(_batches(source, head, list(types)))
+    except (pa.ArrowException, OSError, StopIteration, TypeError):
         # The file has no rows, or is of a kind that only polars reads.
         return {}
-    ordered = [name for name in names if getattr(first[name].type, "ordered", False)]
-    return {name: first[name].dictionary.drop_null().unique().to_pylist() for name in ordered}
+    orders = {}
+    for name, dtype in types.items():
+        if getattr(first[name].type, "ordered", False):
+            levels = pl.Series(first[name].dictionary)
+            # pyarrow knows pandas' types only once pandas has told it of them.
+            levels = levels.ext.storage().ext.to(dtype) if isinstance(dtype, pl.Extension) else levels
+            orders[name] = unwrapped(levels).drop_nulls().unique(maintain_order=True).to_list()
+    return orders
 
 
 def _ordered_by_pandas(source: Path | bytes, names: list[str]) -> list[str]:
     try:
         columns = json.loads(pl.read_parquet_metadata(source)["pandas"])["columns"]
-        return [c["name"] for c in columns if c["name"] in names and c["metadata"]["ordered"]]
+        return [c["name"] for c in columns if c["name"] in names and (c["metadata"] or {}).get("ordered")]
     except (KeyError, TypeError, ValueError):
         return []

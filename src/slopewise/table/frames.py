@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from slopewise.errors import InputError
 from slopewise.table.arrays import plain_value
 from slopewise.table.base import CellType, Column, Label
+from slopewise.table.extensions import unwrapped
 from slopewise.table.series import Categories, SeriesTable, series_of
 from slopewise.table.spelling import DEFAULT_RULES, Rules
 
@@ -32,7 +34,7 @@ def from_frame(frame: Any, rules: Rules = DEFAULT_RULES) -> SeriesTable:
         if not hasattr(frame, "__arrow_c_stream__"):
             raise InputError(f"Expected a pandas, polars or Arrow table, not {type(frame).__name__}.")
         frame = pl.DataFrame(frame)
-    return SeriesTable(frame.columns, frame.height, rules, frame.get_columns())
+    return SeriesTable(frame.columns, frame.height, rules, list(map(unwrapped, frame.get_columns())))
 
 
 def _levels(given: list[object]) -> list[Label]:
@@ -45,7 +47,13 @@ def _factorized(source: Any) -> tuple[pl.Series, NDArray[Any]]:
         codes, distinct = source.factorize()
     except (TypeError, NotImplementedError):  # Lists and dictionaries cannot be hashed.
         return pl.Series([[]]), np.zeros(len(source), np.intp)
-    return series_of([*map(plain_value, distinct.tolist()), None]), np.where(codes < 0, len(distinct), codes)
+    cells, places = [*map(plain_value, distinct.tolist()), None], np.where(codes < 0, len(distinct), codes)
+    types = set(map(type, cells)) - {type(None)}
+    if types and all(issubclass(kind, timedelta) for kind in types):
+        return pl.Series(cells, dtype=pl.Duration("us")), places
+    if {bool} < types <= {bool, int, float}:
+        cells = [int(cell) if type(cell) is bool else cell for cell in cells]
+    return series_of(cells), places
 
 
 class _PandasTable(SeriesTable):
@@ -115,7 +123,7 @@ class _ArrowTable(SeriesTable):
             return None
         joined = source.unify_dictionaries().combine_chunks()
         codes = joined.indices.cast("int32").fill_null(-1).to_numpy()
-        return codes, _levels(joined.dictionary.to_pylist()), source.type.ordered
+        return codes, _levels(unwrapped(pl.Series(joined.dictionary)).to_list()), source.type.ordered
 
     def series(self, name: str) -> pl.Series:
-        return pl.Series(self._table.column(self._positions[name]))
+        return unwrapped(pl.Series(self._table.column(self._positions[name])))
