@@ -96,7 +96,7 @@ class Model:
         self, data: Any, y: Any = None, *, threshold: float | None = None, **options: Any
     ) -> dict[str, Any]:
         """The quality of the model on rows whose true values are in `data` or in `y`."""
-        return figures.evaluation_dict(*evaluate_data(self._record, data, y, options, threshold)[:3])
+        return figures.evaluation_dict(evaluate_data(self._record, data, y, options, threshold))
 
     def coefficients(self, level: float = 0.95) -> pl.DataFrame:
         """One row for each term, with its standard error, p-value and interval where they exist."""

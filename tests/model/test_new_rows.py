@@ -78,3 +78,14 @@ def test_a_pandas_row_matches_by_name_even_if_it_lacks_a_column():
     assert model.predict(pd.Series({"b": 1, "a": 4})) == pytest.approx([14.5])
     with pytest.raises(sw.InputError, match="no column 'b'"):
         model.predict(pd.Series({"a": 4, "one": 1, "c": 1}))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("far", [{"x": 1e200}, {"y": 1e200}, {"x": 1e308, "y": -1e308}])
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_evaluate_overflows_quietly(far, in_parts, shards):
+    model = sw.fit({"x": [1, 2, 3, 5], "y": [2.5, 4, 6.5, 10]})
+    rows = pl.DataFrame([{"x": 1.0, "y": 2.0}] * 5000 + [{"x": 2.0, "y": 3.0} | far])
+    data, options = (shards(rows), {"memory": "50KB", "threads": 1}) if in_parts else (rows, {})
+    result = model.evaluate(data, **options)
+    assert (result["n_used"], result["rmse"]) == (5001, np.inf)

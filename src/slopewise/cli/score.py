@@ -124,13 +124,14 @@ def evaluate(
     with showing_progress():
         # Standard input can be read only once.
         data = NewRows.open(record, file, given).table if effects else file
-        n_rows, quality, findings, note = evaluate_data(record, data, None, given, threshold)
+        result = evaluate_data(record, data, None, given, threshold)
         averages = marginal_effects(NewRows.open(record, data, given), 0.95) if effects else None
     if json:
-        print_figures(evaluation_dict(n_rows, quality, findings), averages)
+        print_figures(evaluation_dict(result), averages)
         return
-    lines = [headline(record), f"{quality.n_rows:,} of {counted(n_rows, 'row')} scored"]
-    lines += reading_line(note)
+    quality, findings = result.quality, result.findings
+    lines = [headline(record), f"{quality.n_rows:,} of {counted(result.n_rows, 'row')} scored"]
+    lines += reading_line(result.reading)
     if threshold is not None:
         lines.append(f"{record.target.class_names()[1]} is predicted above a probability of {threshold:g}")
     sections = [Section(None, lines), *quality_sections(record, {"these rows": quality})]

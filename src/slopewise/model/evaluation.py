@@ -65,6 +65,16 @@ class Coverage:
         return f"({by_column(self.causes)}){advice}."
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    n_rows: int
+    # On the rows that could be scored.
+    quality: Quality
+    findings: list[Finding]
+    # How an unusual table was read.
+    reading: str | None
+
+
 def labelled_rows(rows: NewRows) -> tuple[Block | None, Array, Coverage]:
     """The rows that can be scored against their true values, if any; a mask of them; and their account."""
     record, encoded, target, weights = rows.record, rows.encode(), rows.target(), rows.weights()
@@ -92,7 +102,8 @@ def labelled_rows(rows: NewRows) -> tuple[Block | None, Array, Coverage]:
 
 
 def judge(record: Record, engine: Engine, threshold: float) -> Quality:
-    with single_threaded_blas():
+    # A figure that overflows is reported as such.
+    with single_threaded_blas(), np.errstate(all="ignore"):
         return measure_quality(
             engine, record.loss, record.layers, threshold=threshold, centred=record.intercept
         )

@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from slopewise.findings import Finding
 from slopewise.linalg import Array
+from slopewise.model.evaluation import Evaluation
 from slopewise.model.record import Record
-from slopewise.stats.metrics import Quality
 from slopewise.stats.significance import critical_value, two_sided_p
 
 
@@ -89,12 +88,12 @@ def to_dict(record: Record) -> dict[str, Any]:
     return result
 
 
-def evaluation_dict(n_rows: int, quality: Quality, findings: list[Finding]) -> dict[str, Any]:
+def evaluation_dict(result: Evaluation) -> dict[str, Any]:
     return {
-        "n_rows": n_rows,
-        "n_used": quality.n_rows,
-        **quality.to_dict(),
-        "findings": msgspec.to_builtins(findings),
+        "n_rows": result.n_rows,
+        "n_used": result.quality.n_rows,
+        **result.quality.to_dict(),
+        "findings": msgspec.to_builtins(result.findings),
     }
 
 

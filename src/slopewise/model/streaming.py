@@ -12,13 +12,11 @@ from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.opening import open_pieces
 from slopewise.errors import NoRowsError
-from slopewise.findings import Finding
-from slopewise.model.evaluation import Coverage, judge, labelled_rows
+from slopewise.model.evaluation import Coverage, Evaluation, judge, labelled_rows
 from slopewise.model.new_rows import SCORING_OPTIONS, NewRows
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
 from slopewise.options import Options
-from slopewise.stats.metrics import Quality
 from slopewise.table.pieces import Partition, Piece, on_table
 
 if TYPE_CHECKING:
@@ -46,8 +44,7 @@ def each_part(
 
 def evaluate_data(
     record: Record, data: Any, y: Any, given: Mapping[str, Any], threshold: float | None
-) -> tuple[int, Quality, list[Finding], str | None]:
-    """The number of rows, the quality on those that can be scored, findings, and how the table was read."""
+) -> Evaluation:
     threshold = checked_threshold(record, threshold)
     with _pieces(record, data, y, given) as pieces:
         engine: Engine
@@ -67,7 +64,7 @@ def evaluate_data(
             if not coverage.n_usable:
                 raise coverage.no_rows()
             engine = StoreEngine(parts.map(lambda part: part[0]))
-        return coverage.n_rows, judge(record, engine, threshold), coverage.findings(), note
+        return Evaluation(coverage.n_rows, judge(record, engine, threshold), coverage.findings(), note)
 
 
 def _pieces(
