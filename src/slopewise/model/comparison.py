@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from slopewise.design.recipe import Effect
 from slopewise.errors import InputError
 from slopewise.findings import listing
+from slopewise.model.nesting import is_nested
 from slopewise.model.record import Record
 from slopewise.stats.significance import Test
 
@@ -35,7 +33,7 @@ def compare_records(records: Sequence[Record], names: Sequence[str]) -> list[dic
         row: dict[str, Any] = {"model": name, "parameters": int(figures["parameters"])}
         row |= {key: figures[key] for key in ("loglik", "aic", "bic")} | {"delta_aic": figures["aic"] - best}
         row |= dict.fromkeys(("against", "test", "statistic", "df", "p"))
-        nested = [place for place, other in enumerate(records) if _is_nested(other, record)]
+        nested = [place for place, other in enumerate(records) if is_nested(other, record)]
         if nested:
             place = max(nested, key=lambda place: records[place].figures["parameters"])
             test = _test(records[place], record)
@@ -79,37 +77,6 @@ def _difference(first: Record, second: Record) -> str:
         f"each used {first.n_used:,} rows, but different rows, weights or classes; "
         "refit both on one table, with the same options for those"
     )
-
-
-def _is_nested(small: Record, large: Record) -> bool:
-    """Terms are told apart by their mean and spread too, because two arrays both have an x1."""
-    if small.figures["parameters"] >= large.figures["parameters"] or small.intercept > large.intercept:
-        return False
-    if small.figures.get("offset_total") != large.figures.get("offset_total"):
-        return False
-    theirs = {
-        frozenset(factor.name for factor in effect.factors): (effect, places)
-        for effect, places in large.recipe.places()
-    }
-    for effect, places in small.recipe.places():
-        other, other_places = theirs.get(
-            frozenset(factor.name for factor in effect.factors), (None, range(0))
-        )
-        if other is None or other.is_categorical < effect.is_categorical:
-            return False
-        if effect.term_names() == other.term_names() or not other.is_categorical:
-            for ours, others in (small.term_mean, large.term_mean), (small.term_spread, large.term_spread):
-                if not np.allclose(
-                    ours[places], others[other_places], 1e-7, 1e-7 * small.term_spread[places]
-                ):
-                    return False
-        elif effect.is_categorical and _levels(effect) != _levels(other):
-            return False
-    return True
-
-
-def _levels(effect: Effect) -> dict[str, object]:
-    return {factor.name: factor.levels for factor in effect.factors}
 
 
 def _test(small: Record, large: Record) -> Test:
