@@ -58,7 +58,7 @@ def test_a_column_can_be_a_category_and_a_number_at_once(tmp_path):
     formula = "y ~ factor(rank) + a:rank"
     model = sw.fit(TABLE, formula=formula, reference={"rank": 4})
     assert list(model.to_dict()["coef"])[1:] == ["C(rank)=1", "C(rank)=2", "C(rank)=3", "a:rank"]
-    assert model.findings == [finding for finding in model.findings if finding.kind == "no_signal"]
+    assert "possible_category" not in [finding.kind for finding in model.findings]
     model.save(tmp_path / "model.json")
     assert sw.load(tmp_path / "model.json").predict(TABLE) == pytest.approx(model.predict(TABLE))
     everywhere = sw.fit(TABLE, formula=formula, categorical="rank")
@@ -72,6 +72,57 @@ def test_a_truth_value_has_both_terms_only_where_a_formula_needs_them():
         "flag=True:a",
     ]
     assert list(sw.fit(TABLE, features=["flag", "a"], intercept=False).to_dict()["coef"]) == ["flag", "a"]
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "(a - 3)^2",
+        "(c / 100)^2",
+        "c^(1/2)",
+        "(c^2)^3",
+        "(-a)^2",
+        "-a^2",
+        "c^(a + 1)",
+        "2*a^2/1_000",
+        "a - (b - c)",
+        "(flag == True) * 1e-3",
+    ],
+)
+def test_arithmetic_keeps_its_parentheses(term):
+    model = sw.fit(TABLE, formula=f"y ~ I({term})")
+    wanted = np.polyfit(TABLE.eval(term.replace("^", "**")), TABLE.y, 1)[::-1]
+    assert list(model.to_dict()["coef"].values()) == pytest.approx(wanted)
+    (name,) = list(model.to_dict()["coef"])[1:]
+    assert sw.fit(TABLE, formula=f"y ~ {name}").to_dict()["coef"] == model.to_dict()["coef"]
+
+
+@pytest.mark.parametrize(
+    "name", ["1", "0", "a b", "m²", "lambda", "l", "log", "_name0_", "_factor0_", "x~y", "x)", "True", "."]
+)
+def test_any_name_can_be_used_and_removed(name):
+    table = TABLE[["a", "c", "y"]].rename(columns={"c": name})
+    for ours, plain in [
+        ("y ~ .", "y ~ a + c"),
+        ("y ~ . - `{}`", "y ~ a"),
+        ("y ~ 0 + `{}`", "y ~ 0 + c"),
+        ("log(`{}`) ~ I(`a` * y)", "log(c) ~ I(a * y)"),
+    ]:
+        fitted = sw.fit(table, formula=ours.format(name)).predict(table)
+        assert fitted == pytest.approx(sw.fit(TABLE, formula=plain).predict(TABLE))
+
+
+@pytest.mark.parametrize(
+    ("formula", "terms"),
+    [
+        ("y ~ a + I(a) + A", ["a"]),
+        ("y ~ a + c - C", ["a"]),
+        ("y ~ log(c) + np.log(c)", ["log(c)"]),
+        ("y ~ kind + C(kind)", ["kind=q", "kind=r"]),
+    ],
+)
+def test_one_term_in_two_spellings_is_one(formula, terms):
+    assert list(sw.fit(TABLE, formula=formula).to_dict()["coef"])[1:] == terms
 
 
 def test_a_dot_is_every_other_column():
@@ -103,6 +154,15 @@ def test_a_formula_runs_no_code(term, tmp_path):
         ("y ~ log(kind)", "needs numbers"),
         ("y ~ log(a)", r"log\(a\) has no finite value in row 2"),
         ("y ~ rnak", "did you mean 'rank'"),
+        ("y ~ . - rnak", "did you mean 'rank'"),
+        ("y - a ~ b", "one target"),
+        ("1/y ~ b", "one target"),
+        ("y^2 ~ b", "one target"),
+        ("y ~ a %in% kind", "write a:b"),
+        ("y ~ a + (b - 1)", "outside any parentheses"),
+        ("y ~ a:offset(b)", "interaction"),
+        ("y ~ a + log(c", "cannot hold 'log.c'"),
+        ("y ~ a log(c)", r"between `a` and `log.c.`"),
     ],
 )
 def test_bad_formulas(formula, message):

@@ -41,7 +41,9 @@ def learn_effects(
             return learned.get(name, factor)
         return factor if factor.levels is None else evolve(learned[name], name=f"C({name})")
 
-    products = [[with_levels(factor) for factor in product] for product in formula.products]
+    # A column of text is the same factor inside C() and out, so factors and products may now repeat.
+    by_name = ({f.name: f for f in map(with_levels, product)} for product in formula.products)
+    products = {frozenset(product): list(product.values()) for product in by_name}
     effects = list(_coded(products, formula.intercept, booleans))
     for effect in effects:
         if effect.width > MAX_LEVELS:
@@ -52,16 +54,17 @@ def learn_effects(
     return effects, findings
 
 
-def _coded(products: Sequence[Sequence[Factor]], has_constant: bool, booleans: set[str]) -> Iterator[Effect]:
+def _coded(
+    products: Mapping[frozenset[str], list[Factor]], has_constant: bool, booleans: set[str]
+) -> Iterator[Effect]:
     """As in R, a category or truth value has a baseline only if the model holds the product without it."""
-    present = {frozenset(factor.name for factor in product) for product in products}
-    for product in products:
+    for names, product in products.items():
         choices = []
         for factor in product:
             choices.append([factor])
             if factor.levels is not None or factor.name in booleans or is_comparison(factor.value):
-                rest = frozenset(other.name for other in product) - {factor.name}
-                if not (rest in present if rest else has_constant):
+                rest = names - {factor.name}
+                if not (rest in products if rest else has_constant):
                     choices[-1] = _without_baseline(factor)
                     has_constant = has_constant or not rest
         yield from map(Effect, itertools.product(*choices))
