@@ -66,6 +66,19 @@ def test_firth_finds_the_best_of_several_maxima():
     assert figures["low"]["x1"] < figures["coef"]["x1"] < figures["high"]["x1"]
 
 
+def test_firth_finds_a_higher_maximum_far_along_a_skewed_column():
+    rng = np.random.default_rng(9)
+    y = rng.random(600) < 0.75
+    spent = y * (rng.random(600) < 0.98) * rng.lognormal(0, 1.5, 600)
+    X = np.c_[spent, (spent + 1e-3) / rng.lognormal(0, 0.5, 600), rng.poisson(2 - 1.5 * y)]
+    coef, design = sw.fit(X, y, firth=True, robust="hc1").coefficients()["coef"], np.c_[np.ones(600), X]
+    scores = design @ coef.to_numpy()
+    information = design.T * special.expit(scores) * special.expit(-scores) @ design
+    penalized = special.log_expit(np.where(y, scores, -scores)).sum() + np.linalg.slogdet(information)[1] / 2
+    # The maximum nearest to zero is -23.07.
+    assert penalized > -21.23
+
+
 def test_firth_converges_on_a_real_separated_table():
     figures = sw.fit(*datasets.load_breast_cancer(return_X_y=True)).to_dict()
     assert (figures["method"], figures["converged"]) == ("firth", True)

@@ -86,7 +86,7 @@ def _starts(problem: Problem, firth: Firth) -> Iterator[Array]:
     objective = firth.likelihood
     start, slopes = problem.start(objective.basis), np.asarray(objective.basis.scaling.kept > 0)
     yield start
-    for strength in 1, 0.1, 1e-2, 1e-3, 1e-4:
+    for strength in 1, 0.1, 1e-2, 1e-3, 1e-4, 1e-6:
         ridged = replace(objective, ridge=slopes * strength / firth.n)
         yield (start := minimize(ridged, start, Plan(step_tolerance=1e-2)).parameters)
 
