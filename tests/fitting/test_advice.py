@@ -61,6 +61,15 @@ def counts(name):
 def test_a_column_of_counts_is_suggested_as_weights():
     assert messages(counts("Freq"))["possible_weights"].endswith("use --weights Freq.")
     assert "Freq" in sw.fit(counts("Freq")).to_dict()["coef"]
+    assert "leave it out" in messages(counts("Freq"), formula="y ~ .")["possible_weights"]
+
+
+def test_no_signal_names_the_penalty_or_offset_that_may_cause_it():
+    table = pl.DataFrame(
+        {"a": A, "b": np.cos(np.arange(len(A))), "y": 2 * A + np.sin(np.arange(len(A)) ** 2)}
+    )
+    assert "smaller --alpha" in messages(table, alpha=1e4)["no_signal"]
+    assert "its offset alone" in messages(table, formula="y ~ b + offset(2 * a)")["no_signal"]
 
 
 @pytest.mark.parametrize(

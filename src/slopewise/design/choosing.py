@@ -129,7 +129,7 @@ def possible_categories(columns: Iterable[Column]) -> list[Finding]:
 
 
 def possible_weights(
-    columns: Mapping[str, Column], categories: Collection[str], classes: Array | None
+    columns: Mapping[str, Column], categories: Collection[str], classes: Array | None, were_named: bool
 ) -> list[Finding]:
     """Point out the counts of a table that has a row for each combination of its categories and class."""
     names = [name for name in columns if name not in categories and _FREQUENCY.fullmatch(name)]
@@ -149,7 +149,8 @@ def possible_weights(
         return []
     message = (
         f"{name} is used as a predictor, but each row is a different combination of categories; "
-        f"if {name} counts the cases in each, use {flag('weights', names)}."
+        f"if {name} counts the cases in each, use {flag('weights', names)}"
+        f"{' and leave it out of the terms that you name' * were_named}."
     )
     return [Finding("possible_weights", names, message)]
 

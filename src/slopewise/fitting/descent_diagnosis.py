@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from slopewise.design.block import Block
 from slopewise.findings import Finding, counted, listing
 from slopewise.fitting.descent_optimum import Optimum, can_afford_exact, find_optimum
 from slopewise.fitting.descent_start import safe_step
@@ -184,19 +183,11 @@ class Diagnosis:
         ]
 
     def _no_signal(self, mean_loss: float, df: int) -> list[Finding]:
-        problem, weight = self.problem, self.cost.total_weight
-        total, fractions = problem.engine.sum(_given_weights)
-        n = problem.engine.n_rows if fractions else total
-        return no_signal(problem.loss, mean_loss * weight, problem.null_loss, df, n, weight)
+        total_loss, n = mean_loss * self.cost.total_weight, self.problem.n_observations
+        return no_signal(self.problem, total_loss, df, n, is_penalized=self.cost.ridge is not None)
 
 
 def _figure(value: float, digits: int = 4) -> str:
     """Rounded, and without an exponent at everyday sizes."""
     text = f"{value:.{digits}g}"
     return f"{float(text):,.0f}" if 10**digits <= float(text) < 1e9 else text
-
-
-def _given_weights(block: Block) -> tuple[float, int]:
-    """Their sum, and how many are not counts of rows."""
-    weights = block.given_weights
-    return (len(block.y), 0) if weights is None else (weights.sum(), int(np.count_nonzero(weights % 1)))

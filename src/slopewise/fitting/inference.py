@@ -187,28 +187,22 @@ class Assessment:
                 Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
             )
         if self.df_model and self.estimate.method != "descent":
-            findings += no_signal(
-                self.problem.loss,
-                self.fit_loss,
-                self.problem.null_loss,
-                self.df_model,
-                self.n,
-                self.problem.moments.total_weight,
-            )
+            is_penalized = self.estimate.penalty is not None
+            findings += no_signal(self.problem, self.fit_loss, self.df_model, self.n, is_penalized)
         return findings
 
 
-def no_signal(
-    loss: Loss, fit_loss: float, null_loss: float, df: int, n: float, total_weight: float
-) -> list[Finding]:
+def no_signal(problem: Problem, fit_loss: float, df: int, n: float, is_penalized: bool) -> list[Finding]:
     """A finding if the fit explains little, and no more than chance gives this many coefficients."""
-    share = 1 - fit_loss / null_loss if null_loss > 0 else 1.0
-    statistic = share * n if loss.is_quadratic else 2 * (null_loss - fit_loss) * n / total_weight
+    gain = problem.null_loss - fit_loss
+    share = gain / problem.null_loss if problem.null_loss > 0 else 1.0
+    statistic = n * (share if problem.loss.is_quadratic else 2 * gain / problem.moments.total_weight)
     if share >= 0.05 or statistic > df + 2 * math.sqrt(2 * df):
         return []
     message = (
-        "The model does no better than a constant; if the pattern is not a straight line, try interactions "
-        "(--formula 'y ~ a*b') or a hidden layer (--hidden 8)."
+        f"The model does no better than {'its offset alone' if problem.has_offset else 'a constant'}; "
+        f"{'try a smaller --alpha, or ' * is_penalized}if the pattern is not a straight line, "
+        "try interactions (--formula 'y ~ a*b') or a hidden layer (--hidden 8)."
     )
     return [Finding("no_signal", [], message)]
 

@@ -185,7 +185,8 @@ def learn_recipe(training: Labelled, options: Options) -> tuple[Recipe, list[Fin
         sources, categories, columns, inputs.table, inputs.roles, inputs.offsets is not None, options
     )
     if training.weights is None and not recipe.offsets:
-        findings += possible_weights(columns, categories, training.strata)
+        were_named = options.features is not None or options.formula is not None
+        findings += possible_weights(columns, categories, training.strata, were_named)
     return recipe, findings
 
 
