@@ -208,3 +208,19 @@ def test_robust_errors_of_levels_alone():
     se = sw.fit(frame.assign(y=y), formula="y ~ 0 + store", robust="hc3").coefficients()["se"]
     squares = np.bincount(store, (y - np.bincount(store, y)[store] / 12) ** 2)
     np.testing.assert_allclose(se, np.sqrt(squares) / 11, rtol=1e-9)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_separated_softmax_gets_its_weak_ridge_in_few_steps(absorbs, weighted):
+    frame, _, store = draw(2000, 400)
+    rng = np.random.default_rng(1)
+    y = (2 * rng.normal(size=(400, 4))[store] + np.arange(4) + rng.gumbel(size=(2000, 4))).argmax(axis=1)
+    weights = rng.integers(1, 4, 2000) if weighted else np.ones(2000, int)
+    model = sw.fit(frame, y, weights=weights if weighted else None)
+    assert model.findings[0].kind == "separation"
+    design = written_out(frame).to_numpy()
+    spread = np.sqrt(np.cov(design.T, fweights=weights, bias=True).diagonal())
+    coef = model.coefficients()["coef"].to_numpy().reshape(4, -1)
+    residuals = (model.predict_proba(frame) - np.eye(4)[y]).T * weights
+    np.testing.assert_allclose(residuals @ design, -0.1 * spread**2 * coef, atol=1e-4)
+    assert model._record.steps < 40

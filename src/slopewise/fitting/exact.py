@@ -71,7 +71,7 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
 def _fit_absorbing(problem: Problem, scaling: Scaling) -> Estimate | None:
     """None unless one category has many levels, and no column is only nearly redundant."""
     engine, moments, rounding = problem.engine, problem.moments, np.asarray(problem.rounding)
-    if (columns := problem.levels_to_absorb()) is None:
+    if problem.loss.n_scores > 1 or (columns := problem.levels_to_absorb()) is None:
         return None
     # Folding the centre of such a column as a year would cost the digits that its square needs.
     scaling = scaling.shifting(moments.can_shift) if scaling.folding.max() > 100 else scaling
@@ -123,6 +123,9 @@ def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
 
 
 def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimate:
+    # Softmax falls back to a ridge on every column, so looking for redundant ones would be wasted.
+    if problem.loss.n_scores > 1 and (found := _separation_at_a_glance(problem, problem.likelihood(scaling))):
+        return _fit_separated(problem, problem.likelihood(scaling), found[0])
     sample = sample_for(problem, scaling)
     basis: Basis = scaling
     dependences: list[Dependence] = []
@@ -152,8 +155,16 @@ def _clearing_gram(problem: Problem, scaling: Scaling, sample: Engine | None) ->
     )
 
 
+def _separation_at_a_glance(problem: Problem, objective: Likelihood) -> list[Separation]:
+    """Levels that lack a class are the usual cause, and a large model does well to look first."""
+    is_large = objective.basis.size * problem.loss.n_scores > 300 or not has_room_for_hessian(objective)
+    if not (problem.loss.classifies and is_large):
+        return []
+    return list(filter(None, [separation_by_one_column(objective, problem.term_names(), problem.categories)]))
+
+
 def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None) -> Estimate:
-    found: list[Separation] = []
+    found = _separation_at_a_glance(problem, objective) if problem.loss.n_scores == 1 else []
 
     def is_separated(parameters: Array) -> bool:
         names = problem.term_names()
@@ -173,11 +184,6 @@ def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None
     def should_stop(parameters: Array) -> bool:
         return bool(despite_far_rows()) or is_separated(parameters)
 
-    # Levels that lack a class are the usual cause, and cost far less to look for than to run into.
-    if is_classifier and (not has_hessian or objective.basis.size * problem.loss.n_scores > 300):
-        found.extend(
-            filter(None, [separation_by_one_column(objective, problem.term_names(), problem.categories)])
-        )
     if not found:
         solution = solve(problem, objective, gram, should_stop if is_classifier else None)
         if not found and is_blurred(solution) and (second := despite_far_rows()):

@@ -74,7 +74,7 @@ class Problem:
 
     def levels_to_absorb(self) -> Array | None:
         categories = (category.columns for category in self.categories.values())
-        return None if self.loss.n_scores > 1 else levels_to_absorb(self.engine, self.moments, categories)
+        return levels_to_absorb(self.engine, self.moments, categories, self.loss.n_scores)
 
     def likelihood(
         self, basis: Basis, ridge: Array | None = None, sample: Engine | None = None

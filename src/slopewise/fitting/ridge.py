@@ -41,7 +41,7 @@ Method = Callable[[Problem, Likelihood, Array], Solution]
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
 # Multiply-adds for each stored value up to which an absorbed Hessian costs only a few passes.
-_MOST_ABSORBED_WORK = 300
+_MOST_ABSORBED_WORK, _ABSORBED_PASSES = 300, 5.0
 
 
 def penalty_scales(problem: Problem, scaling: Scaling, standardize: bool) -> Array:
@@ -138,6 +138,9 @@ def _absorbing(problem: Problem, objective: Likelihood, start: Array, levels: Ar
     plan = Plan(0, 1e-6 * score_unit(problem), ridge=objective.ridge, most_steps=50)
     if problem.loss.is_quadratic:
         plan = replace(plan, is_quadratic=True)
+    elif problem.loss.n_scores > 1:
+        # A Hessian for each class is only an estimate.
+        plan = replace(gap_plan(objective), estimate_cost=_ABSORBED_PASSES)
     else:
         heights = np.where(problem.moments.is_flag[scaling.kept], 1 / scaling.scale, 1.0)
         plan = replace(plan, reach=heights, longest_step=2.0)

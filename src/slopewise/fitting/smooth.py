@@ -91,6 +91,7 @@ def solve(
         estimated_steps=None,
         gap_tolerance=plan.gap_tolerance,
         ridge=plan.ridge,
+        forgets=plan.forgets,
         most_steps=_PATIENCE,
     )
     first = minimize(objective, start, patient, stop_if_drifting)
@@ -108,7 +109,12 @@ def _opening(problem: Problem, objective: Likelihood, gram: Full | None) -> Plan
     loss = problem.loss
     if not (loss.classifies and problem.intercept) or problem.has_offset or objective.is_too_wide:
         return Plan()
-    shares = problem.moments.target_mean
+    moments, shares = problem.moments, problem.moments.target_mean
+    if loss.n_scores > 1 and objective.ridge is not None:
+        # Where a level should hold less than a row of some class, one such row would throw it far.
+        rarest = moments.mean[moments.is_flag].min() * shares.min()
+        if rarest * problem.engine.n_rows < 1:
+            return Plan()
     # Once the classes' steps are centred, how they pull on each other has no effect.
     factors = shares if loss.n_scores > 1 else shares * (1 - shares)
     if gram is None:
@@ -151,7 +157,8 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
 def gap_plan(objective: Likelihood, exactly: bool = False) -> Plan:
     rough = objective.ridge is not None and objective.engine.n_stored * objective.loss.n_scores > _CHEAP_PASS
     tolerance = 2e-7 if rough and not exactly else 1e-16
-    return Plan(None, gap_tolerance=tolerance, ridge=objective.ridge, most_steps=2000)
+    forgets = objective.ridge is not None and objective.loss.n_scores > 1
+    return Plan(None, gap_tolerance=tolerance, ridge=objective.ridge, most_steps=2000, forgets=forgets)
 
 
 def _start_from_sample(

@@ -15,22 +15,23 @@ from slopewise.engines.threads import in_order
 from slopewise.linalg import Array, Covariance, damped_inverse_root
 from slopewise.losses import Loss
 from slopewise.objectives.curvature import Hessian
-from slopewise.objectives.grams import row_curvature
+from slopewise.objectives.grams import steering_curvature
 
 # A variance on the scaled columns that only rounding would leave.
 _FLAT = 1e-10
 
 
-def gram_beside_levels(scaling: Scaling, loss: Loss, block: Block, mean: Array) -> Array:
-    """The columns of X'WX that are not absorbed. That of the ones is also the levels' diagonal."""
-    return block.x.gram_columns(row_curvature(loss, block, mean)[0], scaling.not_absorbed)
+def grams_beside_levels(scaling: Scaling, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
+    """The columns of each score's X'WX that are not absorbed. The first is also the levels' diagonal."""
+    weights = steering_curvature(loss, block, mean)
+    return tuple(block.x.gram_columns(row, scaling.not_absorbed) for row in weights)
 
 
 class Absorbed(Hessian):
     def __init__(
         self, scaling: Scaling, gram_columns: Array, threads: int, ridge: Array | None = None
     ) -> None:
-        """`gram_columns` is the mean of `gram_beside_levels`."""
+        """`gram_columns` is the mean of one of `grams_beside_levels`."""
         self.scaling, self.gram_columns, self.threads, self.exact = scaling, gram_columns, threads, True
         columns = scaling.not_absorbed
         is_other = np.isin(scaling.kept, columns, kind="table")

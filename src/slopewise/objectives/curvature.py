@@ -66,16 +66,15 @@ class Proportional:
 
 
 class ByClass:
-    """One inverse root for each score, ignoring how the classes pull on each other."""
+    """Each class's own Hessian, ignoring how the classes pull on each other."""
 
     exact = False
 
-    def __init__(self, roots: Sequence[Array]) -> None:
-        self.roots = roots
+    def __init__(self, hessians: Sequence[Hessian]) -> None:
+        self.hessians = hessians
 
     def solve(self, gradient: Array) -> Array:
-        rows = zip(self.roots, gradient.astype(self.roots[0].dtype), strict=True)
-        return centred(np.array([root @ (row @ root) for root, row in rows], dtype=np.float64))
+        return centred(np.array([own.solve(row) for own, row in zip(self.hessians, gradient, strict=True)]))
 
 
 class Diagonal:

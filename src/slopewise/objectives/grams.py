@@ -16,12 +16,26 @@ Grams = Callable[[Loss, Block, Array], Any]
 
 # Weights held at one time for softmax's pairs of classes.
 _MOST_PAIR_WEIGHTS = 1_000_000
+# The least curvature to steer by, for each unit of a row's squared residual.
+_LEAST_BEND = 0.2
 
 
 def row_curvature(loss: Loss, block: Block, mean: Array) -> Array:
     """Each row's weight in each score's own X'WX."""
     curvature = loss.curvature(mean)
     return block.weigh(namespace_of(mean).ones_like(mean) if curvature is None else curvature)
+
+
+def steering_curvature(loss: Loss, block: Block, mean: Array) -> Array:
+    """`row_curvature`, but more where softmax gives a row's own class next to no chance.
+
+    Such a row pulls hard and hardly bends, so it would throw a rare level far into the loss's flat tail.
+    """
+    curvature = row_curvature(loss, block, mean)
+    if loss.n_scores == 1:
+        return curvature
+    least = block.weigh(_LEAST_BEND * (mean - loss.observed(block.y)) ** 2)
+    return namespace_of(mean).maximum(curvature, least)  # type: ignore[no-any-return]
 
 
 def all_grams(loss: Loss, block: Block, mean: Array) -> Array:
@@ -45,7 +59,7 @@ def diagonals(loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
 
 def thinned_grams(share: float, dtype: type, loss: Loss, block: Block, mean: Array) -> tuple[Array, ...]:
     """Each score's X'WX from about `share` of the rows, drawn in proportion to their curvature."""
-    return thinned(share, dtype, block, row_curvature(loss, block, mean))
+    return thinned(share, dtype, block, steering_curvature(loss, block, mean))
 
 
 def thinned(share: float, dtype: type, block: Block, weights: Array) -> tuple[Array, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Protocol
@@ -13,11 +13,11 @@ from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.threads import in_order
-from slopewise.linalg import Array, damped_inverse_root
+from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.namespaces import namespace_of
-from slopewise.objectives.absorbed import Absorbed, gram_beside_levels
-from slopewise.objectives.curvature import ByClass, Curvature, Diagonal, Full
+from slopewise.objectives.absorbed import Absorbed, grams_beside_levels
+from slopewise.objectives.curvature import ByClass, Curvature, Diagonal, Full, Hessian
 from slopewise.objectives.grams import Grams, all_grams, diagonals, thinned, thinned_grams
 
 Detail = Literal["exact", "estimate"] | None
@@ -59,23 +59,14 @@ class Likelihood:
     thins: bool = True
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        n_scores, scaling = self.loss.n_scores, self.basis.scaling
-        if detail and scaling.absorbed is not None:
-            point, columns = self.measure(parameters, partial(gram_beside_levels, scaling))
-            point.curvature = Absorbed(scaling, columns / self.total_weight, self.engine.threads, self.ridge)
-            return point
-        wanted = all_grams if detail == "exact" else self._estimator() if detail else None
+        if detail is None:
+            return self.measure(parameters, None)[0]
+        wanted, curvature_from = self._way_to_curvature(exact=detail == "exact")
         elsewhere = self.sample if detail == "estimate" else None
-        point, grams = self.measure(parameters, None if elsewhere else wanted)
+        point, sums = self.measure(parameters, None if elsewhere else wanted)
         if elsewhere is not None:
-            grams = replace(self, engine=elsewhere).measure(parameters, wanted)[1]
-        if wanted is all_grams or (wanted is not None and wanted is not diagonals and n_scores == 1):
-            matrix, threads = self.assemble(grams), self.engine.threads
-            point.curvature = Full(matrix, n_scores, exact=detail == "exact", threads=threads)
-        elif wanted is diagonals:
-            point.curvature = self.diagonal(*grams)
-        elif wanted is not None:
-            point.curvature = ByClass(list(in_order(self._class_root, grams, self.engine.threads)))
+            sums = replace(self, engine=elsewhere).measure(parameters, wanted)[1]
+        point.curvature = curvature_from(sums)
         return point
 
     def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
@@ -105,14 +96,28 @@ class Likelihood:
         near_zero = np.abs(scaling.centre / scaling.scale).max() < 12
         return np.float32 if near_zero and np.abs(np.log10(scaling.scale)).max() < 10 else np.float64
 
-    def _estimator(self) -> Grams:
-        """The best estimate of the Hessian that is worth its cost at this size."""
-        size, n_scores = self.basis.size, self.loss.n_scores
-        if self.is_too_wide:
-            return diagonals
-        if size * n_scores <= MOST_FULL_PARAMETERS and self.sample is not None:
-            return all_grams
-        return partial(thinned_grams, self._share, self.least_precision)
+    def _way_to_curvature(self, exact: bool) -> tuple[Grams, Callable[[Any], Curvature]]:
+        """The sums to take, and what to make of them. An estimate is the best that is worth its cost."""
+        scaling, n_scores, threads = self.basis.scaling, self.loss.n_scores, self.engine.threads
+        if scaling.absorbed is not None:
+            return partial(grams_beside_levels, scaling), partial(self._by_score, self._absorbed)
+        if self.is_too_wide and not exact:
+            return diagonals, lambda sums: self.diagonal(*sums)
+        if exact or (scaling.size * n_scores <= MOST_FULL_PARAMETERS and self.sample is not None):
+            return all_grams, lambda grams: Full(self.assemble(grams), n_scores, exact=exact, threads=threads)
+        return partial(thinned_grams, self._share, self.least_precision), partial(self._by_score, self._rough)
+
+    def _by_score(self, hessian_from: Callable[[int, Array], Hessian], grams: Sequence[Array]) -> Curvature:
+        """The threads share either the classes, or the factoring of a lone score."""
+        if len(grams) == 1:
+            return hessian_from(self.engine.threads, grams[0])
+        return ByClass(list(in_order(partial(hessian_from, 1), grams, self.engine.threads)))
+
+    def _absorbed(self, threads: int, gram_columns: Array) -> Absorbed:
+        return Absorbed(self.basis.scaling, gram_columns / self.total_weight, threads, self.ridge)
+
+    def _rough(self, threads: int, gram: Array) -> Full:
+        return Full(self.with_ridge(self.pulled(gram)), exact=False, threads=threads)
 
     @property
     def _share(self) -> float:
@@ -141,9 +146,6 @@ class Likelihood:
         centred = squares[:, scaling.kept] - 2 * scaling.centre * sums[:, scaling.kept]
         diagonal = (centred + scaling.centre**2 * sums[:, :1]) / scaling.scale**2 / self.total_weight
         return Diagonal(np.maximum(diagonal, 1e-12) + (0 if self.ridge is None else self.ridge))
-
-    def _class_root(self, gram: Array) -> Array:
-        return damped_inverse_root(self.with_ridge(self.pulled(gram)))[0]
 
     def assemble(self, grams: Sequence[Array] | Array) -> Array:
         size, n_scores = self.basis.size, self.loss.n_scores

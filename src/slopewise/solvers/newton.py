@@ -44,6 +44,8 @@ class Plan:
     most_steps: int = 200
     # The steps that L-BFGS remembers.
     memory: int = 30
+    # A new estimate makes it forget them. Where rows sink into the loss's tail, old steps only mislead.
+    forgets: bool = False
     # The steps after which the Hessian is estimated again, unless the steps still needed would cost less.
     refresh_at: tuple[int, ...] = (2, 5, 10, 20, 40, 80, 160, 320, 640)
     # What an estimate costs, and what the exact Hessian does, in passes.
@@ -82,7 +84,7 @@ def minimize(
         curvature = point.curvature or curvature
         if curvature is None:
             return Solution(point.parameters, "stalled", steps, point)
-        if curvature.exact:
+        if curvature.exact or (plan.forgets and point.curvature):
             pairs.clear()
         step = -_precondition(point.gradient, curvature, pairs)
         decrease = -float(np.vdot(step, point.gradient))

@@ -20,7 +20,9 @@ _LEAST_LEVELS = 200
 _MOST_REDUNDANT = 1000
 
 
-def levels_to_absorb(engine: Engine, moments: Moments, categories: Iterable[Array]) -> Array | None:
+def levels_to_absorb(
+    engine: Engine, moments: Moments, categories: Iterable[Array], n_scores: int
+) -> Array | None:
     """The columns of the largest category, if it is worth absorbing. In a sparse matrix it is looked for."""
     # A device's blocks have a dense column for every level.
     if engine.width <= _LEAST_LEVELS or engine.is_on_device:
@@ -36,7 +38,7 @@ def levels_to_absorb(engine: Engine, moments: Moments, categories: Iterable[Arra
         if np.min(shares[run:] - shares[:-run]) > 1 + 1e-6:
             return None
         columns = _longest_run(engine.sum(_nearest_companions, np.maximum))
-    fits = engine.width * (engine.width - len(columns)) <= MOST_MATRIX_TERMS**2
+    fits = n_scores * engine.width * (engine.width - len(columns)) <= MOST_MATRIX_TERMS**2
     return columns if fits and np.count_nonzero(is_level[columns]) >= least else None
 
 
