@@ -38,3 +38,12 @@ def test_a_failing_step_leaves_the_fit(step, penguins, tmp_path, monkeypatch, ca
         app(["fit", str(penguins), *options])
     assert "Coefficients" in capsys.readouterr().out
     assert (tmp_path / "m.json").exists() == ("save" not in step)
+
+
+def test_keep_writes_the_fitted_proportion_of_a_target_of_proportions(command, tmp_path):
+    table = pl.DataFrame({"dose": [1, 2, 3, 4], "share": [0.1, 0.4, 0.5, 0.9], "n": [10] * 4})
+    table.write_csv(tmp_path / "t.csv")
+    model = sw.fit(table, target="share", weights="n")
+    model.save(tmp_path / "m.json")
+    written = pl.read_csv(command("predict", "m.json", "t.csv", "--keep", "dose").stdout.encode())
+    assert written["share"].to_numpy() == pytest.approx(model.predict_proba(table)[:, 1])

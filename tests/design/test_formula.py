@@ -171,7 +171,7 @@ def test_bad_formulas(formula, message):
 
 
 def test_a_new_row_outside_a_transforms_domain_gets_no_prediction():
-    with pytest.warns(sw.FindingWarning, match="has no finite value"):
+    with pytest.warns(sw.FindingWarning, match=r"has no finite value\)\.$"):
         predictions = sw.fit(TABLE, formula="y ~ log(c)").predict({"c": [2.0, -1.0]})
     assert np.isnan(predictions).tolist() == [False, True]
 

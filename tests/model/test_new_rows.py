@@ -86,6 +86,6 @@ def test_a_pandas_row_matches_by_name_even_if_it_lacks_a_column():
 def test_evaluate_overflows_quietly(far, in_parts, shards):
     model = sw.fit({"x": [1, 2, 3, 5], "y": [2.5, 4, 6.5, 10]})
     rows = pl.DataFrame([{"x": 1.0, "y": 2.0}] * 5000 + [{"x": 2.0, "y": 3.0} | far])
-    data, options = (shards(rows), {"memory": "50KB", "threads": 1}) if in_parts else (rows, {})
+    data, options = (shards(rows), {"memory": "50KB", "threads": 2}) if in_parts else (rows, {})
     result = model.evaluate(data, **options)
     assert (result["n_used"], result["rmse"]) == (5001, np.inf)

@@ -66,10 +66,9 @@ def test_the_odds_ratio_is_put_in_words_and_has_its_interval(penguins, page_of):
     assert f"{low:.3g} to {high:.3g}" in page.text
 
 
-def test_no_term_is_read_alone_when_its_column_is_in_another(penguins, page_of):
-    assert (
-        "changes the predicted" not in page_of(sw.fit(penguins, formula="body_mass_g ~ sex * species")).text
-    )
+@pytest.mark.parametrize("terms", ["sex * species", "bill_length_mm + offset(bill_length_mm)"])
+def test_no_term_is_read_alone_when_its_column_is_in_another(terms, penguins, page_of):
+    assert "changes the predicted" not in page_of(sw.fit(penguins, formula=f"body_mass_g ~ {terms}")).text
 
 
 def test_a_fit_that_has_not_converged_is_not_interpreted(page_of):

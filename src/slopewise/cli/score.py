@@ -89,7 +89,7 @@ def _added_columns(
     target, predictions = scored.record.target, scored.predictions(threshold)
     ends = {} if interval is None else _interval_columns(scored, interval, level)
     if brief:
-        return {target.name: predictions, **ends}
+        return {target.name: scored.probabilities()[:, 1] if target.proportions else predictions, **ends}
     names = [f"p_{name}" for name in target.class_names()]
     chances = dict(zip(names, scored.probabilities().T, strict=True)) if names else {}
     return {"prediction": predictions, **chances, **ends, "note": scored.encoded.notes()}

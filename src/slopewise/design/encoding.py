@@ -29,6 +29,8 @@ class Gap:
     rows: Array
     describe: Callable[[int], str]
     filled: bool = False
+    # No filling can mend such a gap.
+    is_infinite: bool = False
 
 
 @dataclass
@@ -45,6 +47,10 @@ class Encoded:
             if not gap.filled:
                 mask[gap.rows] = True
         return mask
+
+    @property
+    def is_fillable(self) -> bool:
+        return any(not (gap.filled or gap.is_infinite) for gap in self.gaps)
 
     def notes(self) -> Array:
         notes = np.full(self.x.n_rows, None, dtype=object)
@@ -192,7 +198,7 @@ class _Reader:
 
     def _add(self, name: str, kind: str, mask: Array, describe: Callable[[int], str], filled: bool) -> None:
         if mask.any():
-            self.gaps[name, kind] = Gap(name, np.flatnonzero(mask), describe, filled)
+            self.gaps[name, kind] = Gap(name, np.flatnonzero(mask), describe, filled, kind == "infinite")
 
 
 def suspect_rows(block: Block) -> list[Array]:
@@ -221,7 +227,8 @@ def gaps_in_matrix(x: Matrix, names: list[str], suspects: Array) -> list[Gap]:
     for place in np.unique(places):
         for problem, test in ("missing", np.isnan), ("infinite", np.isinf):
             if (found := (places == place) & test(values)).any():
-                gaps.append(Gap(names[place], suspects[rows[found]], _always(f"{names[place]} is {problem}")))
+                note = _always(f"{names[place]} is {problem}")
+                gaps.append(Gap(names[place], suspects[rows[found]], note, is_infinite=test is np.isinf))
     return gaps
 
 

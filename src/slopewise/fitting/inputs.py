@@ -16,6 +16,7 @@ from slopewise.design.matrix import Matrix
 from slopewise.design.roles import (
     checked_weights,
     computed_column,
+    given_offsets,
     infinite_value,
     numbers_of,
     refuse_infinite,
@@ -26,7 +27,6 @@ from slopewise.errors import InputError
 from slopewise.fitting.compiling import compiled_if_worthwhile
 from slopewise.fitting.roles import Roles, assign_roles
 from slopewise.linalg import Array
-from slopewise.model.new_rows import unmarked_offsets
 from slopewise.options import Options
 from slopewise.stats.moments import column_sums
 from slopewise.table.arrays import ArrayTable, is_sparse
@@ -76,7 +76,7 @@ class Beside:
             checked_weights(number_columns("weights", weights, data, n_rows, rules), table)
             if has_weights
             else None,
-            unmarked_offsets(offset, data, n_rows, rules) if has_offsets else None,
+            given_offsets(offset, data, n_rows, rules) if has_offsets else None,
         )
 
     @property
@@ -147,7 +147,7 @@ def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
         return True
     gaps = gaps_in_matrix(x, table.names, map_rows(suspect_rows, x, threads=options.threads))
     for gap in gaps:
-        if gap.describe(0).endswith("infinite"):
+        if gap.is_infinite:
             raise infinite_value(gap.column, table.place(int(gap.rows[0])))
     sparse = is_sparse(table.values)
     if gaps and sparse and options.missing == "fill":

@@ -18,7 +18,7 @@ from slopewise.findings import Finding, counted
 from slopewise.linalg import Array
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
-from slopewise.model.scoring import filling_message
+from slopewise.model.scoring import FILL_ADVICE, filling_message
 from slopewise.stats.metrics import Quality, measure_quality
 
 
@@ -61,7 +61,7 @@ class Coverage:
         return findings
 
     def _why(self) -> str:
-        advice = "; --missing fill scores rows with missing values or new levels" * self.fillable
+        advice = FILL_ADVICE * self.fillable
         return f"({by_column(self.causes)}){advice}."
 
 
@@ -90,7 +90,7 @@ def labelled_rows(rows: NewRows) -> tuple[Block | None, Array, Coverage]:
             filled[gap.column] += int(np.count_nonzero(usable[gap.rows]))
         else:
             causes[gap.column] += len(gap.rows)
-    fillable = not rows.fill and bool((wanted & ~usable).any())
+    fillable = encoded.is_fillable and bool((wanted & ~usable).any())
     coverage = Coverage(len(usable), int(np.count_nonzero(usable)), +causes, +filled, fillable)
     if not coverage.n_usable:
         return None, usable, coverage

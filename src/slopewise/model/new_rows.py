@@ -18,7 +18,6 @@ from slopewise.design.roles import (
     checked_weights,
     computed_column,
     given_offsets,
-    numbers_of,
     refuse_infinite,
 )
 from slopewise.engines.memory import map_rows
@@ -105,7 +104,7 @@ class NewRows:
             needed = "needs offset=, as it was fitted with" if recipe.offsets_given else "was fitted without"
             raise InputError(f"This model {needed} offsets given as values.")
         if recipe.offsets_given:
-            encoded.offset = unmarked_offsets(self.options.offset, self.data, table.n_rows, self.rules)
+            encoded.offset = given_offsets(self.options.offset, self.data, table.n_rows, self.rules)
             if len(encoded.offset) != len(self.record.coef):
                 raise InputError(f"This model takes {counted(len(self.record.coef), 'offset')} for each row.")
         return encoded
@@ -146,12 +145,6 @@ class NewRows:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
         columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
         return computed_column(target.name, target.value, columns, self.table)
-
-
-def unmarked_offsets(values: Any, data: Any, n_rows: int, rules: Rules) -> Array:
-    """`given_offsets`, which refuses a missing value, after the user's markers have become missing."""
-    columns = number_columns("offset", values, data, n_rows, rules)
-    return given_offsets(np.transpose([numbers_of(column, "An offset") for column in columns]), None, n_rows)
 
 
 def _zeros(n_rows: int) -> Column:

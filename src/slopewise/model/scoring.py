@@ -20,6 +20,8 @@ from slopewise.model.record import Record
 from slopewise.stats.metrics import block_scores, predicted_class
 from slopewise.stats.significance import critical_value
 
+FILL_ADVICE = "; --missing fill scores rows with missing values or new levels"
+
 
 @dataclass(frozen=True)
 class Shortfall:
@@ -29,17 +31,19 @@ class Shortfall:
     n_unscored: int = 0
     example: str | None = None
     filled: Counter[str] = field(default_factory=Counter)
+    fillable: bool = False
 
     def __add__(self, other: Shortfall) -> Shortfall:
         counts = self.n_rows + other.n_rows, self.n_unscored + other.n_unscored
-        return Shortfall(*counts, self.example or other.example, self.filled + other.filled)
+        example, fillable = self.example or other.example, self.fillable or other.fillable
+        return Shortfall(*counts, example, self.filled + other.filled, fillable)
 
     def unscored(self) -> str | None:
         if not self.n_unscored:
             return None
         return (
             f"{self.n_unscored:,} of {counted(self.n_rows, 'row')} could not be scored (for example, "
-            f"{self.example}); --missing fill scores rows with missing values or new levels."
+            f"{self.example}){FILL_ADVICE * self.fillable}."
         )
 
     def filling(self) -> str | None:
@@ -111,7 +115,9 @@ class Scored:
             filled[gap.column] += len(gap.rows) * gap.filled
         worst = max((gap for gap in gaps if not gap.filled), key=lambda gap: len(gap.rows), default=None)
         example = None if worst is None else worst.describe(worst.rows[0])
-        return Shortfall(len(self.unusable), int(self.unusable.sum()), example, +filled)
+        return Shortfall(
+            len(self.unusable), int(self.unusable.sum()), example, +filled, self.encoded.is_fillable
+        )
 
     def _blanked(self, values: Array) -> Array:
         values[self.unusable] = np.nan

@@ -99,6 +99,7 @@ def _loss_and_means(loss: Loss, layers: Sequence[Array], block: Block) -> tuple[
     return block.total(values), means
 
 
+@np.errstate(all="ignore")
 def _amount_sums(loss: Loss, layers: Sequence[Array], block: Block) -> tuple[float, float, float, list[Any]]:
     block = replace(block, weights=block.given_weights)
     total_loss, (errors,) = _loss_and_means(loss, layers, block)
@@ -110,6 +111,7 @@ def _amount_sums(loss: Loss, layers: Sequence[Array], block: Block) -> tuple[flo
     return total_loss, squares, absolute, [(weight, mean, float(block.weigh(deviations) @ deviations))]
 
 
+@np.errstate(all="ignore")
 def _class_sums(
     loss: Loss, layers: Sequence[Array], threshold: float, binned: bool, block: Block
 ) -> tuple[float, float, Array, Any]:

@@ -99,11 +99,11 @@ def _percent(share: float) -> str:
 
 
 def _reading_of(subject: Subject, strongest: int) -> list[str]:
-    """One coefficient in words, unless its column is in other terms too and so cannot change alone."""
+    """One coefficient in words, unless another term or the offset would move with it."""
     record = subject.record
     effect, places = list(record.recipe.places())[strongest]
     factor, others = effect.factors[0], [other for other in record.recipe.effects if other is not effect]
-    if len(effect.factors) > 1 or set(input_names([effect])) & set(input_names(others)):
+    if len(effect.factors) > 1 or record.recipe.columns_of(others).intersection(input_names([effect])):
         return []
     place = places[int(np.argmax(np.abs(record.coef[0, places] * record.term_spread[places])))]
     step = 1.0
