@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from slopewise.errors import InputError
 from slopewise.losses import LOSSES
 
@@ -47,16 +49,26 @@ def _to_list(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
 
 
-def _to_pairs(value: Any) -> dict[Any, Any]:
-    if isinstance(value, str):
-        return dict((key.strip(), text.strip()) for key, text in (p.split("=", 1) for p in value.split(",")))  # noqa: C402
-    return dict(value)
+def _to_references(value: Any) -> str | dict[Any, Any]:
+    """Text is split later, as only the table's names show where a level with a comma ends."""
+    return str(_require("=" in value, value)) if isinstance(value, str) else dict(value)
+
+
+def _to_weights(value: Any) -> Any:
+    """One word in a list names a column, and several are values."""
+    if isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value):
+        return value[0] if len(value) == 1 else np.array(value, dtype=object)
+    return value
 
 
 def _to_class_weight(value: Any) -> str | dict[Any, float]:
     if isinstance(value, str) and value == "balanced":
         return value
-    return {label: _require(_to_number(w) > 0, float(w)) for label, w in _to_pairs(value).items()}
+    if isinstance(value, str):
+        # A label may hold commas and equals signs, so each pair ends at its number.
+        *parts, rest = re.split(r"=\s*([-+.\deE]+)\s*(?:,|$)", value)
+        value = zip(map(str.strip, _require(parts and not rest, parts)[::2]), parts[1::2], strict=True)
+    return {label: _require(_to_number(w) > 0, float(w)) for label, w in dict(value).items()}
 
 
 def _to_alpha(value: Any) -> str | float:
@@ -112,6 +124,7 @@ TEXT = Kind(str, "text", lambda value: _require(isinstance(value, str), value))
 COLUMN = Kind(str, "a column name", lambda v: _require(isinstance(v, str | numbers.Integral), v), "COLUMN")
 COLUMNS = Kind(str, "a list of column names", _to_list, "COLUMNS", repeats=True)
 # A column name, or the values themselves.
+WEIGHTS = Kind(str, convert=_to_weights, metavar="COLUMN")
 VALUES = Kind(str, metavar="COLUMN")
 
 
@@ -125,13 +138,13 @@ class Options:
     features: list[str | int] | None = option("Columns", COLUMNS, "Use only these columns.")
     drop: list[str | int] | None = option("Columns", COLUMNS, "Use all columns but these.")
     categorical: list[str | int] | None = option("Columns", COLUMNS, "Treat these numbers as categories.")
-    reference: dict[Any, Any] | None = option(
+    reference: str | dict[Any, Any] | None = option(
         "Columns",
-        Kind(str, "pairs such as race=3", _to_pairs, "COLUMN=LEVEL", repeats=True),
+        Kind(str, "pairs such as race=3", _to_references, "COLUMN=LEVEL", repeats=True),
         "The baseline level of a category, or softmax's base class.",
     )
     formula: str | None = option("Columns", TEXT, "The model as a formula, such as 'y ~ a*b + log(c)'.")
-    weights: Any = option("Columns", VALUES, "How many rows each row stands for.")
+    weights: Any = option("Columns", WEIGHTS, "How many rows each row stands for.")
     class_weight: str | dict[Any, float] | None = option(
         "Columns",
         Kind(

@@ -30,6 +30,11 @@ def resolve_columns(wanted: Iterable[str | int] | None, names: Sequence[str]) ->
     found = []
     for item in wanted or ():
         if not isinstance(item, str) and str(item) not in names:
+            if isinstance(item, bool | np.bool_):
+                raise InputError(
+                    "Columns are chosen by name or position, not by True and False; "
+                    "np.flatnonzero(mask) gives the positions in a mask."
+                )
             if not isinstance(item, int | np.integer) or not -len(names) <= item < len(names):
                 raise InputError(f"There is no column at position {item}; the table has {len(names):,}.")
             found.append(names[item])

@@ -6,17 +6,22 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
 
 import numpy as np
 
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
 from slopewise.linalg import Array
-from slopewise.table.base import Column, Label
+from slopewise.table.base import CellType, Column, Label
 from slopewise.table.names import quoted
+from slopewise.table.spelling import iso_moment
 
 # AA, Aa, aa, A/a, AaBb: the case of a genotype is its meaning.
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
+# An exponent needs its sign, as 2E3 is more often a code.
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+][0-9]{1,3})?")
 # Full-width ASCII and curly quotes. Not NFKC, which would make one level of m² and m2.
 _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | str.maketrans("‘’“”", "''\"\"")
 
@@ -99,8 +104,8 @@ def used_labels(
     return [labels[winner] for winner in groups_by_winner], weight, findings
 
 
-def match_labels(given: Sequence[Label], known: Sequence[Label]) -> Array:
-    """The place of each given label among the known ones, or -1: by its text, or else regardless of case."""
+def match_labels(given: Sequence[Label], known: Sequence[Label], by_value: bool = True) -> Array:
+    """The place of each given label among the known ones, or -1: by its text, in any case, or by value."""
     if list(given) == list(known):
         return np.arange(len(known))
     exact = {label_text(label).strip(): place for place, label in enumerate(known)}
@@ -116,7 +121,39 @@ def match_labels(given: Sequence[Label], known: Sequence[Label]) -> Array:
             if places[at] < 0:
                 as_number = exact.get(str(int(label)), -1) if isinstance(label, bool) else -1
                 places[at] = loose.get(folded_label(label), as_number)
+    if by_value and -1 in places:
+        values = {at: _value_of(given[at]) for at, place in enumerate(places) if place < 0}
+        if any(value is not None for value in values.values()):
+            owners: dict[object, int] = {None: -1}
+            for place, value in enumerate(map(_value_of, known)):
+                owners[value] = -1 if value in owners else place
+            for at, value in values.items():
+                places[at] = owners.get(value, -1)
     return np.array(places, dtype=np.intp)
+
+
+def _value_of(label: Label) -> Decimal | datetime | None:
+    """The number, to its last digit, or the moment that a label spells."""
+    text = label_text(int(label) if isinstance(label, bool) else label).strip()
+    return Decimal(text) if _NUMBER.fullmatch(text) else iso_moment(text)
+
+
+def number_spellings(label: Label) -> list[str]:
+    """How a column of integers or floats would write a label that is a number."""
+    if not isinstance(value := _value_of(label), Decimal):
+        return []
+    whole, _, fraction = f"{value:f}".partition(".")
+    return [f"{whole}.{digits}"] if (digits := fraction.rstrip("0")) else [whole, f"{whole}.0"]
+
+
+def respelled(column: Column, label: Label) -> Column:
+    """A column that lacks the label as written, with the label in place of its other spellings."""
+    codes, labels = codes_and_labels(column)
+    same = match_labels(labels, [label]) == 0
+    if not same.any() or 0 in match_labels(labels, [label], by_value=False):
+        return column
+    levels = tuple(label if is_same else own for own, is_same in zip(labels, same, strict=True))
+    return Column(column.name, CellType("text"), codes, levels)
 
 
 def require_label(wanted: Label, known: Sequence[Label], name: str) -> int:

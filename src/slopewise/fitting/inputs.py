@@ -31,8 +31,14 @@ from slopewise.options import Options
 from slopewise.stats.moments import column_sums
 from slopewise.table.arrays import ArrayTable, is_sparse
 from slopewise.table.base import Column, Table
-from slopewise.table.names import quoted
-from slopewise.table.sources import is_names, number_columns, open_table, target_column
+from slopewise.table.sources import (
+    check_indexes,
+    check_target_apart,
+    is_names,
+    number_columns,
+    open_table,
+    target_column,
+)
 from slopewise.table.spelling import Rules
 from slopewise.table.strays import naming_all_strays
 
@@ -71,6 +77,7 @@ class Beside:
         y, n_rows = table.labels if y is None else y, table.n_rows
         rules = Rules.from_options(**options.reading())
         has_weights, has_offsets = (given is not None and not is_names(given) for given in (weights, offset))
+        check_indexes(data, y=y, weights=weights, offset=offset)
         return cls(
             None if y is None else refuse_infinite(target_column(y, data, n_rows, rules), table),
             checked_weights(number_columns("weights", weights, data, n_rows, rules), table)
@@ -92,10 +99,7 @@ def gather_inputs(data: Any, y: Any, options: Options) -> Inputs:
         )
     beside = Beside.of(data, table, options, y, options.weights, options.offset)
     roles = assign_roles(table, beside.target_name, options)
-    if getattr(y, "name", None) == roles.target.name and roles.target.name in (roles.candidates or ()):
-        raise InputError(
-            f"X still holds the target {quoted(roles.target.name)}; drop it, or pass target= alone."
-        )
+    check_target_apart(y, roles.candidates or ())
     with naming_all_strays(table, roles.columns):
         inputs, is_array = start_inputs(table, roles, beside), isinstance(table, ArrayTable)
         takes_all = roles.candidates == table.names and not roles.formula.categorical

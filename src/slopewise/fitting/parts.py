@@ -13,9 +13,9 @@ from slopewise.fitting.inputs import Beside
 from slopewise.fitting.roles import Roles, assign_roles
 from slopewise.options import Options
 from slopewise.table.base import CellType, Table
-from slopewise.table.names import quoted
 from slopewise.table.pieces import Partition, Piece, on_table
 from slopewise.table.shards import Outline, Shard, whole_outline
+from slopewise.table.sources import check_target_apart
 from slopewise.table.strays import naming_all_strays
 
 # A formula imports its parser, which fails if two threads are the first to do so together.
@@ -58,9 +58,8 @@ def _read(
         except InputError:
             # It is raised again for the whole table, unless this piece is found to differ from the others.
             columns = {}
-        y = piece.beside.get("y") if isinstance(piece, Partition) else None
-        if (name := getattr(y, "name", None)) in columns and not (options.features or options.formula):
-            raise InputError(f"X still holds the target {quoted(str(name))}; drop it, or pass target= alone.")
+        if isinstance(piece, Partition) and not (options.features or options.formula):
+            check_target_apart(piece.beside.get("y"), columns)
         with naming_all_strays(table, lambda: columns, agreed):
             return Part(Shard.read(piece, table, columns, agreed), beside)
 

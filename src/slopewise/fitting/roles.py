@@ -16,7 +16,7 @@ from slopewise.findings import Finding
 from slopewise.options import Options
 from slopewise.table.arrays import ArrayTable
 from slopewise.table.base import Label, Table
-from slopewise.table.names import quoted
+from slopewise.table.names import find_column, quoted
 from slopewise.table.sources import is_names
 
 
@@ -66,7 +66,9 @@ class Roles:
 def assign_roles(table: Table, y_name: str | None, options: Options) -> Roles:
     """`y_name` is that of a target given beside the table."""
     names = table.names
-    weights = resolve_columns([options.weights], names)[0] if isinstance(options.weights, str) else None
+    weights, *others = resolve_columns([options.weights], names) if is_names(options.weights) else [None]
+    if others:
+        raise InputError("weights takes one column; combine several into one beforehand.")
     offsets, dropped = offset_names(options.offset, names), resolve_columns(options.drop, names)
     named = [] if options.target is None else resolve_columns([options.target], names)
     taken = {weights, *offsets, *dropped, *named}
@@ -82,7 +84,7 @@ def assign_roles(table: Table, y_name: str | None, options: Options) -> Roles:
             target.name in formula.categorical or options.model == "softmax" or options.positive is not None
         )
         roles = Roles(formula, target, dict.fromkeys(columns_in(target.value), labels), weights)
-    for key, level in (options.reference or {}).items():
+    for key, level in _references(options.reference, names, roles.target.name).items():
         name = key if key == roles.target.name else resolve_columns([key], names)[0]
         if name == roles.target.name:
             roles.base_class = level
@@ -111,6 +113,22 @@ def assign_roles(table: Table, y_name: str | None, options: Options) -> Roles:
 
 def offset_names(offset: Any, names: list[str]) -> list[str]:
     return resolve_columns([offset] if isinstance(offset, str) else offset, names) if is_names(offset) else []
+
+
+def _references(given: str | dict[Any, Any] | None, names: list[str], target: str) -> dict[Any, Any]:
+    """In text, a comma starts another pair only before a column's name and an equals sign."""
+    if not isinstance(given, str):
+        return given or {}
+    pairs: dict[str, str] = {}
+    name = ""
+    for part in given.split(","):
+        key, sign, level = part.partition("=")
+        if not pairs or (sign and find_column(key.strip(), [*names, target]) is not None):
+            name = key.strip()
+            pairs[name] = level
+        else:
+            pairs[name] += f",{part}"
+    return {name: level.strip() for name, level in pairs.items()}
 
 
 def _formula(table: Table, taken: set[str | None], options: Options) -> Formula:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_rows
 from slopewise.design.expressions import columns_in
+from slopewise.design.labels import respelled
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Effect, Factor, Recipe
 from slopewise.design.roles import (
@@ -30,7 +31,7 @@ from slopewise.options import FILE_OPTIONS, Options
 from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse
 from slopewise.table.base import Column, Table
 from slopewise.table.names import find_column, listed, require_column
-from slopewise.table.sources import number_columns, open_table, target_column
+from slopewise.table.sources import check_indexes, number_columns, open_table, target_column
 from slopewise.table.spelling import Rules
 
 SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads", "memory"]
@@ -58,6 +59,7 @@ class NewRows:
         table = open_table(data, options.reading(), [source.name for source in recipe.sources])
         fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
         y = table.labels if y is None else y
+        check_indexes(data, y=y, weights=options.weights, offset=options.offset)
         known = None
         if y is not None:
             rules = Rules.from_options(**options.reading())
@@ -137,6 +139,10 @@ class NewRows:
         return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None
 
     def target(self) -> Column:
+        column, target = self._true_values(), self.record.target
+        return respelled(column, target.classes[1]) if target.against_rest and target.classes else column
+
+    def _true_values(self) -> Column:
         target = self.record.target
         if self.known is not None:
             return self.known

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
+from slopewise.errors import InputError
 from slopewise.table.cells import Cells, Floats, Mask, matching
-from slopewise.table.spelling import DATE_ORDERS, DATES, MONTHS
+from slopewise.table.spelling import DATE_ORDERS, DATES, MONTHS, iso_moment
 
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
 
@@ -61,6 +65,25 @@ def quick_dates(text: pl.Series) -> pl.Series | None:
     spelling = f"%Y-%m-%d{found[1]}%H:%M:%S%.f{found[2]}" if found[1] else "%Y-%m-%d"
     times = text.str.to_datetime(spelling, time_unit="us", strict=False)
     return times if times.null_count() == text.null_count() else None
+
+
+def without_marked_days(days: Floats, markers: tuple[str, ...], order: str | None) -> Floats:
+    """NaN within a millisecond of any marker that is a date."""
+    for marker in markers:
+        if (day := _day_of(marker, order)) is not None:
+            days = np.where(np.abs(days - day) < 1e-8, np.nan, days)
+    return days
+
+
+@lru_cache
+def _day_of(marker: str, order: str | None) -> float | None:
+    if moment := iso_moment(marker):
+        return (moment - datetime(1970, 1, 1)) / timedelta(days=1)
+    dates = Dates(Cells("", pl.Series([marker]), np.zeros(1, np.int32), str), order)
+    # A marker that reads two ways matches only cells that are written as it is.
+    with suppress(InputError):
+        return float(dates.read()[0][0]) if dates.found[0] else None
+    return None
 
 
 class Dates:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
 
 
 def category_column(
-    name: str, codes: NDArray[Any], levels: Sequence[Label], *, ordered: bool, na: Sequence[str] = ()
+    name: str, codes: NDArray[Any], levels: Sequence[Label], *, ordered: bool, na: Collection[str] = ()
 ) -> Column:
     """A text column from codes (-1 where missing), without unused levels, and sorted unless `ordered`."""
     places = np.add(codes, 1, dtype=np.intp)
@@ -148,7 +148,7 @@ def _text(cells: Cells, rules: Rules, stored: CellType | None) -> Column:
     na_is_level = "NA" not in rules.na and (stored.na_is_level if stored else na_is_place(cells.clues))
     if na_is_level and not stored:
         cells.remarks.append("NA among place codes as a level (--na NA makes it missing)")
-    gaps = [*(MISSING - {"NA"} if na_is_level else MISSING), *rules.na]
+    gaps = [*(MISSING - {"NA"} if na_is_level else MISSING), *rules.marked_levels]
     cells = cells.only(~cells.text.is_in(gaps).to_numpy())
     codes, levels = cells.codes, cells.text
     # Tidying may have changed the order, or made two spellings the same.

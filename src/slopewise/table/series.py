@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Label, Table
 from slopewise.table.cells import Cells, factorize
-from slopewise.table.dates import days_of_digits, quick_dates
+from slopewise.table.dates import days_of_digits, quick_dates, without_marked_days
 from slopewise.table.kinds import beyond_floats, category_column, tidied, type_cells
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.numerals import quick_numbers
@@ -88,7 +88,7 @@ class SeriesTable(Table):
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
         if (stored is None or stored.kind == "text") and (found := self._categories(name)):
             codes, levels, ordered = found
-            return category_column(name, codes, levels, ordered=ordered, na=self.rules.na)
+            return category_column(name, codes, levels, ordered=ordered, na=self.rules.marked_levels)
         return self._typed(name, stored, as_category)
 
     def _categories(self, name: str) -> Categories | None:
@@ -121,7 +121,7 @@ class SeriesTable(Table):
         if dtype in (pl.Date, pl.Datetime) and kind in (None, "date"):
             per_day = _TICKS_PER_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
             days = series.to_physical().cast(pl.Float64).to_numpy() / per_day
-            return Column(name, stored or CellType("date"), days)
+            return self._finished(Column(name, stored or CellType("date"), days), stored)
         if dtype == pl.Boolean and kind in (None, "boolean", "number"):
             return Column(name, stored or CellType("boolean"), series.cast(pl.Float64).to_numpy())
         if kind in (None, "number") and (found := self._numbers(series, stored)):
@@ -161,6 +161,9 @@ class SeriesTable(Table):
 
     def _finished(self, column: Column, stored: CellType | None) -> Column:
         """Take out the user's markers, and mention what else numbers could have meant."""
+        if column.type.kind == "date" and self.rules.na:
+            order = self.rules.dates or column.type.date_order
+            return replace(column, values=without_marked_days(column.values, self.rules.na, order))
         if column.type.kind != "number":
             return column
         if column.type.decimal == "," and self.rules.shown != ".":
@@ -176,7 +179,7 @@ class SeriesTable(Table):
                 )
         if stored is None and (days := days_of_digits(column.values)) is not None:
             if self.rules.dates == "ymd":
-                return Column(column.name, CellType("date"), days)
+                return self._finished(Column(column.name, CellType("date"), days), stored)
             self.remark(f"{quoted(column.name)} as numbers (--dates ymd reads it as dates)")
         return column
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -13,6 +13,7 @@ from slopewise.errors import InputError
 from slopewise.table import arrays
 from slopewise.table.atomic import expanded
 from slopewise.table.base import CellType, Column, Table
+from slopewise.table.names import quoted
 from slopewise.table.spelling import DEFAULT_RULES, Rules
 
 
@@ -100,17 +101,39 @@ def is_names(given: Any) -> bool:
 
 
 def check_same_order(first: Any, second: Any, name: str) -> None:
-    """Rows are paired by position, which pandas objects may contradict."""
-    ours, theirs = _pandas_index(first), _pandas_index(second)
-    if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
-        return
-    # A fresh 0, 1, 2, ... beside labels of another set says nothing about order.
-    fresh = any(np.array_equal(index, np.arange(len(index))) for index in (ours, theirs))
-    if not fresh or ours.isin(theirs).all():
-        raise InputError(
-            f"X and {name} have different or differently ordered pandas indexes; align them with "
-            f"{name}.loc[X.index], or pass {name}.to_numpy() to pair the rows by position."
-        )
+    check_indexes(first, **{name: second})
+
+
+def check_indexes(data: Any, **beside: Any) -> None:
+    """Rows are paired by position, which any two pandas objects may contradict."""
+    columns = data.items() if isinstance(data, Mapping) else ()
+    given = {"X": data} | {f"X[{key!r}]": part for key, part in columns if hasattr(part, "iloc")} | beside
+    seen: dict[str, Any] = {}
+    for name, values in given.items():
+        if (ours := _pandas_index(values)) is None or any(map(ours.equals, seen.values())):
+            continue
+        for other, theirs in seen.items():
+            # A fresh 0, 1, 2, ... beside labels of another set says nothing about order.
+            fresh = any(np.array_equal(index, np.arange(len(index))) for index in (ours, theirs))
+            if len(ours) == len(theirs) and (not fresh or theirs.isin(ours).all()):
+                raise InputError(
+                    f"{other} and {name} have different or differently ordered pandas indexes; align them "
+                    f"with {name}.loc[{other}.index], or pass {name}.to_numpy() to pair the rows by position."
+                )
+        seen[name] = ours
+
+
+def check_target_apart(y: Any, features: Collection[str]) -> None:
+    """Refuse a series or one-column frame that has the name of a feature."""
+    if _is_frame(y):
+        name, *others = open_table(y, {}).names
+        # pandas and polars number the columns of every frame that is made from an array.
+        if others or name.removeprefix("column_").isdecimal():
+            return
+    else:
+        name = getattr(y, "name", "")
+    if name and name in features:
+        raise InputError(f"X still holds the target {quoted(name)}; drop it, or pass target= alone.")
 
 
 def _flat_column(name: str, array: Any, rules: Rules) -> Column:

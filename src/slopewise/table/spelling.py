@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
 
 import numpy as np
 
@@ -114,6 +116,15 @@ def is_value(cell: str) -> bool:
     return any(re.match(pattern, cell) for pattern in DATES)
 
 
+def iso_moment(cell: str) -> datetime | None:
+    """A date or time as programs write it, in any year, and in UTC if it has an offset."""
+    try:
+        moment = datetime.fromisoformat(cell) if cell[4:8:3] == "--" else None
+        return moment.astimezone(UTC).replace(tzinfo=None) if moment and moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        return None
+
+
 def decimal_shown(cells: Iterable[str]) -> str | None:
     """The decimal mark that some of these cells prove and none contradicts."""
     shown = set()
@@ -183,6 +194,17 @@ class Rules:
         """Whether 1.234 is a little over one. Semicolons suggest a locale where it is over a thousand."""
         mark = self.decimal or self.shown
         return mark == "." if mark else self.separator != ";"
+
+    @cached_property
+    def marked_levels(self) -> frozenset[str]:
+        """The user's markers, also as a category of numbers or dates would spell them."""
+        levels = set(self.na)
+        for marker in self.na:
+            if is_plain(marker) and not re.match(LEADING_ZERO, marker) and abs(float(marker)) < 2**53:
+                levels |= {spelled := str(float(marker)), spelled.removesuffix(".0")}
+            elif moment := iso_moment(marker):
+                levels |= {str(moment), str(moment).removesuffix(" 00:00:00")}
+        return frozenset(levels)
 
     def without_markers(self, numbers: Array) -> Array:
         """NaN in place of the user's markers, of which -999 matches -999.0 too."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slopewise.design.labels import folded_label, label_text, match_labels
+from slopewise.design.labels import folded_label, label_text, match_labels, number_spellings
 from slopewise.table.base import Label
 from slopewise.table.kinds import tidied
 from slopewise.table.spelling import MISSING
@@ -33,6 +33,9 @@ class Spellings:
 def text_spellings(levels: Sequence[Label]) -> Spellings:
     texts = tidied(pl.Series([label_text(level) for level in levels], dtype=pl.String)).to_list()
     lower, upper = (match_labels(list(map(case, texts)), texts) for case in (str.lower, str.upper))
+    numbers = list(map(number_spellings, levels))
+    spelled = [form for forms in numbers for form in forms]
+    owners = dict(zip(spelled, match_labels(spelled, levels), strict=True))
     exact: dict[str, int] = {}
     any_case: dict[str, int] = {}
     for place, text in enumerate(texts):
@@ -42,10 +45,7 @@ def text_spellings(levels: Sequence[Label]) -> Spellings:
             # Not every engine changes the case of letters beyond ASCII, and none takes ß for SS.
             forms += [] if text.isascii() else [text.lower(), text.upper(), text.title(), text.capitalize()]
             forms += [plain := folded_label(text), plain.replace("'", "’")]
-        if isinstance(level := levels[place], bool):
-            forms.append(str(int(level)))
-        if type(level) is int:
-            forms.append(f"{text}.0")
+        forms += [form for form in numbers[place] if owners[form] == place]
         for form in forms:
             found |= {unicodedata.normalize(unicode, form): place for unicode in ("NFC", "NFD")}
     claimed = {text.lower() for text in any_case}
