@@ -1,9 +1,8 @@
-"""The maximum-likelihood fit, and what takes its place when none exists."""
+"""The maximum-likelihood fit: which columns can have a coefficient, and which solver finds them."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -11,15 +10,17 @@ from slopewise.design.basis import Basis, Scaling
 from slopewise.engines.base import Engine
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
-from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
+from slopewise.fitting.fallbacks import (
+    MOST_FIRTH_TERMS,
+    maximize_or_fall_back,
+    ridge_if_plainly_separated,
+    weak_ridge,
+)
 from slopewise.fitting.firth import fit_firth
 from slopewise.fitting.left_out import explain
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.fitting.ridge import fit_ridge
-from slopewise.fitting.smooth import has_room_for_hessian, sample_for, solve, unfinished
-from slopewise.linalg import Array
+from slopewise.fitting.smooth import sample_for
 from slopewise.losses import Squared
-from slopewise.model.record import Penalty
 from slopewise.objectives.absorbed import Absorbed
 from slopewise.objectives.curvature import Curvature, Full, Hessian
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood, Point
@@ -28,13 +29,6 @@ from slopewise.stats import collinearity
 from slopewise.stats.collinearity import Dependence
 from slopewise.stats.levels import without_redundant
 from slopewise.stats.sampling import quarter_of
-from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
-
-# Firth's estimate takes two X'WX and every row's leverage at each step.
-_MOST_FIRTH_TERMS = 1000
-_MOST_FIRTH_WORK = 5e10
-# The weak ridge has alpha = this / rows: a prior with an SD of about 3 on each scaled coefficient.
-_WEAK_RIDGE = 0.1
 
 
 def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
@@ -52,7 +46,9 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
             f"There are more terms ({scaling.size:,}) than rows ({problem.engine.n_rows:,}), so no single "
             "answer exists"
         )
-        estimate = _weak_ridge(problem, "too_many_columns", [], reason)
+        estimate = weak_ridge(problem, "too_many_columns", [], reason)
+    elif not firth and (ridge := ridge_if_plainly_separated(problem, scaling)) is not None:
+        estimate = ridge
     elif not firth and (absorbing := _fit_absorbing(problem, scaling)) is not None:
         estimate = absorbing
     elif problem.loss.is_quadratic and scaling.width <= MOST_MATRIX_TERMS:
@@ -84,7 +80,7 @@ def _fit_absorbing(problem: Problem, scaling: Scaling) -> Estimate | None:
     gram, dependences = found
     objective = problem.likelihood(gram.scaling)
     if not problem.loss.is_quadratic:
-        return _leaving_out(problem, dependences, _fit_or_fall_back(problem, objective, None))
+        return _leaving_out(problem, dependences, maximize_or_fall_back(problem, objective, None))
     if dependences:
         point = objective.evaluate(problem.start(gram.scaling))
     return _leaving_out(problem, dependences, _least_squares(objective, point, gram))
@@ -123,9 +119,6 @@ def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
 
 
 def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimate:
-    # Softmax falls back to a ridge on every column, so looking for redundant ones would be wasted.
-    if problem.loss.n_scores > 1 and (found := _separation_at_a_glance(problem, problem.likelihood(scaling))):
-        return _fit_separated(problem, problem.likelihood(scaling), found[0])
     sample = sample_for(problem, scaling)
     basis: Basis = scaling
     dependences: list[Dependence] = []
@@ -134,9 +127,9 @@ def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimat
         whole = collinearity.scaled_gram(problem.engine, scaling, problem.moments.total_weight)
         basis, gram, dependences = _independent(problem, scaling, whole)
     objective = problem.likelihood(basis, sample=sample)
-    if firth and basis.size > _MOST_FIRTH_TERMS:
-        raise InputError(f"Firth's estimate takes up to {_MOST_FIRTH_TERMS:,} terms; use --alpha instead.")
-    estimate = fit_firth(problem, objective) if firth else _fit_or_fall_back(problem, objective, gram)
+    if firth and basis.size > MOST_FIRTH_TERMS:
+        raise InputError(f"Firth's estimate takes up to {MOST_FIRTH_TERMS:,} terms; use --alpha instead.")
+    estimate = fit_firth(problem, objective) if firth else maximize_or_fall_back(problem, objective, gram)
     return _leaving_out(problem, dependences, estimate)
 
 
@@ -153,97 +146,3 @@ def _clearing_gram(problem: Problem, scaling: Scaling, sample: Engine | None) ->
         if collinearity.is_well_conditioned(gram, scaling, moments, np.asarray(problem.rounding))
         else None
     )
-
-
-def _separation_at_a_glance(problem: Problem, objective: Likelihood) -> list[Separation]:
-    """Levels that lack a class are the usual cause, and a large model does well to look first."""
-    is_large = objective.basis.size * problem.loss.n_scores > 300 or not has_room_for_hessian(objective)
-    if not (problem.loss.classifies and is_large):
-        return []
-    return list(filter(None, [separation_by_one_column(objective, problem.term_names(), problem.categories)]))
-
-
-def _fit_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None) -> Estimate:
-    found = _separation_at_a_glance(problem, objective) if problem.loss.n_scores == 1 else []
-
-    def is_separated(parameters: Array) -> bool:
-        names = problem.term_names()
-        found.extend(filter(None, [find_separation(objective, parameters, names, problem.categories)]))
-        return bool(found)
-
-    is_classifier, has_hessian = problem.loss.classifies, has_room_for_hessian(objective)
-    # A far row makes a fit drift too, and is ruled out first, since that costs far less.
-    despite_far_rows = cache(
-        lambda: (
-            solve_despite_far_rows(problem, objective.basis.scaling)
-            if is_classifier and has_hessian
-            else None
-        )
-    )
-
-    def should_stop(parameters: Array) -> bool:
-        return bool(despite_far_rows()) or is_separated(parameters)
-
-    if not found:
-        solution = solve(problem, objective, gram, should_stop if is_classifier else None)
-        if not found and is_blurred(solution) and (second := despite_far_rows()):
-            objective, solution = second
-        # Among so many terms, it is the fit's end that shows a separation.
-        is_unsettled = solution.status != "converged" and objective.basis.size > _MOST_FIRTH_TERMS
-        if not found and is_classifier and (is_unsettled or not has_hessian):
-            is_separated(solution.parameters)
-    if found:
-        return _fit_separated(problem, objective, found[0])
-    curvature = solution.point.curvature
-    estimate = Estimate(objective.basis.to_user(solution.parameters), "mle", steps=solution.steps)
-    estimate.converged, estimate.findings = solution.status == "converged", unfinished(solution)
-    if not estimate.converged and is_classifier:
-        reason = (
-            "The coefficients keep growing, as they do when classes are separated, so no maximum was found"
-        )
-        return _weak_ridge(problem, "separation", [], reason)
-    estimate.likelihood = objective
-    if isinstance(curvature, Hessian) and curvature.exact:
-        estimate.hessian = curvature
-    elif not has_hessian:
-        message = (
-            f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors, and redundant "
-            "columns are not named, unless most are the levels of one category and no column nearly repeats "
-            "others; --alpha cv would likely predict better."
-        )
-        estimate.findings.append(Finding("too_many_columns", [], message))
-    return estimate
-
-
-def _fit_separated(problem: Problem, objective: Likelihood, separation: Separation) -> Estimate:
-    terms, leaks, engine = separation.terms, separation.leaks, problem.engine
-    if leaks:
-        reason = (
-            f"{listing(leaks)} {'alone predicts' if len(leaks) == 1 else 'each predict'} the target "
-            "perfectly, which may be a leak (drop any column that is not known before the outcome), and "
-        )
-    else:
-        verb = "separates" if len(terms) == 1 else "together separate" if separation.jointly else "separate"
-        reason = f"{listing(terms)} {verb} the classes in some or all rows, so "
-    reason += "no maximum-likelihood estimate exists"
-    size = objective.basis.size
-    in_reach = size <= _MOST_FIRTH_TERMS and engine.n_stored * size <= _MOST_FIRTH_WORK
-    if problem.loss.name == "logistic" and in_reach and (estimate := fit_firth(problem, objective)).converged:
-        message = (
-            f"{reason}; this is Firth's finite estimate, and Wald tests of these terms mislead, "
-            "so go by p_lr and its interval where they are shown."
-        )
-        estimate.findings.insert(0, Finding("separation", terms, message))
-        return estimate
-    return _weak_ridge(problem, "separation", terms, reason)
-
-
-def _weak_ridge(problem: Problem, kind: str, terms: list[str], reason: str) -> Estimate:
-    alpha = _WEAK_RIDGE / problem.n_observations
-    estimate = fit_ridge(problem, Penalty(alpha))
-    message = (
-        f"{reason}; this fit uses a weak ridge (alpha = {alpha:.3g}) and has no p-values, "
-        "and --alpha cv would choose the penalty that predicts best."
-    )
-    estimate.findings.insert(0, Finding(kind, terms, message))
-    return estimate
