@@ -32,7 +32,7 @@ from slopewise.stats.metrics import predicted_class
 from slopewise.table.arrays import ArrayTable
 from slopewise.table.distinct import distinct
 from slopewise.table.names import numbered_names
-from slopewise.table.sources import check_same_order, number_columns
+from slopewise.table.sources import check_indexes, number_columns
 
 _FLOATS = [np.float64, np.float32]
 
@@ -69,7 +69,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _validate(self, X: Any, y: Any, sample_weight: Any, numeric: bool) -> tuple[Any, Array, Array | None]:
-        check_same_order(X, y, "y")
+        check_indexes(X, y=y, sample_weight=sample_weight)
         given = X
         if _is_plain(X) and _is_plain_target(y, len(X)) and not hasattr(self, "feature_names_in_"):
             self.n_features_in_ = X.shape[1]

@@ -125,6 +125,24 @@ def test_one_term_in_two_spellings_is_one(formula, terms):
     assert list(sw.fit(TABLE, formula=formula).to_dict()["coef"])[1:] == terms
 
 
+@pytest.mark.parametrize("name", ["log(c)", "kind=q", "(Intercept)"])
+def test_a_column_named_like_a_term_stays_apart_from_it(name):
+    ours = sw.fit(TABLE.rename(columns={"a": name}), formula=f"y ~ `{name}` + log(c) + kind").to_dict()[
+        "coef"
+    ]
+    plain = sw.fit(TABLE, formula="y ~ a + log(c) + kind").to_dict()["coef"]
+    assert ours == {f"`{name}`" if term == "a" else term: coef for term, coef in plain.items()}
+
+
+@pytest.mark.parametrize("term", ["I(h > 0.1)", "I(h == 0.1)", "I(0.3 >= h)"])
+def test_single_precision_compares_as_it_prints(term):
+    table = TABLE.assign(h=TABLE["rank"] / 10)
+    single, double = (sw.fit(table.astype({"h": kind}), formula=f"y ~ {term}") for kind in ("f4", "f8"))
+    assert single.to_dict()["coef"] == double.to_dict()["coef"]
+    new = pd.DataFrame({"h": [0.1, 0.3, np.nan]})
+    assert single.predict(new.astype("f4"), missing="fill")[:2].tolist() == double.predict(new[:2]).tolist()
+
+
 def test_a_dot_is_every_other_column():
     assert sw.fit(TABLE, formula="y ~ . - c").to_dict()["coef"] == sw.fit(TABLE, drop="c").to_dict()["coef"]
 
@@ -181,6 +199,12 @@ def test_names_and_factors_as_r_writes_them():
     dotted = sw.fit(table, formula="log(Grad.Rate) ~ np.sqrt(S.F.Ratio) + I(S.F.Ratio^2) + factor(top.rank)")
     plain = sw.fit(TABLE, formula="log(y) ~ sqrt(c) + I(c^2) + C(rank)")
     assert dotted.predict(table) == pytest.approx(plain.predict(TABLE))
+
+
+@pytest.mark.parametrize("name", ["कीमत", "temp°C", "lambda", "2020_sales"])
+def test_a_word_needs_no_backticks(name):
+    model = sw.fit(TABLE.rename(columns={"c": name}), formula=f"y ~ {name} + log({name})")
+    assert list(model.to_dict()["coef"])[1:] == [name, f"log({name})"]
 
 
 @pytest.mark.parametrize(("term", "name"), [("1960", "1960"), ("log(1960)", "1960"), ("a + my c", "my c")])

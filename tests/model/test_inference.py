@@ -76,9 +76,17 @@ def test_a_column_that_is_only_compared_has_no_slope(table):
     assert effects["I(place > 0)"] == pytest.approx(np.mean(above - below))
 
 
-def test_a_slope_that_is_infinite_in_some_rows_is_skipped(table):
+def test_a_booleans_effect_is_the_change_from_false_to_true(table):
+    table = table.assign(heavy=table.mass > table.mass.median())
+    plain, as_levels = (sw.fit(table, formula=f"male ~ bill + {term}") for term in ("heavy", "C(heavy)"))
+    for figure in "effect", "se":
+        np.testing.assert_allclose(plain.marginal_effects()[figure], as_levels.marginal_effects()[figure])
+
+
+@pytest.mark.parametrize("term", ["sqrt(place)", "I((place > 0) * (place < 2))"])
+def test_a_column_without_a_slope_is_skipped_with_a_note(table, term):
     with pytest.warns(sw.FindingWarning, match="skip place"):
-        effects = sw.fit(table, formula="mass ~ sqrt(place) + bill").marginal_effects()
+        effects = sw.fit(table, formula=f"mass ~ {term} + bill").marginal_effects()
     assert effects["term"].to_list() == ["bill"]
 
 

@@ -15,6 +15,7 @@ ROWS = {
     "k": RANDOM.choice([1, 2, 4, 7], 200),
     "a": RANDOM.choice(list("pqr"), 200),
     "b": RANDOM.choice(list("st"), 200),
+    "f": RANDOM.random(200) < 0.4,
 }
 
 
@@ -30,6 +31,7 @@ def design(model):
 def test_a_pair_is_tested_exactly_when_it_is_nested():
     formulas = ["x", "0+x", "a", "0+a", "a+b", "a:b", "0+a:b", "a*b", "a+a:b", "0+x+a", "x:a", "0+x:a", "x*a"]
     formulas += ["k", "0+k", "log(k)", "k+x", "C(k)", "0+C(k)", "C(k):a", "k*a", "C(k)*a", "x:a:b", "k:x"]
+    formulas += ["f+x", "f/x", "0+f+x", "f:x", "I(1-f)+a", "I(x>3)+x", "I(x>3)/x", "I(x^2)", "I(x**2)+a"]
     models = {formula: sw.fit(ROWS, formula=f"y ~ {formula}") for formula in formulas}
     models["a*b from q"] = sw.fit(ROWS, formula="y ~ a*b", reference={"a": "q"})
     models["k+x as levels"] = sw.fit(ROWS, formula="y ~ k+x", categorical=["k"])

@@ -174,7 +174,7 @@ class _Reader:
             return values
         filled = self.fill and median is not None
         self._add(name, "missing", missing, lambda row: f"{name} is missing", filled)
-        return np.where(missing, np.float64(median), values) if filled else values
+        return np.where(missing, values.dtype.type(median), values) if filled else values
 
     def _terms(self, factor: Factor) -> Array:
         name = str(factor.value)

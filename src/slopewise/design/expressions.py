@@ -72,8 +72,11 @@ def evaluate(expression: Expression, column: Callable[[str], Array]) -> Any:
         return column(expression)
     if not isinstance(expression, Call):
         return np.float64(expression)
-    arguments = [evaluate(argument, column).astype(np.float64) for argument in expression.arguments]
+    arguments = [evaluate(argument, column) for argument in expression.arguments]
     with np.errstate(all="ignore"):
+        # A column of single precision holds 0.1 as 0.10000000149, which must not pass for more than 0.1.
+        is_single = is_comparison(expression) and any(part.dtype == np.float32 for part in arguments)
+        arguments = [part.astype(np.float32 if is_single else np.float64) for part in arguments]
         result = _OPERATIONS[expression.operation](*arguments)
     # A comparison would turn NaN into false.
     for argument in arguments:

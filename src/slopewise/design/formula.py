@@ -28,10 +28,9 @@ _SYMBOLS: dict[type, str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
+_NUMBER, _LETTER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", r"(?:[a-zA-Z0-9_.]|[^\x00-\x7f\s])"
 # A number, a lone dot or a function's name, or else a column's name. R's tables have such as Sepal.Length.
-_TOKEN = re.compile(
-    r"(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|\.)(?![\w.])|[\w.]+(?=\s*\()|(?P<name>`[^`]*`|[\w.]+)"
-)
+_TOKEN = re.compile(rf"(?:{_NUMBER}|\.)(?!{_LETTER})|[\w.]+(?=\s*\()|(?P<name>`[^`]*`|{_LETTER}+)")
 _LITERAL = re.compile(r"True|TRUE|False|FALSE|\d+(_\d+)+")
 _OFFSET = "offset()"
 _WRAPPERS = {"C": "C", "factor": "C", "offset": _OFFSET}
@@ -67,7 +66,9 @@ def parse_formula(text: str, names: Sequence[str], available: Sequence[str]) -> 
             raise reader.unreadable("offset() cannot be part of an interaction")
     factors = [factor for product in formula.products for factor in product]
     formula.categorical = {f.name for f in (*factors, formula.target) if f and f.levels is not None}
-    formula.twofold = formula.categorical & {factor.name for factor in factors if factor.levels is None}
+    formula.twofold = formula.categorical & {
+        f.name for f in factors if f.levels is None and f.name == f.value
+    }
     return formula
 
 

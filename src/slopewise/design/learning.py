@@ -11,7 +11,7 @@ from msgspec.structs import replace as evolve
 from slopewise.design.expressions import Call, is_comparison
 from slopewise.design.formula import Formula
 from slopewise.design.labels import require_label, used_labels
-from slopewise.design.recipe import Effect, Factor, Source
+from slopewise.design.recipe import INTERCEPT, Effect, Factor, Source
 from slopewise.design.tally import Tally
 from slopewise.errors import InputError
 from slopewise.findings import Finding
@@ -30,19 +30,27 @@ def learn_effects(
     formula: Formula, categories: Mapping[str, Tally], references: Mapping[str, Label], booleans: set[str]
 ) -> tuple[list[Effect], list[Finding]]:
     findings: list[Finding] = []
-    used = dict.fromkeys(factor.name for product in formula.products for factor in product)
+    factors = [factor for product in formula.products for factor in product]
+    used = dict.fromkeys(factor.name for factor in factors if isinstance(factor.value, str))
     learned = {name: _category(categories[name], references, findings) for name in used if name in categories}
     for name in references.keys() - learned.keys():
         raise InputError(f"{quoted(name)} is not a category in this model, so it has no reference level.")
 
-    def with_levels(factor: Factor) -> Factor:
+    taken = {INTERCEPT, *(factor.name for factor in factors if isinstance(factor.value, Call))}
+
+    def settled(factor: Factor) -> Factor:
         name = factor.name
-        if name not in formula.twofold or categories[name].column.type.kind == "text":
-            return learned.get(name, factor)
-        return factor if factor.levels is None else evolve(learned[name], name=f"C({name})")
+        if isinstance(factor.value, Call):
+            return factor
+        if name in formula.twofold and categories[name].column.type.kind != "text":
+            return factor if factor.levels is None else evolve(learned[name], name=f"C({name})")
+        factor = learned.get(name, factor)
+        # A column may be named as another term is, such as log(x) or rank=2.
+        is_taken = name in taken or ("=" in name and name.partition("=")[0] in learned)
+        return evolve(factor, name=f"`{name}`") if is_taken else factor
 
     # A column of text is the same factor inside C() and out, so factors and products may now repeat.
-    by_name = ({f.name: f for f in map(with_levels, product)} for product in formula.products)
+    by_name = ({f.name: f for f in map(settled, product)} for product in formula.products)
     products = {frozenset(product): list(product.values()) for product in by_name}
     effects = list(_coded(products, formula.intercept, booleans))
     for effect in effects:
@@ -71,10 +79,7 @@ def _coded(
 
 
 def _without_baseline(factor: Factor) -> list[Factor]:
-    if factor.levels is not None:
-        return [evolve(factor, baseline=None)]
-    opposite = Call("-", [1.0, factor.value])
-    return [Factor(f"{factor.name}=False", opposite), Factor(f"{factor.name}=True", factor.value)]
+    return factor.false_and_true() if factor.levels is None else [evolve(factor, baseline=None)]
 
 
 def _category(tally: Tally, references: Mapping[str, Label], findings: list[Finding]) -> Factor:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 
-from slopewise.design.expressions import Expression, columns_in
+from slopewise.design.expressions import Call, Expression, columns_in
 from slopewise.design.labels import label_text
 from slopewise.table.base import CellType, Label
 
@@ -40,6 +40,17 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         if self.levels is None:
             return [self.name]
         return [f"{self.name}={label_text(level)}" for level in self.coded_levels()]
+
+    def false_and_true(self) -> list[Factor]:
+        """What a truth value becomes where it has no baseline. Neither is ever used without the other."""
+        opposite = Call("-", [1.0, self.value])
+        return [Factor(f"{self.name}=False", opposite), Factor(f"{self.name}=True", self.value)]
+
+    @property
+    def opposite(self) -> Expression | None:
+        """The truth value, if this is the first of `false_and_true`."""
+        value = self.value
+        return value.arguments[-1] if isinstance(value, Call) and self.name.endswith("=False") else None
 
     @property
     def baseline_name(self) -> str | None:

@@ -34,8 +34,8 @@ class Roles:
     findings: list[Finding] = field(default_factory=list)
 
     def expressions(self) -> list[tuple[str, Expression]]:
-        factors = {factor.name: factor.value for product in self.formula.products for factor in product}
-        return [*factors.items(), *(("The offset", offset) for offset in self.formula.offsets)]
+        factors = {repr(f.value): (f.name, f.value) for product in self.formula.products for f in product}
+        return [*factors.values(), *(("The offset", offset) for offset in self.formula.offsets)]
 
     def sources(self) -> dict[str, bool]:
         """The columns that the terms and offsets may read, and whether as categories."""

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace as evolve
 
 from slopewise.design.block import Block
-from slopewise.design.expressions import Call, Expression, evaluate, is_comparison
+from slopewise.design.expressions import Call, Expression, columns_in, evaluate, is_comparison
 from slopewise.design.labels import label_text, number_of
 from slopewise.design.recipe import Effect, Factor, Source
 from slopewise.engines.memory import MemoryEngine
@@ -40,13 +40,15 @@ class _NoEffectError(Exception):
 
 
 def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
-    """A slope for each number, and a change from the baseline for each level and each comparison.
+    """A slope for each number, and a change from the baseline for each level and each truth value.
 
     Each is a difference between two average predictions, so transforms and interactions need no care.
     """
     recipe, given = rows.record.recipe, _Averages.of(rows)
     held, comparisons = given.holding_comparisons()
-    categories = {f.value: f for effect in recipe.effects for f in effect.factors if f.levels is not None}
+    factors = [factor for effect in recipe.effects for factor in effect.factors]
+    categories = {factor.value: factor for factor in factors if factor.levels is not None}
+    compared = {name for factor in factors if factor.name in comparisons for name in columns_in(factor.value)}
     amounts = held.rows.record.recipe.columns_of(held.rows.record.recipe.effects)
     effects: dict[str, Array] = {}
     skipped = []
@@ -54,8 +56,12 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
         try:
             if source.name in categories:
                 effects |= given.changes(source, categories[source.name])
+            elif source.type.kind == "boolean":
+                effects[source.name] = given.at(source.name, 1.0) - given.at(source.name, 0.0)
             elif source.name in amounts:
                 effects[source.name] = held.slope(source.name)
+            elif source.name not in compared:
+                raise _NoEffectError("it is only in a comparison that is part of a larger term")
         except _NoEffectError as reason:
             skipped.append(f"{source.name} ({reason})")
     for term, name in comparisons.items():
@@ -124,15 +130,16 @@ class _Averages:
         }
 
     def slope(self, name: str) -> Array:
-        values = self._numbers(name)
+        values = self._numbers(name).astype(np.float64)
         # A step in proportion to each value stays inside the domain of a logarithm or root.
         spread = float(np.nanstd(values[self.weights > 0])) or 1.0
         step = 1e-4 * np.clip(np.nan_to_num(np.abs(values)), 1e-4 * spread, spread)
         return self.at(name, values + step, 2 * step) - self.at(name, values - step, 2 * step)
 
     def at(self, name: str, values: Array | float, divisor: Array | float = 1.0) -> Array:
-        kind = next(source.type for source in self.rows.record.recipe.sources if source.name == name)
-        return self._average(Column(name, kind, np.full(len(self.weights), values)), divisor)
+        return self._average(
+            Column(name, self._source(name).type, np.full(len(self.weights), values)), divisor
+        )
 
     def _average(self, column: Column, divisor: Array | float = 1.0) -> Array:
         encoded = self.rows.encode({**self.columns, column.name: column})
@@ -142,12 +149,11 @@ class _Averages:
         return MemoryEngine(block).sum(partial(_mean_and_gradient, self.rows.record))
 
     def _numbers(self, name: str) -> Array:
-        values = self.columns[name].values.astype(np.float64)
-        if self.rows.fill:
-            values[np.isnan(values)] = next(
-                s.median for s in self.rows.record.recipe.sources if s.name == name
-            )
-        return values
+        values, median = self.columns[name].values, self._source(name).median
+        return np.where(np.isnan(values), median, values) if self.rows.fill and median is not None else values
+
+    def _source(self, name: str) -> Source:
+        return next(source for source in self.rows.record.recipe.sources if source.name == name)
 
 
 def _mean_and_gradient(record: Record, block: Block) -> Array:

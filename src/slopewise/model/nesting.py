@@ -51,7 +51,7 @@ def is_nested(small: Record, large: Record) -> bool:
 
 
 def _key(factor: Factor) -> Hashable:
-    return factor.name if factor.levels is None else (factor.value, frozenset(factor.levels))
+    return repr(factor.value) if factor.levels is None else (factor.value, frozenset(factor.levels))
 
 
 def _products(record: Record) -> list[Sequence[Factor]]:
@@ -64,6 +64,8 @@ def _parts(factors: Sequence[Factor], baselines: Mapping[Hashable, object]) -> s
     for factor in factors:
         key, levels, place = _key(factor), factor.levels, factor.baseline
         stays = levels is None or (place is not None and levels[place] == baselines.get(key))
+        if factor.opposite is not None:
+            key, stays = repr(factor.opposite), False
         choices.append([key] if stays else [key, None])
     return {frozenset(keys) - {None} for keys in product(*choices)}
 
@@ -89,7 +91,7 @@ def _moments(record: Record) -> Moments:
 
 def _is_function_of(number: Factor, category: Factor, ours: Moments, theirs: Moments) -> bool:
     """Whether the shares of the category's levels give the number's own moments."""
-    levels, own = category.levels or [], ours.get(frozenset({(number.name, None)}))
+    levels, own = category.levels or [], ours.get(frozenset({(_key(number), None)}))
     if own is None or set(columns_in(number.value)) != {category.value} or str in map(type, levels):
         return False
     key = _key(category)
