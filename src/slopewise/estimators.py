@@ -70,7 +70,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _validate(self, X: Any, y: Any, sample_weight: Any, numeric: bool) -> tuple[Any, Array, Array | None]:
         check_indexes(X, y=y, sample_weight=sample_weight)
-        given = X
         if _is_plain(X) and _is_plain_target(y, len(X)) and not hasattr(self, "feature_names_in_"):
             self.n_features_in_ = X.shape[1]
         else:
@@ -83,7 +82,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return X, y, None
         if np.isscalar(sample_weight):
             sample_weight = np.full(len(y), sample_weight)
-        weights = checked_weights(number_columns("weights", sample_weight, given, len(y)), ArrayTable(X))
+        weights = checked_weights(number_columns("weights", sample_weight, len(y)), ArrayTable(X))
         if np.isnan(weights).any() or not weights.any():
             raise InputError("sample_weight must hold no NaN, and its weights cannot all be zero.")
         return (X, y, weights) if weights.all() else (X[weights > 0], y[weights > 0], weights[weights > 0])

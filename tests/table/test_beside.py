@@ -107,3 +107,8 @@ def test_a_frame_as_y_is_looked_for_in_x():
     parts = pytest.importorskip("dask.dataframe").from_pandas(FRAME, npartitions=2)
     with pytest.raises(sw.InputError, match="X still holds the target 'y'"):
         sw.fit(parts, parts[["y"]])
+
+
+def test_an_estimators_weights_must_agree_with_its_y():
+    with pytest.raises(sw.InputError, match="differently ordered pandas indexes"):
+        sw.LinearRegression().fit(FRAME[["x"]].to_numpy(), FRAME.y, sample_weight=FRAME.k[::-1])

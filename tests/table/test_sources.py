@@ -45,4 +45,4 @@ def test_values_that_polars_would_not_take(contents, given, wanted):
 
 def test_names_that_polars_would_not_take(contents):
     assert contents(open_table({1: [1], "1": [2], "": [3]}, {})) == {"1": [1], "1_2": [2], "x3": [3]}
-    assert target_column(pd.Series(["b", "a"], name="^a$"), None, 2).levels == ("a", "b")
+    assert target_column(pd.Series(["b", "a"], name="^a$"), 2).levels == ("a", "b")

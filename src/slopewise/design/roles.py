@@ -64,8 +64,8 @@ def checked_weights(columns: Sequence[Column], table: Table) -> Array:
     return weights
 
 
-def given_offsets(values: Any, data: Any, n_rows: int, rules: Rules) -> Array:
-    columns = number_columns("offset", values, data, n_rows, rules)
+def given_offsets(values: Any, n_rows: int, rules: Rules) -> Array:
+    columns = number_columns("offset", values, n_rows, rules)
     offsets = np.array([numbers_of(column, "An offset") for column in columns], dtype=np.float64)
     if not np.isfinite(offsets).all():
         raise InputError("Offsets given as values must all be finite.")

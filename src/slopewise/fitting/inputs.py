@@ -79,11 +79,11 @@ class Beside:
         has_weights, has_offsets = (given is not None and not is_names(given) for given in (weights, offset))
         check_indexes(data, y=y, weights=weights, offset=offset)
         return cls(
-            None if y is None else refuse_infinite(target_column(y, data, n_rows, rules), table),
-            checked_weights(number_columns("weights", weights, data, n_rows, rules), table)
+            None if y is None else refuse_infinite(target_column(y, n_rows, rules), table),
+            checked_weights(number_columns("weights", weights, n_rows, rules), table)
             if has_weights
             else None,
-            given_offsets(offset, data, n_rows, rules) if has_offsets else None,
+            given_offsets(offset, n_rows, rules) if has_offsets else None,
         )
 
     @property

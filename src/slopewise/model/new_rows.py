@@ -44,7 +44,6 @@ class NewRows:
     """A table beside the model's view of it."""
 
     record: Record
-    data: Any
     table: Table
     # The table's name for each of the training table's columns, where they are matched by position.
     by_position: dict[str, str] | None
@@ -63,8 +62,8 @@ class NewRows:
         known = None
         if y is not None:
             rules = Rules.from_options(**options.reading())
-            known = refuse_infinite(target_column(y, data, table.n_rows, rules), table)
-        return cls(record, data, table, _match_by_position(record, table), options, fill, known)
+            known = refuse_infinite(target_column(y, table.n_rows, rules), table)
+        return cls(record, table, _match_by_position(record, table), options, fill, known)
 
     @property
     def rules(self) -> Rules:
@@ -106,7 +105,7 @@ class NewRows:
             needed = "needs offset=, as it was fitted with" if recipe.offsets_given else "was fitted without"
             raise InputError(f"This model {needed} offsets given as values.")
         if recipe.offsets_given:
-            encoded.offset = given_offsets(self.options.offset, self.data, table.n_rows, self.rules)
+            encoded.offset = given_offsets(self.options.offset, table.n_rows, self.rules)
             if len(encoded.offset) != len(self.record.coef):
                 raise InputError(f"This model takes {counted(len(self.record.coef), 'offset')} for each row.")
         return encoded
@@ -133,7 +132,7 @@ class NewRows:
     def weights(self) -> Array | None:
         given, name = self.options.weights, self.record.recipe.weights
         if given is not None and not isinstance(given, str):
-            columns = number_columns("weights", given, self.data, self.table.n_rows, self.rules)
+            columns = number_columns("weights", given, self.table.n_rows, self.rules)
             return checked_weights(columns, self.table)
         name = require_column(given, self.table.names) if given else name and self.name_of(name)
         return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None

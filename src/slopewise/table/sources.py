@@ -60,7 +60,7 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
     return arrays.table_of_array(array, rules)
 
 
-def target_column(y: Any, data: Any, n_rows: int, rules: Rules = DEFAULT_RULES) -> Column:
+def target_column(y: Any, n_rows: int, rules: Rules = DEFAULT_RULES) -> Column:
     """A y given beside the data: flat, a single column, or one-hot."""
     name = str(y.name) if _is_series(y) and y.name not in (None, "") else "y"
     labels = None
@@ -69,7 +69,7 @@ def target_column(y: Any, data: Any, n_rows: int, rules: Rules = DEFAULT_RULES) 
     if _is_frame(y):
         table = open_table(y, asdict(rules))
         if len(table.names) == 1:
-            return _aligned(table.column(table.names[0]), y, data, n_rows)
+            return _of_length(table.column(table.names[0]), n_rows)
         labels = tuple(table.names)
     array = arrays.to_array(y.toarray() if arrays.is_sparse(y) else y, "y")
     if array.ndim == 2 and array.shape[1] > 1:
@@ -81,27 +81,21 @@ def target_column(y: Any, data: Any, n_rows: int, rules: Rules = DEFAULT_RULES) 
             raise InputError("y has several columns but is not one-hot; fit one target at a time.")
         used, codes = np.unique(array.argmax(axis=1), return_inverse=True)
         levels = tuple(labels[place] if labels else place for place in used.tolist())
-        return _aligned(Column(name, CellType("text"), codes.astype(np.int32), levels), y, data, n_rows)
-    return _aligned(_flat_column(name, array, rules), y, data, n_rows)
+        return _of_length(Column(name, CellType("text"), codes.astype(np.int32), levels), n_rows)
+    return _of_length(_flat_column(name, array, rules), n_rows)
 
 
-def number_columns(
-    name: str, values: Any, data: Any, n_rows: int, rules: Rules = DEFAULT_RULES
-) -> list[Column]:
+def number_columns(name: str, values: Any, n_rows: int, rules: Rules = DEFAULT_RULES) -> list[Column]:
     """Weights or offsets given as values: one column, or several side by side."""
     array = arrays.to_array(values, name)
     parts = list(array.T) if array.ndim == 2 else [array]
-    return [_aligned(_flat_column(name, part, rules), values, data, n_rows) for part in parts]
+    return [_of_length(_flat_column(name, part, rules), n_rows) for part in parts]
 
 
 def is_names(given: Any) -> bool:
     """Whether weights or offsets are given as column names, not as values."""
     items = [given] if isinstance(given, str) else given
     return isinstance(items, list | tuple) and bool(items) and all(isinstance(item, str) for item in items)
-
-
-def check_same_order(first: Any, second: Any, name: str) -> None:
-    check_indexes(first, **{name: second})
 
 
 def check_indexes(data: Any, **beside: Any) -> None:
@@ -145,12 +139,11 @@ def _flat_column(name: str, array: Any, rules: Rules) -> Column:
     return arrays.label_column(name, array, rules)
 
 
-def _aligned(column: Column, given: Any, data: Any, n_rows: int) -> Column:
+def _of_length(column: Column, n_rows: int) -> Column:
     if len(column.values) != n_rows:
         raise InputError(
             f"X has {n_rows:,} rows but {column.name} has {len(column.values):,}; they must match."
         )
-    check_same_order(data, given, column.name if column.name in ("weights", "offset") else "y")
     return column
 
 
