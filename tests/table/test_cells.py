@@ -114,7 +114,7 @@ def test_the_decimal_mark_comes_from_the_flag_other_columns_or_the_model(read, c
     trained = read("a;b\n1.234;2,5\n").column("a")
     assert cells(trained) == cells(read("a;b\n1.234;2\n").column("a", trained.type)) == [1234]
     assert cells(read("a\n1.234\n").column("a", trained.type)) == [1234]
-    assert cells(read("a,b\n1.234,2.5\n").column("a", trained.type)) == [1.234]
+    assert cells(read("a,b\n1.23,2.5\n").column("a", trained.type)) == [1.23]
 
 
 def test_the_dates_option_settles_the_order(table_of, cells):

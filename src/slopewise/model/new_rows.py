@@ -62,7 +62,8 @@ class NewRows:
         known = None
         if y is not None:
             rules = Rules.from_options(**options.reading())
-            known = refuse_infinite(target_column(y, table.n_rows, rules), table)
+            labels = record.target.type.kind == "text"
+            known = refuse_infinite(target_column(y, table.n_rows, rules, as_category=labels), table)
         return cls(record, table, _match_by_position(record, table), options, fill, known)
 
     @property

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from slopewise.errors import InputError
-from slopewise.table.base import CellType, Column, Table
+from slopewise.table.base import CellType, Column, Table, beyond_floats
 from slopewise.table.names import numbered_names
 from slopewise.table.spelling import DEFAULT_RULES, PADDING, Rules
+
+if TYPE_CHECKING:
+    from slopewise.table.series import SeriesTable
 
 NUMBER = CellType("number")
 _TIMES, _FRACTIONS = (np.datetime64, np.timedelta64), (float, Decimal)
@@ -40,7 +44,13 @@ class ArrayTable(Table):
         values = self.values[:, self._places[name]]
         if stored is not None and stored.kind in ("text", "date"):
             return table_of_columns({name: values}).column(name, stored)
+        if as_category and stored is None and _has_long_integers(values):
+            return table_of_columns({name: values}).column(name, as_category=True)
         return number_column(name, values)
+
+
+def _has_long_integers(values: Any) -> bool:
+    return values.dtype.kind in "iu" and beyond_floats(values)
 
 
 def number_column(name: str, values: Any) -> Column:
@@ -84,21 +94,46 @@ def table_of_array(array: Any, rules: Rules) -> Table:
             array = array.tocsr(copy=True)
             array.data = rules.without_markers(array.data)
         return ArrayTable(array)
-    if array.dtype.kind in "biuf":
+    # Markers become NaN, which takes floats.
+    if array.dtype.kind in "biuf" and not (rules.na and _has_long_integers(array)):
         return ArrayTable(rules.without_markers(array))
     table = table_of_columns(dict(zip(numbered_names(array.shape[1]), array.T, strict=True)), rules)
     table.named = False
     return table
 
 
-def table_of_columns(columns: Mapping[Any, Any], rules: Rules = DEFAULT_RULES) -> Table:
-    from slopewise.table.series import SeriesTable
+def table_of_columns(columns: Mapping[Any, Any], rules: Rules = DEFAULT_RULES) -> SeriesTable:
+    from slopewise.table.frames import ColumnsTable, from_frame
 
-    series = [_series(str(name), values) for name, values in columns.items()]
-    lengths = set(map(len, series))
-    if len(lengths) > 1:
-        raise InputError("The columns differ in length; give each the same number of values.")
-    return SeriesTable(list(map(str, columns)), max(lengths, default=0), rules, series)
+    sources = [
+        _series(str(name), values)
+        if (frame := own_frame(values, str(name) or "y")) is None
+        else from_frame(frame)
+        for name, values in columns.items()
+    ]
+    return ColumnsTable(list(map(str, columns)), sources, rules)
+
+
+def own_frame(values: Any, name: str) -> Any:
+    """A pandas, polars or Arrow column as a frame of its library. None for what NumPy holds without loss."""
+    pandas, polars, arrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
+    if polars and isinstance(values, polars.Series):
+        return values.to_frame(name)
+    if arrow and isinstance(values, (arrow.Array, arrow.ChunkedArray)):
+        return arrow.table({name: values})
+    if pandas and isinstance(getattr(values, "dtype", None), pandas.api.extensions.ExtensionDtype):
+        return pandas.DataFrame({name: values}, copy=False)
+    return None
+
+
+def integer_labels(column: Column, values: Any) -> Column:
+    """A column of numbers again, from the `values` it was read from, with no two whole numbers merged."""
+    series = table_of_columns({"y": values}).series("y")
+    if not series.dtype.is_integer():
+        return column
+    series = series.clone().scatter(np.flatnonzero(np.isnan(column.values)), None)
+    codes = series.rank("dense").fill_null(0).to_numpy().astype(np.int32) - 1
+    return Column(column.name, CellType("text"), codes, tuple(series.drop_nulls().unique().sort()))
 
 
 def label_column(name: str, values: Any, rules: Rules) -> Column:
@@ -137,7 +172,8 @@ def _series(name: str, values: Any) -> Any:
     cells = [plain_value(value) for value in array.tolist()]
     types = {type(cell) for cell in cells} - {type(None)}
     if len(types) <= 1:
-        with suppress(OverflowError):  # polars' whole numbers end at 128 bits.
+        # polars' whole numbers end at 128 bits, and its records need text for keys.
+        with suppress(OverflowError, TypeError):
             return pl.Series(cells)
     convert = float if types <= {int, float, bool} else str
     return pl.Series([None if cell is None else convert(cell) for cell in cells])

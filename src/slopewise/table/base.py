@@ -65,6 +65,11 @@ class Column:
         return values, codes
 
 
+def beyond_floats(values: NDArray[Any]) -> bool:
+    """Whether two whole numbers as large as these could have become the same float."""
+    return bool((np.abs(values[np.isfinite(values)]) >= 2**53).any())
+
+
 class Table(ABC):
     """Rows from a file, frame or array. A column that nobody asks for is never typed, so never at fault."""
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,12 +14,21 @@ import polars as pl
 
 from slopewise.errors import InputError
 from slopewise.table.extensions import unwrapped
-from slopewise.table.frames import from_frame
+from slopewise.table.frames import from_frame, polars_readable
 from slopewise.table.names import listed
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling import Rules
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1\0", b"\xff\xff\xff\xff"
+# What polars says of sound files that only pyarrow reads, and what they hold.
+_BEYOND_POLARS = {
+    "dictionary key": "missing categories as pandas saves them",
+    "time zone": "times with an offset such as +05:30",
+    "Int256|precision must be": "decimals of more than 128 bits",
+    "not yet implemented": "a rare type of column, such as a run-end-encoded one",
+}
+# Such an offset, as an Arrow schema stores it.
+_ODD_OFFSET = re.compile(rb"\x06\0\0\0[-+][0-9]{2}:[1-5][0-9]\0")
 
 
 def is_columnar(head: bytes, tail: bytes) -> bool:
@@ -30,7 +41,7 @@ def read_columnar(
 ) -> SeriesTable:
     is_parquet = head.startswith(_PARQUET)
     try:
-        frame = _scan_parquet(source)[rows].collect() if is_parquet else _read_arrow(source, head)[rows]
+        frame = _read(source, head, rows)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         kind = "Parquet" if is_parquet else "Arrow"
         raise InputError(f"The {kind} file is damaged, cut short or has repeated column names.") from error
@@ -53,38 +64,65 @@ def read_columnar(
 
 
 def parquet_shape(path: Path) -> tuple[int, int] | None:
+    """None for a file that cannot be read in parts. If it is damaged, reading it will say so."""
     try:
+        if _has_odd_offset(path, _PARQUET):
+            return None
         scan = _scan_parquet(path)
-        return scan.select(pl.len()).collect().item(), len(scan.collect_schema())
-    except pl.exceptions.PolarsError:
-        return None  # Reading it will say what is wrong.
+        schema = scan.collect_schema()
+        if any(isinstance(dtype, pl.Decimal) and dtype.precision > 38 for dtype in schema.values()):
+            return None
+        return scan.select(pl.len()).collect().item(), len(schema)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        return None
 
 
 def _scan_parquet(source: Path | bytes) -> pl.LazyFrame:
     return pl.scan_parquet(source, glob=False, hive_partitioning=False)
 
 
-def _read_arrow(source: Path | bytes, head: bytes) -> pl.DataFrame:
+def _has_odd_offset(source: Path | bytes, head: bytes) -> bool:
+    """polars would panic at one, which prints to standard error even if it is caught."""
+    if head.startswith(_PARQUET):
+        try:
+            schema = b64decode(pl.read_parquet_metadata(source).get("ARROW:schema", ""))
+        except ValueError:
+            return False
+    elif isinstance(source, bytes):
+        schema = source[: 2**16]
+    else:
+        with source.open("rb") as file:
+            schema = file.read(2**16)
+    return _ODD_OFFSET.search(schema) is not None
+
+
+def _read(source: Path | bytes, head: bytes, rows: slice) -> pl.DataFrame:
     try:
+        if _has_odd_offset(source, head):
+            raise pl.exceptions.ComputeError("time zone")
+        if head.startswith(_PARQUET):
+            return _scan_parquet(source)[rows].collect()
         if head.startswith(_ARROW_STREAM):
-            return pl.read_ipc_stream(source)
-        return pl.scan_ipc(source, glob=False).collect()
-    except pl.exceptions.ComputeError as error:
-        # polars refuses the code -1, which pandas leaves under a missing category.
-        if "dictionary key" not in str(error):
+            return pl.read_ipc_stream(source)[rows]
+        return pl.scan_ipc(source, glob=False).collect()[rows]
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        if not (causes := [cause for said, cause in _BEYOND_POLARS.items() if re.search(said, str(error))]):
             raise
     if not find_spec("pyarrow"):
-        raise InputError(
-            "This Arrow file has missing categories as pandas saves them; install pyarrow to read it."
-        )
+        raise InputError(f"This file has {causes[0]}; install pyarrow to read it.")
     import pyarrow as pa
 
     try:
-        table = pa.Table.from_batches(_batches(source, head))
+        if not (batches := list(_batches(source, head))):
+            return pl.DataFrame()
+        table = pa.Table.from_batches(batches)
         table.validate(full=True)
+        for at, column in enumerate(table.columns):
+            if (readable := polars_readable(column)) is not column:
+                table = table.set_column(at, table.column_names[at], readable)
     except (pa.ArrowException, TypeError) as error:  # pandas raises the latter on categories of intervals.
         raise OSError(error) from error
-    return pl.DataFrame(table)
+    return pl.DataFrame(table)[rows]
 
 
 def _batches(source: Path | bytes, head: bytes, names: list[str] | None = None) -> Iterator[Any]:

@@ -52,6 +52,8 @@ def _fields_in_use(labels: list[str], rows: Rows, layout: Layout, expected: Sequ
 class TextTable(SeriesTable):
     """Rows of text. `expected`, the columns that a model wants, is empty when fitting."""
 
+    is_text = True
+
     def __init__(self, data: Data, layout: Layout, path: Path | None, expected: Sequence[str]) -> None:
         stop, footnotes = end_of_rows(data, layout)
         # Predictions must line up with the rows they are for, even with those in which everything is missing.
@@ -100,10 +102,10 @@ class TextTable(SeriesTable):
     def _numbers(self, series: pl.Series, stored: CellType | None) -> tuple[NDArray[Any], str | None] | None:
         if series.dtype == pl.String:
             return super()._numbers(series, stored)
-        if self.rules.comma_is_decimal:
-            return self._joined(series), ","
-        # What was parsed as 1.234 may mean 1234 to a model that was fitted on decimal commas.
-        return None if stored and stored.decimal == "," else (self._joined(series), None)
+        # What was parsed as 1.234 may mean 1234 to a model that was fitted on the other decimal mark.
+        if stored and self.rules.overturns(stored.decimal):
+            return None
+        return self._joined(series), "," if self.rules.comma_is_decimal else None
 
     def _joined(self, series: pl.Series) -> NDArray[Any]:
         """A column's chunks as the next row of one array, which a fit can then take whole as its matrix."""

@@ -62,6 +62,9 @@ def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> list[
     check_width(texts.width)
     # Only cells that are not text can be read as booleans.
     natives = load("boolean") if decimal == "," else None
+    # Times and durations come as dates near the start of Excel's calendar.
+    early = {text.name: text.str.contains("^(?:18[0-9]|190)[0-9]-..-.. ") for text in texts}
+    spans = load("duration") if any(found.any() for found in early.values()) else None
     columns = []
     for text, value in zip(texts, floats, strict=True):
         rounded = (text.cast(pl.Float64, strict=False) != value).fill_null(False)
@@ -71,5 +74,21 @@ def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> list[
             cells = cells.str.replace(".", ",", literal=True).zip_with(
                 natives[text.name].is_not_null(), cells
             )
+        if spans is not None:
+            days = pl.Series(spans[text.name].dt.total_milliseconds().to_numpy() / 86400e3, nan_to_null=True)
+            if (row := (days * early[text.name].cast(pl.Int8).replace(0, None)).arg_max()) is not None:
+                if _is_duration(book, name, text.name, row):
+                    spelled = days.cast(pl.String).str.replace(".", decimal or ".", literal=True)
+                    cells = spelled.fill_null(cells)
+                else:
+                    cells = text.str.slice(11).zip_with(days.is_between(0, 1, "left").fill_null(False), cells)
         columns.append(cells.alias(text.name))
     return columns
+
+
+def _is_duration(book: fastexcel.ExcelReader, sheet: str, column: str, row: int) -> bool:
+    """Only the type that fastexcel guesses tells a duration from a date."""
+    cell = book.load_sheet(
+        sheet, header_row=None, skip_rows=row, n_rows=1, use_columns=lambda other: other.name == column
+    )
+    return cell.selected_columns[0].dtype == "duration"

@@ -1,8 +1,10 @@
-"""pandas, polars and Arrow tables. Neither pandas nor pyarrow is imported here, or needed."""
+"""pandas, polars and Arrow tables. Neither pandas nor pyarrow is needed but for its own tables."""
 
 from __future__ import annotations
 
+import re
 import sys
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +16,7 @@ from slopewise.errors import InputError
 from slopewise.table.arrays import plain_value
 from slopewise.table.base import CellType, Column, Label
 from slopewise.table.extensions import unwrapped
+from slopewise.table.names import quoted
 from slopewise.table.series import Categories, SeriesTable, series_of
 from slopewise.table.spelling import DEFAULT_RULES, Rules
 
@@ -39,6 +42,49 @@ def from_frame(frame: Any, rules: Rules = DEFAULT_RULES) -> SeriesTable:
 
 def _levels(given: list[object]) -> list[Label]:
     return [level if isinstance(level, Label) else str(level) for level in map(plain_value, given)]
+
+
+def polars_readable(column: Any) -> Any:
+    """An Arrow column in a type that polars has."""
+    import pyarrow as pa
+
+    if pa.types.is_run_end_encoded(column.type):
+        from pyarrow import compute
+
+        column = compute.run_end_decode(column)
+    kind = column.type
+    # polars takes offsets from UTC only in whole hours.
+    if pa.types.is_timestamp(kind) and re.match("[-+](?!..:?00)", kind.tz or ""):
+        return column.cast(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_decimal256(kind):
+        try:
+            return column.cast(pa.decimal128(38, min(kind.scale, 38)))
+        except pa.ArrowInvalid:
+            return column.cast(pa.string()).cast(pa.float64())
+    return column
+
+
+def _arrow_series(name: str, column: Any) -> pl.Series:
+    try:
+        return unwrapped(pl.Series(polars_readable(column)))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, NotImplementedError):
+        raise InputError(
+            f"Column {quoted(name)} has the Arrow type {quoted(str(column.type))}, which cannot be read; "
+            "cast it, or leave it out with --drop."
+        ) from None
+
+
+def _arrow_categories(name: str, column: Any) -> Categories | None:
+    """Keeps the order of a categorical, which polars would lose."""
+    if not hasattr(column.type, "ordered"):
+        return None
+    joined = column.unify_dictionaries().combine_chunks()
+    codes = joined.indices.cast("int32").fill_null(-1).to_numpy()
+    return codes, _levels(_arrow_series(name, joined.dictionary).to_list()), column.type.ordered
+
+
+def _is_arrow_backed(source: Any) -> bool:
+    return hasattr(source.dtype, "pyarrow_dtype")
 
 
 def _factorized(source: Any) -> tuple[pl.Series, NDArray[Any]]:
@@ -80,7 +126,7 @@ class _PandasTable(SeriesTable):
 
     def _typed(self, name: str, stored: CellType | None, as_category: bool) -> Column:
         source = self._source(name)
-        if source.dtype.kind in _NOT_OBJECTS:
+        if source.dtype.kind in _NOT_OBJECTS or _is_arrow_backed(source):
             return super()._typed(name, stored, as_category)
         distinct, places = _factorized(source)
         quick = self._quickly(name, distinct.gather(places), stored, as_category)
@@ -88,12 +134,16 @@ class _PandasTable(SeriesTable):
 
     def _categories(self, name: str) -> Categories | None:
         source = self._source(name)
+        if _is_arrow_backed(source):
+            return _arrow_categories(name, source.array.__arrow_array__())
         if source.dtype.name != "category":
             return None
         return source.array.codes, _levels(source.array.categories.tolist()), source.array.ordered
 
     def series(self, name: str) -> pl.Series:
         source = self._source(name)
+        if _is_arrow_backed(source):
+            return _arrow_series(name, source.array.__arrow_array__())
         kind = source.dtype.kind
         if kind not in _NOT_OBJECTS:
             distinct, places = _factorized(source)
@@ -111,19 +161,37 @@ class _PandasTable(SeriesTable):
 
 
 class _ArrowTable(SeriesTable):
-    """Keeps the order of a categorical, which polars would lose."""
-
     def __init__(self, table: Any, rules: Rules) -> None:
         super().__init__(table.column_names, table.num_rows, rules)
         self._table = table
 
     def _categories(self, name: str) -> Categories | None:
-        source = self._table.column(self._positions[name])
-        if not hasattr(source.type, "ordered"):
-            return None
-        joined = source.unify_dictionaries().combine_chunks()
-        codes = joined.indices.cast("int32").fill_null(-1).to_numpy()
-        return codes, _levels(unwrapped(pl.Series(joined.dictionary)).to_list()), source.type.ordered
+        return _arrow_categories(name, self._table.column(self._positions[name]))
 
     def series(self, name: str) -> pl.Series:
-        return unwrapped(pl.Series(self._table.column(self._positions[name])))
+        return _arrow_series(name, self._table.column(self._positions[name]))
+
+
+class ColumnsTable(SeriesTable):
+    """Columns given one by one: each a series, or a table of one column."""
+
+    def __init__(
+        self, labels: Sequence[str], sources: Sequence[pl.Series | SeriesTable], rules: Rules
+    ) -> None:
+        lengths = {len(source) if isinstance(source, pl.Series) else source.n_rows for source in sources}
+        if len(lengths) > 1:
+            raise InputError("The columns differ in length; give each the same number of values.")
+        super().__init__(labels, max(lengths, default=0), rules)
+        self._sources = dict(zip(self.names, sources, strict=True))
+
+    def _categories(self, name: str) -> Categories | None:
+        source = self._sources[name]
+        return (
+            super()._categories(name)
+            if isinstance(source, pl.Series)
+            else source._categories(source.names[0])
+        )
+
+    def series(self, name: str) -> pl.Series:
+        source = self._sources[name]
+        return source if isinstance(source, pl.Series) else source.series(source.names[0])

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.errors import InputError
-from slopewise.table.base import CellType, Column, Label
+from slopewise.table.base import CellType, Column, Label, beyond_floats
 from slopewise.table.cells import Cells, Floats, Mask, factorize, matching
 from slopewise.table.dates import Dates
 from slopewise.table.numerals import Numerals
@@ -43,11 +43,6 @@ def category_column(
     is_same = kept == list(range(len(levels)))
     values = codes.astype(np.int32) if is_same else renumbered.take(places)
     return Column(name, CellType("text"), values, tuple(levels[code] for code in kept), order)
-
-
-def beyond_floats(values: NDArray[Any]) -> bool:
-    """Whether two whole numbers as large as these could have become the same float."""
-    return bool((np.abs(values[np.isfinite(values)]) >= 2**53).any())
 
 
 def tidied(text: pl.Series) -> pl.Series:

@@ -16,7 +16,7 @@ _MARK_NAMES = {".": "point", ",": "comma"}
 def quick_numbers(text: pl.Series, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None] | None:
     """The values and decimal mark of a column of bare numbers and gaps, or None if it needs a closer look."""
     comma = rules.comma_is_decimal
-    if not comma and (not rules.point_is_decimal or (stored and stored.decimal == ",")):
+    if not (comma or rules.point_is_decimal) or (stored and rules.overturns(stored.decimal)):
         return None
     # The first few cells spare a long column of words the work.
     for part in (text.head(50), text) if len(text) > 5000 else (text,):
@@ -100,6 +100,15 @@ class Numerals:
         # Nobody counts thousandths of a won or a yen, whatever mark the other columns use.
         if own is None and matching(self._text.filter(either), r"[¥₩円원\\].*,|,.*[¥₩円원]").all():
             return "."
+        # A worksheet's own numbers are always spelled with a point.
+        native = rules.separator is None and not matching(self._text.filter(either), ",").any()
+        if own is None and rules.shown and stored and rules.overturns(stored.decimal) and not native:
+            raise cells.fault(
+                either,
+                f"where other columns have a decimal {_MARK_NAMES[rules.shown]} but this one had a decimal "
+                f"{_MARK_NAMES[str(stored.decimal)]} in the model or in other files; "
+                "pass --decimal . or --decimal , or write all numbers one way",
+            )
         mark = own or rules.shown or self._customary_decimal(either, rules, stored)
         if mark is None or rules.shown not in (None, mark):
             raise cells.fault(

@@ -41,7 +41,9 @@ def records(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     end = len(data) if stop is None else stop
     position = start
-    padding_after_quote = re.compile(rf'" +(?={re.escape(separator)}|\r?$)')
+    # A whole quoted cell, which may run on into the next line, and then any padding.
+    between = re.escape(separator)
+    padded = re.compile(rf'((?:^|{between}) *"(?:[^"]|"")*+"?)(?: +(?={between}|\r?$))?')
 
     def lines() -> Iterator[str]:
         nonlocal position
@@ -50,8 +52,12 @@ def records(
             text = data[first:position].decode().removeprefix("\ufeff")
             if separator == " ":
                 yield text.replace("\t", " ").strip() + "\n"
+            elif '" ' in text and not sheet:
+                # Only an open quote carries a record past its first line.
+                opening = '"' * (first != start)
+                yield padded.sub(r"\1", opening + text).removeprefix(opening)
             else:
-                yield padding_after_quote.sub('"', text) if '" ' in text and not sheet else text
+                yield text
 
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=not sheet, strict=strict)
     number = line

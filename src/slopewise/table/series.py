@@ -11,10 +11,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.errors import InputError
-from slopewise.table.base import CellType, Column, Label, Table
+from slopewise.table.base import CellType, Column, Label, Table, beyond_floats
 from slopewise.table.cells import Cells, factorize
 from slopewise.table.dates import days_of_digits, quick_dates, without_marked_days
-from slopewise.table.kinds import beyond_floats, category_column, tidied, type_cells
+from slopewise.table.kinds import category_column, tidied, type_cells
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.numerals import quick_numbers
 from slopewise.table.spelling import Rules
@@ -46,6 +46,9 @@ def as_text(series: pl.Series) -> pl.Series:
 
 class SeriesTable(Table):
     """Columns held as polars series. Subclasses may fetch them on demand."""
+
+    # Whether the source has no types, so that a column of strings may stand for numbers.
+    is_text = False
 
     def __init__(
         self, labels: Sequence[str], n_rows: int, rules: Rules, held: Sequence[pl.Series] = ()
@@ -192,7 +195,7 @@ class KeyedTable(SeriesTable):
         held = [pl.repeat(value, table.n_rows, dtype=pl.String, eager=True) for value in keys.values()]
         super().__init__([*keys, *table.names], table.n_rows, table.rules, held)
         self._table, self._keys = table, keys
-        self.named, self.index_names = table.named, table.index_names
+        self.named, self.index_names, self.is_text = table.named, table.index_names, table.is_text
         self.remark(*table._remarks)
 
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:

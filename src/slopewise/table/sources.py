@@ -12,7 +12,7 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.table import arrays
 from slopewise.table.atomic import expanded
-from slopewise.table.base import CellType, Column, Table
+from slopewise.table.base import CellType, Column, Table, beyond_floats
 from slopewise.table.names import quoted
 from slopewise.table.spelling import DEFAULT_RULES, Rules
 
@@ -45,10 +45,13 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         data = {name: [row.get(name) for row in data] for name in {name: 0 for row in data for name in row}}
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
-    if isinstance(data, Mapping):
-        return arrays.table_of_columns(data, rules)
     if arrays.is_sparse(data) and data.ndim == 2:
         return arrays.table_of_array(data, rules)
+    if _is_columns(data):
+        if all(isinstance(column, Mapping) for column in data.values()):
+            rows = {row: 0 for column in data.values() for row in column}
+            data = {name: [column.get(row) for row in rows] for name, column in data.items()}
+        return arrays.table_of_columns(data, rules)
     array = arrays.to_array(data, "X")
     if array.ndim > 2 or (array.ndim == 0 and (array.dtype.kind == "O" or not expected)):
         raise InputError(
@@ -60,16 +63,16 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
     return arrays.table_of_array(array, rules)
 
 
-def target_column(y: Any, n_rows: int, rules: Rules = DEFAULT_RULES) -> Column:
-    """A y given beside the data: flat, a single column, or one-hot."""
+def target_column(y: Any, n_rows: int, rules: Rules = DEFAULT_RULES, *, as_category: bool = False) -> Column:
+    """A y given beside the data: flat, a single column, or one-hot. With `as_category`, classes."""
     name = str(y.name) if _is_series(y) and y.name not in (None, "") else "y"
     labels = None
-    if _is_series(y) and str(y.dtype).startswith(("category", "Enum")):
-        y = y.to_frame(name)
+    if _is_categorical(y) and (frame := arrays.own_frame(y, name)) is not None:
+        y = frame
     if _is_frame(y):
         table = open_table(y, asdict(rules))
         if len(table.names) == 1:
-            return _of_length(table.column(table.names[0]), n_rows)
+            return _of_length(table.column(table.names[0], as_category=as_category), n_rows)
         labels = tuple(table.names)
     array = arrays.to_array(y.toarray() if arrays.is_sparse(y) else y, "y")
     if array.ndim == 2 and array.shape[1] > 1:
@@ -82,7 +85,10 @@ def target_column(y: Any, n_rows: int, rules: Rules = DEFAULT_RULES) -> Column:
         used, codes = np.unique(array.argmax(axis=1), return_inverse=True)
         levels = tuple(labels[place] if labels else place for place in used.tolist())
         return _of_length(Column(name, CellType("text"), codes.astype(np.int32), levels), n_rows)
-    return _of_length(_flat_column(name, array, rules), n_rows)
+    column = _flat_column(name, array, rules)
+    if as_category and column.type.kind == "number" and beyond_floats(column.values):
+        column = arrays.integer_labels(column, y if array.ndim == 1 else array[:, 0])
+    return _of_length(column, n_rows)
 
 
 def number_columns(name: str, values: Any, n_rows: int, rules: Rules = DEFAULT_RULES) -> list[Column]:
@@ -100,7 +106,7 @@ def is_names(given: Any) -> bool:
 
 def check_indexes(data: Any, **beside: Any) -> None:
     """Rows are paired by position, which any two pandas objects may contradict."""
-    columns = data.items() if isinstance(data, Mapping) else ()
+    columns = data.items() if _is_columns(data) else ()
     given = {"X": data} | {f"X[{key!r}]": part for key, part in columns if hasattr(part, "iloc")} | beside
     seen: dict[str, Any] = {}
     for name, values in given.items():
@@ -149,6 +155,16 @@ def _of_length(column: Column, n_rows: int) -> Column:
 
 def _pandas_index(data: Any) -> Any:
     return data.index if hasattr(type(data), "iloc") else None
+
+
+def _is_columns(data: Any) -> bool:
+    """SciPy's DOK matrices are dictionaries too."""
+    return isinstance(data, Mapping) and not arrays.is_sparse(data)
+
+
+def _is_categorical(values: Any) -> bool:
+    dtype = getattr(values, "dtype", getattr(values, "type", None))
+    return not isinstance(dtype, np.dtype) and str(dtype).startswith(("category", "Enum", "dictionary"))
 
 
 def _is_frame(data: Any) -> bool:

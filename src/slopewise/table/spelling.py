@@ -195,6 +195,10 @@ class Rules:
         mark = self.decimal or self.shown
         return mark == "." if mark else self.separator != ";"
 
+    def overturns(self, mark: str | None) -> bool:
+        """Whether the table's usual decimal mark is not the stored one, and the user has not chosen."""
+        return not self.decimal and mark not in (None, self.shown or ".")
+
     @cached_property
     def marked_levels(self) -> frozenset[str]:
         """The user's markers, also as a category of numbers or dates would spell them."""

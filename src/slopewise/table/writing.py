@@ -33,8 +33,10 @@ _ESCAPES = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r[
 
 class Output(NamedTuple):
     frame: pl.DataFrame
-    # How many of its columns, from the left, are the input's.
-    n_kept: int
+    # How many of its columns, from the left, are cells of a text file or worksheet, and so may be numbers.
+    n_text: int
+    # Whether 1.250 among them is a little over one.
+    point_is_decimal: bool
 
 
 def check_output_path(out: Path | None) -> None:
@@ -58,7 +60,7 @@ def output_frame(table: Table, keep: Sequence[str], added: Mapping[str, NDArray[
         c.cast(pl.String) if c.dtype == pl.Null and n == "note" else c
         for n, c in zip(names, columns, strict=True)
     ]
-    return Output(_named(names, columns), len(keep))
+    return Output(_named(names, columns), len(keep) if table.is_text else 0, table.rules.point_is_decimal)
 
 
 def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
@@ -89,10 +91,11 @@ def _named(names: Sequence[str], columns: Iterable[pl.Series]) -> pl.DataFrame:
 
 def _lined_up(outputs: Iterable[Output]) -> Iterator[Output]:
     names = None
-    for frame, n_kept in outputs:
+    for output in outputs:
+        frame = output.frame
         names = names or frame.columns
         check_same_columns("The first part", names, "a later one", frame.columns)
-        yield Output(frame.select(map(frame.get_column, names)), n_kept)
+        yield output._replace(frame=frame.select(map(frame.get_column, names)))
 
 
 def _text(outputs: Iterable[Output], separator: str, *, visible: bool) -> Iterator[bytes]:
@@ -102,15 +105,41 @@ def _text(outputs: Iterable[Output], separator: str, *, visible: bool) -> Iterat
 
 def _gathered(outputs: Iterable[Output]) -> pl.DataFrame:
     """One frame, with numbers as numbers. It stops once it is too long for a worksheet."""
-    frames: list[pl.DataFrame] = []
+    parts: list[Output] = []
     for output in outputs:
-        frames.append(output.frame)
-        if sum(map(len, frames)) >= _SHEET_ROWS:
+        parts.append(output)
+        if sum(len(part.frame) for part in parts) >= _SHEET_ROWS:
             break
-    frame = pl.concat(frames, how="vertical_relaxed")
+    frames, n_texts, points = zip(*parts, strict=True)
+    clashes = _clashes(map(_fitting_types, frames))
+    frame = pl.concat([_with_text(frame, clashes) for frame in frames], how="vertical_relaxed")
+    n_text, point = min(n_texts), all(points)
     return _named(
-        frame.columns, (_typed(c) if at < output.n_kept else c for at, c in enumerate(_by_place(frame)))
+        frame.columns, (_typed(c, point) if at < n_text else c for at, c in enumerate(_by_place(frame)))
     )
+
+
+def _fitting_types(frame: pl.DataFrame) -> dict[int, set[object]]:
+    """By place, the types in which each column could join those of other parts unchanged."""
+    types: dict[int, set[object]] = {}
+    for at, column in enumerate(_by_place(frame)):
+        if column.dtype.is_integer():
+            types[at] = {int} if (column.cast(pl.Float64).abs() >= 2**53).any() else {int, float}
+        elif column.dtype != pl.Null:
+            types[at] = {float if column.dtype.is_float() else str(column.dtype)}
+    return types
+
+
+def _clashes(parts: Iterable[dict[int, set[object]]]) -> set[int]:
+    """The places of columns that no one type holds in all parts."""
+    shared: dict[int, set[object]] = {}
+    for part in parts:
+        shared |= {at: types & shared.get(at, types) for at, types in part.items()}
+    return {at for at, types in shared.items() if not types}
+
+
+def _with_text(frame: pl.DataFrame, places: set[int]) -> pl.DataFrame:
+    return _named(frame.columns, (as_text(c) if at in places else c for at, c in enumerate(_by_place(frame))))
 
 
 def _write_parquet(outputs: Iterator[Output], file: BinaryIO) -> None:
@@ -122,15 +151,23 @@ def _write_parquet(outputs: Iterator[Output], file: BinaryIO) -> None:
         file.write(buffer.getbuffer())
         return
     with tempfile.TemporaryDirectory(prefix="slopewise-") as folder:
-        scans = []
+        types = {}
         for place, output in enumerate(chain([first, second], outputs)):
-            output.frame.write_parquet(buffer := io.BytesIO(), compression="lz4")
-            (path := Path(folder, str(place))).write_bytes(buffer.getbuffer())
-            scans.append(pl.scan_parquet(path, glob=False))
+            _set_aside(output.frame, path := Path(folder, str(place)))
+            types[path] = _fitting_types(output.frame)
+        if clashes := _clashes(types.values()):
+            for path in types:
+                _set_aside(_with_text(pl.read_parquet(path.read_bytes()), clashes), path)
+        scans = [pl.scan_parquet(path, glob=False) for path in types]
         try:
             pl.concat(scans, how="vertical_relaxed").sink_parquet(file)
         except pl.exceptions.PolarsError as error:
             raise OSError(str(error).splitlines()[0]) from None
+
+
+def _set_aside(frame: pl.DataFrame, path: Path) -> None:
+    frame.write_parquet(buffer := io.BytesIO(), compression="lz4")
+    path.write_bytes(buffer.getbuffer())
 
 
 def _series(values: NDArray[Any] | list[Any]) -> pl.Series:
@@ -142,16 +179,30 @@ def _series(values: NDArray[Any] | list[Any]) -> pl.Series:
     return series_of(items) if any(x is not None for x in items) else pl.Series(items, dtype=pl.Null)
 
 
-def _typed(column: pl.Series) -> pl.Series:
+def _typed(column: pl.Series, point_is_decimal: bool) -> pl.Series:
     """Text as numbers, for formats that have them, where no leading zero or digit would be lost."""
     if column.dtype != pl.String:
         return column
     cells = column.str.strip_chars(PADDING).replace(list(MISSING), None)
     if cells.null_count() == len(cells) or not cells.str.contains(f"^{PLAIN}$").all():
         return column
-    if cells.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16})").any():
+    # 12E3, with neither a point nor a sign to its exponent, is more often a code.
+    if cells.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16}|[0-9]+[eE][0-9])").any():
         return column
-    return cells.cast(pl.Float64 if cells.str.contains("[.eE]").any() else pl.Int64)
+    if not cells.str.contains("[.eE]").any():
+        return cells.cast(pl.Int64)
+    numbers = cells.cast(pl.Float64)
+    doubtful = cells.filter(
+        cells.str.contains(".{17}|[eE][-+]?[0-9]{3}") & (numbers.cast(pl.String) != cells)
+    )
+    return numbers if point_is_decimal and all(map(_survives_as_float, doubtful)) else column
+
+
+def _survives_as_float(cell: str) -> bool:
+    """Whether the nearest float, spelled to as many digits, is the same number."""
+    digits = cell.lower().partition("e")[0].replace(".", "").strip("-0")
+    spelled = f"{float(cell):.{max(len(digits) - 1, 0)}e}"
+    return spelled.partition("e")[0].replace(".", "").strip("-0") == digits
 
 
 def _inert(text: pl.Series, visible: bool) -> pl.Series:

@@ -1,0 +1,182 @@
+"""Values mean the same whatever holds them, and pass through to the output unchanged."""
+
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from pyarrow import compute, feather, parquet
+from scipy import sparse
+
+import slopewise as sw
+from slopewise.errors import InputError
+from slopewise.table import columnar
+from slopewise.table.base import CellType
+from slopewise.table.files import read_table
+from slopewise.table.sources import open_table, target_column
+from slopewise.table.writing import output_frame, write_frames
+
+LONG = [2**60 + 1, 2**60, 2**60 + 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "mark", "value"),
+    [
+        ('c,z\n"1,250",0.5\n', ",", 1.25),
+        ("c,z\n1.250,0.5\n", ",", 1250),
+        ("c;z\n1,250;0,5\n", ".", 1250),
+        ("c;z\n1.250;0,5\n", ".", 1.25),
+    ],
+)
+def test_other_columns_do_not_overrule_the_stored_decimal_mark(read, cells, text, mark, value):
+    stored = CellType("number", mark)
+    with pytest.raises(InputError, match=r"'c' .* line 2, where other columns .*--decimal"):
+        read(text).column("c", stored)
+    assert cells(read(text, decimal=mark).column("c", stored)) == [value]
+    assert cells(read(text.replace("250", "25")).column("c", stored)) == [1.25]
+
+
+def test_files_of_a_folder_do_not_guess_different_marks(tmp_path):
+    (tmp_path / "0.csv").write_text('c,y\n"1,250",1.25\n"2,500",2.5\n"3,125",3.125\n')
+    (tmp_path / "1.csv").write_text('c,y\n"1,5",1.5\n"2,25",2.25\n"3,5",3.5\n')
+    with pytest.raises(InputError, match=r"0.csv: .*--decimal"):
+        sw.fit(tmp_path)
+
+
+def test_other_columns_do_not_overrule_the_stored_date_order(read, cells):
+    table = read("c,z\n01/02/1970,12/25/1970\n")
+    assert cells(table.column("c", CellType("date", date_order="dmy"))) == [31]
+
+
+@pytest.mark.parametrize("levels", [("low", "high"), (10, 2)])
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda c: c,
+        pd.Series,
+        pd.CategoricalIndex,
+        pa.array,
+        lambda c: pa.chunked_array([pa.array(c)]),
+        lambda c: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(c))),
+    ],
+)
+def test_categoricals_keep_their_levels_outside_a_frame(cells, hold, levels):
+    values = [levels[1], None, levels[0]]
+    given = hold(pd.Categorical(values, levels, ordered=True))
+    for column in open_table({"c": given}, {}).column("c"), target_column(given, 3):
+        assert (column.levels, cells(column)) == (levels, values)
+
+
+@pytest.mark.parametrize("hold", [list, pl.Series, pa.array, lambda v: pd.Series(v, dtype="Int64")])
+def test_long_codes_with_a_gap_stay_apart(cells, hold):
+    given = hold([*LONG, None])
+    assert cells(open_table({"c": given}, {}).column("c", as_category=True)) == [*map(str, LONG), None]
+    assert cells(target_column(given, 4, as_category=True)) == [*LONG, None]
+
+
+@pytest.mark.parametrize("options", [{}, {"na": ["-1"]}])
+def test_long_codes_in_an_array_stay_apart(cells, options):
+    x, y = np.c_[LONG * 2], np.array([1.1, 5.1, 9.1, 0.9, 4.9, 8.9])
+    assert sw.fit(x, y, categorical=[0], **options).predict(x[:3]) == pytest.approx([1, 5, 9])
+    assert cells(target_column(x, 6, as_category=True)) == LONG * 2
+
+
+def test_a_dictionary_of_dictionaries_is_matched_by_row(contents):
+    table = open_table({"a": {0: 1, 5: 2}, "b": {5: "x"}}, {})
+    assert contents(table) == {"a": [1, 2], "b": [None, "x"]}
+    with pytest.raises(InputError, match="differ in length"):
+        open_table({"a": {0: 1, 5: 2}, "b": [1, 2]}, {})
+
+
+@pytest.mark.parametrize("make", [sparse.dok_array, sparse.dok_matrix])
+def test_a_dok_matrix_is_no_dictionary(make):
+    x = np.array([[1.0, 0], [0, 1], [2, 3], [0, 0], [4, 1]])
+    y = x @ [0.5, 2] + 1
+    assert sw.fit(make(x), y).predict(make(x)) == pytest.approx(y)
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_times_and_durations_in_a_worksheet(tmp_path, contents, decimal):
+    book = openpyxl.Workbook()
+    book.active.append([])
+    book.active.append([None, "time", "span", "day"])
+    for hour, days in (3, 0.125), (0, 60.5), (23, -2), (5, 9000):
+        book.active.append([None, dt.time(hour, 30), dt.timedelta(days), dt.date(1905, 1, 1)])
+    book.save(path := tmp_path / "t.xlsx")
+    assert contents(read_table(path, decimal=decimal)) == {
+        "time": ["03:30:00", "00:30:00", "23:30:00", "05:30:00"],
+        "span": [0.125, 60.5, -2, 9000],
+        "day": [-23741] * 4,
+    }
+
+
+RARE = {
+    "date32": pa.array([1, None, 3], pa.date32()),
+    "date64": pa.array([86400_000, None, 259200_000], pa.date64()),
+    "offset": pa.array([86400, None, 259200], pa.timestamp("s", "+05:30")),
+    "decimal": pa.array([Decimal(1), None, Decimal(3)], pa.decimal256(50, 2)),
+    "fine decimal": pa.array([Decimal(1), None, Decimal(3)], pa.decimal256(76, 38)),
+    "runs": compute.run_end_encode(pa.array([1, None, 3])),
+}
+
+
+@pytest.mark.parametrize("kind", RARE)
+def test_rare_arrow_types(tmp_path, cells, capfd, kind):
+    table = pa.table({"c": RARE[kind]})
+    sources = [table, table.to_pandas(types_mapper=pd.ArrowDtype), {"c": RARE[kind]}, tmp_path / "t.arrow"]
+    feather.write_feather(table, sources[-1])
+    if kind != "runs":
+        parquet.write_table(table, path := tmp_path / "t.parquet")
+        sources.append(path)
+        assert columnar.parquet_shape(path) == ((3, 1) if kind.startswith("date") else None)
+    for source in sources:
+        assert cells(open_table(source, {}).column("c")) == [1, None, 3]
+    assert kind != "offset" or not capfd.readouterr().err
+
+
+def test_an_offset_is_named_where_pyarrow_is_absent(tmp_path, monkeypatch):
+    parquet.write_table(pa.table({"c": RARE["offset"]}), path := tmp_path / "t.parquet")
+    monkeypatch.setattr(columnar, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"offset .* install pyarrow"):
+        read_table(path)
+
+
+@pytest.mark.parametrize("cell", ['said "no" , left', " , a", '" , a', 'a\n"b" , c" \nd'])
+def test_spaces_inside_quotes_are_kept(read, cell):
+    quoted = '"' + cell.replace('"', '""') + '"'
+    table = read(f"a,b,c\n{quoted} ,{quoted} ,1\n\nx,y,2\n", separator=",", header=True)
+    assert [column[0] for column in table.written(["a", "b"])] == [cell, cell]
+
+
+def written(path, *tables):
+    write_frames([output_frame(table, ["c"], {"p": np.zeros(table.n_rows)}) for table in tables], path)
+    if path.suffix == ".xlsx":
+        return [row[0] for row in openpyxl.load_workbook(path).active.values][1:]
+    return pl.read_parquet(path)["c"].to_list()
+
+
+@pytest.mark.parametrize("name", ["o.parquet", "o.xlsx"])
+def test_only_text_that_is_surely_a_number_becomes_one(read, tmp_path, name):
+    out = tmp_path / name
+    for cell in "12E3", "12345678901234.56789", "1e+999", "1e-999":
+        assert written(out, read(f"c,z\n{cell},1\n")) == [cell]
+    for cell in "1e-05", "1.5E3", "1.10", "1.000000000000000056e-01":
+        assert written(out, read(f"c,z\n{cell},1\n")) == [float(cell)]
+    assert written(out, read("c;z\n1.250;0,5\n")) == ["1.250"]
+    assert written(out, open_table(pl.DataFrame({"c": ["1.10"]}), {})) == ["1.10"]
+
+
+@pytest.mark.parametrize("name", ["o.parquet", "o.xlsx"])
+def test_parts_of_different_types_are_joined_as_text(tmp_path, name):
+    def joined(*values):
+        return written(tmp_path / name, *(open_table(pl.DataFrame({"c": [v]}), {}) for v in values))
+
+    assert joined(dt.date(2024, 1, 1), 7, None) == ["2024-01-01", "7", None]
+    assert joined(2**60 + 1, 0.5) == [str(2**60 + 1), "0.5"]
+    assert joined(1, 0.5, None) == [1, 0.5, None]
+    naive, utc = joined(dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, tzinfo=dt.UTC))
+    assert utc == naive + "+00:00"
