@@ -6,6 +6,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class Model:
     @property
     def findings(self) -> list[Finding]:
         """What you must know about this fit, each with a `kind`, `terms` and a `message`."""
-        return list(self._record.findings)
+        return deepcopy(self._record.findings)
 
     @property
     def converged(self) -> bool:

@@ -26,6 +26,7 @@ def coef(data, **options):
         (["2.0", "+1", "0.10", "1e-01", "7", "a"], [0.1, 1.0, 2.0], [2, 1, 0, 0, -1, -1]),
         (["1", "01", "1.0", 2], ["01", "02", "1"], [2, 0, -1, 1]),
         (["1.10", "1.100"], ["1.1", "1.10"], [1, -1]),
+        (["1.10", "250.00", "038.1"], ["1.1", "250", "38.1"], [-1, -1, -1]),
         (["09007199254740993", "9007199254740992.0"], [9007199254740993], [0, -1]),
         (["2E3", "0E2"], ["0E1", "2000"], [-1, -1]),
         (["2024-01-02 09:00:00+09:00", "2024-01-02 01:00"], ["2024-01-02"], [0, -1]),
@@ -77,6 +78,9 @@ def test_references(labels, reference):
 def test_several_pairs_in_one_text():
     frame = spelled(["a", "b, c", "d", "e"]).assign(g=["u"] * 20 + ["v,w"] * 20)
     assert coef(frame, reference="k=b, c, g=v,w") == coef(frame, reference={"k": "b, c", "g": "v,w"})
+    assert coef(frame, formula="g ~ x + k", reference="k=d,G=v,w") == coef(
+        frame, formula="g ~ x + k", reference={"k": "d", "g": "v,w"}
+    )
     weights = Options.checked({"class_weight": "<=50K=2, a,b = 0.5,1=3"}).class_weight
     assert weights == {"<=50K": 2, "a,b": 0.5, "1": 3}
     for wrong in ("a", "a=2,b", "a=x", "a=x,b=2", "a=0"):

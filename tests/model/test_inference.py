@@ -1,5 +1,7 @@
 """Intervals, marginal effects and comparisons, against statsmodels."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -147,3 +149,17 @@ def test_compare_names_why_a_model_has_no_aic(rows, options, words):
     model = sw.fit({"x": [1, 2, 3, 4, 5, 7.0], "y": [1.5, 2, 4, 3, 8, 6]} | rows, **options)
     with pytest.raises(sw.InputError, match=words):
         sw.compare(model, model)
+
+
+def test_editing_what_a_model_returns_leaves_it_whole(table):
+    model = sw.fit(table, formula="male ~ bill + I(2 * bill)", test_size=0.2, alpha=0, folds=3)
+    before = deepcopy(model.to_dict())
+
+    def empty(item):
+        if isinstance(item, dict | list):
+            for part in item.values() if isinstance(item, dict) else item:
+                empty(part)
+            item.clear()
+
+    empty([model.to_dict(), model.classes, model.findings[0].terms, model.findings])
+    assert model.to_dict() == before

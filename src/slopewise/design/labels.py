@@ -123,13 +123,18 @@ def match_labels(given: Sequence[Label], known: Sequence[Label], by_value: bool 
                 places[at] = loose.get(folded_label(label), as_number)
     if by_value and -1 in places:
         values = {at: _value_of(given[at]) for at, place in enumerate(places) if place < 0}
-        if any(value is not None for value in values.values()):
+        if any(value is not None for value in values.values()) and not any(map(_is_dotted_code, known)):
             owners: dict[object, int] = {None: -1}
             for place, value in enumerate(map(_value_of, known)):
                 owners[value] = -1 if value in owners else place
             for at, value in values.items():
                 places[at] = owners.get(value, -1)
     return np.array(places, dtype=np.intp)
+
+
+def _is_dotted_code(label: Label) -> bool:
+    """Among such text as a version or a diagnosis, 1.10 is not 1.1."""
+    return isinstance(label, str) and "." in label and bool(_NUMBER.fullmatch(label.strip()))
 
 
 def _value_of(label: Label) -> Decimal | datetime | None:

@@ -170,7 +170,7 @@ def encode_target(target: Target, model: str, column: Column) -> Array:
             raise InputError(f"A {model} model's target cannot be below {lowest:g}, as {name} is.")
         return np.ascontiguousarray(column.values, dtype=np.float64)
     codes, labels = codes_and_labels(column)
-    # The rest are not listed, so 1.10 may be one of them where the text 1.1 is the positive class.
+    # The rest are not listed, so 2 may be one of them where the text 02 is the positive class.
     by_value = not (target.against_rest and isinstance(target.classes[1], str))
     places = match_labels(labels, target.classes, by_value)
     if target.against_rest:

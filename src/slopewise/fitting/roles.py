@@ -123,7 +123,7 @@ def _references(given: str | dict[Any, Any] | None, names: list[str], target: st
     name = ""
     for part in given.split(","):
         key, sign, level = part.partition("=")
-        if not pairs or (sign and find_column(key.strip(), [*names, target]) is not None):
+        if not pairs or (sign and find_column(key.strip(), list({*names, target})) is not None):
             name = key.strip()
             pairs[name] = level
         else:

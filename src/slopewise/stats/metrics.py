@@ -33,7 +33,9 @@ class Quality(msgspec.Struct, frozen=True):
     confusion: list[list[float]] | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.figures, **({} if self.confusion is None else {"confusion": self.confusion})}
+        if self.confusion is None:
+            return dict(self.figures)
+        return {**self.figures, "confusion": [list(row) for row in self.confusion]}
 
 
 def block_scores(layers: Sequence[Array], block: Block) -> Array:
