@@ -18,6 +18,7 @@ from slopewise.table import columnar
 from slopewise.table.base import CellType
 from slopewise.table.files import read_table
 from slopewise.table.sources import open_table, target_column
+from slopewise.table.spelling import DEFAULT_RULES
 from slopewise.table.writing import output_frame, write_frames
 
 LONG = [2**60 + 1, 2**60, 2**60 + 2]
@@ -132,10 +133,17 @@ def test_rare_arrow_types(tmp_path, cells, capfd, kind):
     if kind != "runs":
         parquet.write_table(table, path := tmp_path / "t.parquet")
         sources.append(path)
-        assert columnar.parquet_shape(path) == ((3, 1) if kind.startswith("date") else None)
+        assert columnar.parquet_shape(path) == (3, 1)
     for source in sources:
         assert cells(open_table(source, {}).column("c")) == [1, None, 3]
     assert kind != "offset" or not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("rows", [slice(0, 2), slice(3, 6), slice(4, 8), slice(8, 20)])
+def test_times_with_an_offset_are_read_in_parts(tmp_path, cells, rows):
+    table = pa.table({"c": pa.array(np.arange(10) * 86400, pa.timestamp("s", "-03:30"))})
+    parquet.write_table(table, path := tmp_path / "t.parquet", row_group_size=3)
+    assert cells(columnar.read_columnar(path, DEFAULT_RULES, rows=rows).column("c")) == [*range(10)][rows]
 
 
 def test_an_offset_is_named_where_pyarrow_is_absent(tmp_path, monkeypatch):

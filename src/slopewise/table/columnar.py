@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64decode
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -64,17 +66,16 @@ def read_columnar(
 
 
 def parquet_shape(path: Path) -> tuple[int, int] | None:
-    """None for a file that cannot be read in parts. If it is damaged, reading it will say so."""
     try:
-        if _has_odd_offset(path, _PARQUET):
-            return None
-        scan = _scan_parquet(path)
-        schema = scan.collect_schema()
-        if any(isinstance(dtype, pl.Decimal) and dtype.precision > 38 for dtype in schema.values()):
-            return None
-        return scan.select(pl.len()).collect().item(), len(schema)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        return None
+        if not _has_odd_offset(path, _PARQUET):
+            scan = _scan_parquet(path)
+            return scan.select(pl.len()).collect().item(), len(scan.collect_schema())
+        from pyarrow import parquet
+
+        details = parquet.read_metadata(path)
+        return details.num_rows, details.num_columns
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ImportError, ValueError):
+        return None  # Reading it will say what is wrong.
 
 
 def _scan_parquet(source: Path | bytes) -> pl.LazyFrame:
@@ -103,8 +104,8 @@ def _read(source: Path | bytes, head: bytes, rows: slice) -> pl.DataFrame:
         if head.startswith(_PARQUET):
             return _scan_parquet(source)[rows].collect()
         if head.startswith(_ARROW_STREAM):
-            return pl.read_ipc_stream(source)[rows]
-        return pl.scan_ipc(source, glob=False).collect()[rows]
+            return pl.read_ipc_stream(source)
+        return pl.scan_ipc(source, glob=False).collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         if not (causes := [cause for said, cause in _BEYOND_POLARS.items() if re.search(said, str(error))]):
             raise
@@ -113,7 +114,7 @@ def _read(source: Path | bytes, head: bytes, rows: slice) -> pl.DataFrame:
     import pyarrow as pa
 
     try:
-        if not (batches := list(_batches(source, head))):
+        if not (batches := list(_batches(source, head, rows=rows))):
             return pl.DataFrame()
         table = pa.Table.from_batches(batches)
         table.validate(full=True)
@@ -122,17 +123,31 @@ def _read(source: Path | bytes, head: bytes, rows: slice) -> pl.DataFrame:
                 table = table.set_column(at, table.column_names[at], readable)
     except (pa.ArrowException, TypeError) as error:  # pandas raises the latter on categories of intervals.
         raise OSError(error) from error
-    return pl.DataFrame(table)[rows]
+    return pl.DataFrame(table)
 
 
-def _batches(source: Path | bytes, head: bytes, names: list[str] | None = None) -> Iterator[Any]:
-    """The rows through pyarrow, with at least the named columns."""
+def _batches(
+    source: Path | bytes, head: bytes, names: list[str] | None = None, rows: slice = slice(None)
+) -> Iterator[Any]:
+    """The rows through pyarrow, with at least the named columns. Only Parquet is cut to `rows`."""
     import pyarrow as pa
     from pyarrow import ipc, parquet
 
     with pa.BufferReader(source) if isinstance(source, bytes) else pa.OSFile(str(source)) as file:
         if head.startswith(_PARQUET):
-            yield from parquet.ParquetFile(file).iter_batches(columns=names)
+            reader = parquet.ParquetFile(file)
+            start, stop, _ = rows.indices(reader.metadata.num_rows)
+            ends = [
+                0,
+                *accumulate(reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)),
+            ]
+            first = bisect_right(ends, start) - 1
+            at = ends[first]
+            for batch in reader.iter_batches(row_groups=range(first, reader.num_row_groups), columns=names):
+                if at + len(batch) > start:
+                    yield batch[max(start - at, 0) : stop - at]
+                if (at := at + len(batch)) >= stop:
+                    break
         elif head.startswith(_ARROW_FILE):
             reader = ipc.open_file(file)
             yield from map(reader.get_batch, range(reader.num_record_batches))
