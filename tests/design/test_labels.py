@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import slopewise as sw
 from slopewise.design.labels import match_labels
@@ -34,6 +35,27 @@ def coef(data, **options):
 )
 def test_labels_match_by_value_where_one_level_has_it(given, known, places):
     assert match_labels(given, known).tolist() == places
+
+
+def test_a_marker_leaves_other_codes_of_its_value():
+    frame = spelled(["1.1", "1.10", "1000", "b"])
+    assert sw.fit(frame, na=["1.10", "1e3"], categorical="k").to_dict()["n_used"] == 30
+    assert match_labels(["2020-01-01B01"], ["2020-01-01-01"]).tolist() == [-1]
+
+
+@pytest.mark.parametrize("option", [{"dates": "dmy"}, {"decimal": "."}])
+def test_labels_in_y_stay_text_under_options_that_do_not_describe_them(option):
+    assert sw.fit(ROWS.x, ["10", "20", "50", "20"] * 10, **option).classes == ["10", "20", "50"]
+
+
+def test_long_integers_in_y_stay_distinct_classes():
+    model = sw.fit(ROWS.x, 2**60 + ROWS.k.to_numpy(), model="softmax")
+    assert list(map(int, model.classes)) == [2**60 + k for k in (1, 2, 3, 4)]
+
+
+def test_zero_cannot_mark_a_gap_in_a_sparse_matrix():
+    with pytest.raises(sw.InputError, match="0 cannot mark"):
+        sw.fit(sparse.csr_array(ROWS[["x"]]), ROWS.y, na="0")
 
 
 def test_a_category_of_floats_is_read_back_from_csv(tmp_path):

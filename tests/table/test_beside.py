@@ -112,3 +112,11 @@ def test_a_frame_as_y_is_looked_for_in_x():
 def test_an_estimators_weights_must_agree_with_its_y():
     with pytest.raises(sw.InputError, match="differently ordered pandas indexes"):
         sw.LinearRegression().fit(FRAME[["x"]].to_numpy(), FRAME.y, sample_weight=FRAME.k[::-1])
+
+
+def test_labels_of_another_set_beside_an_array_say_nothing_about_order():
+    x, y, k = FRAME[["x"]].to_numpy(), FRAME.y, FRAME.k
+    wanted = sw.fit(x, y, weights=k).predict(x)
+    for index in range(20, 25), pd.MultiIndex.from_product([["a"], range(5)]):
+        model = sw.fit(x, y.set_axis(index), weights=k.set_axis(range(7, 12)))
+        assert model.predict(x) == pytest.approx(wanted)

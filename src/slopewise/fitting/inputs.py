@@ -76,15 +76,14 @@ class Beside:
     ) -> Beside:
         y, n_rows = table.labels if y is None else y, table.n_rows
         rules = Rules.from_options(**options.reading())
-        has_weights, has_offsets = (given is not None and not is_names(given) for given in (weights, offset))
         check_indexes(data, y=y, weights=weights, offset=offset)
-        return cls(
-            None if y is None else refuse_infinite(target_column(y, n_rows, rules), table),
-            checked_weights(number_columns("weights", weights, n_rows, rules), table)
-            if has_weights
-            else None,
-            given_offsets(offset, n_rows, rules) if has_offsets else None,
-        )
+        weights, offset = (None if is_names(given) else given for given in (weights, offset))
+        if y is not None:
+            are_labels = options.model == "softmax" or options.positive is not None
+            y = refuse_infinite(target_column(y, n_rows, rules, as_category=are_labels), table)
+        if weights is not None:
+            weights = checked_weights(number_columns("weights", weights, n_rows, rules), table)
+        return cls(y, weights, None if offset is None else given_offsets(offset, n_rows, rules))
 
     @property
     def target_name(self) -> str | None:

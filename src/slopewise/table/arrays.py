@@ -91,6 +91,8 @@ def to_array(data: Any, role: str) -> Any:
 def table_of_array(array: Any, rules: Rules) -> Table:
     if is_sparse(array):
         if rules.na:
+            if np.isnan(rules.without_markers(np.zeros(1))[0]):
+                raise InputError("In a sparse matrix, 0 cannot mark a missing value; pass a dense array.")
             array = array.tocsr(copy=True)
             array.data = rules.without_markers(array.data)
         return ArrayTable(array)
@@ -154,7 +156,8 @@ def label_column(name: str, values: Any, rules: Rules) -> Column:
         series = _series(name, np.where(marked, None, values))
     if series.dtype != pl.String:
         return typed(series)
-    if (rules.decimal or rules.dates) and (column := typed(series, True)).type.kind in ("number", "date"):
+    described = {"number": rules.decimal and series.str.contains(",").any(), "date": rules.dates}
+    if any(described.values()) and described.get((column := typed(series, True)).type.kind):
         return column
     return typed(series.replace("", None).cast(pl.Categorical))
 

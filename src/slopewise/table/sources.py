@@ -113,9 +113,9 @@ def check_indexes(data: Any, **beside: Any) -> None:
         if (ours := _pandas_index(values)) is None or any(map(ours.equals, seen.values())):
             continue
         for other, theirs in seen.items():
-            # A fresh 0, 1, 2, ... beside labels of another set says nothing about order.
-            fresh = any(np.array_equal(index, np.arange(len(index))) for index in (ours, theirs))
-            if len(ours) == len(theirs) and (not fresh or theirs.isin(ours).all()):
+            # Labels of another set contradict only X's own, and not if either is a fresh 0, 1, 2, ...
+            is_strict = other == "X" and not any(np.array_equal(i, np.arange(len(i))) for i in (ours, theirs))
+            if len(ours) == len(theirs) and (is_strict or theirs.to_flat_index().isin(ours).all()):
                 raise InputError(
                     f"{other} and {name} have different or differently ordered pandas indexes; align them "
                     f"with {name}.loc[{other}.index], or pass {name}.to_numpy() to pair the rows by position."

@@ -119,7 +119,7 @@ def is_value(cell: str) -> bool:
 def iso_moment(cell: str) -> datetime | None:
     """A date or time as programs write it, in any year, and in UTC if it has an offset."""
     try:
-        moment = datetime.fromisoformat(cell) if cell[4:8:3] == "--" else None
+        moment = datetime.fromisoformat(cell) if cell[4:8:3] == "--" and cell[10:11] in "T " else None
         return moment.astimezone(UTC).replace(tzinfo=None) if moment and moment.tzinfo else moment
     except (ValueError, OverflowError):
         return None
@@ -204,8 +204,9 @@ class Rules:
         """The user's markers, also as a category of numbers or dates would spell them."""
         levels = set(self.na)
         for marker in self.na:
-            if is_plain(marker) and not re.match(LEADING_ZERO, marker) and abs(float(marker)) < 2**53:
-                levels |= {spelled := str(float(marker)), spelled.removesuffix(".0")}
+            # Only a whole number is respelled, since 1.10 and 1.1 may be different codes.
+            if whole := re.fullmatch(r"(-?(?:0|[1-9][0-9]*))(?:\.0)?", marker):
+                levels |= {whole[1], f"{whole[1]}.0"}
             elif moment := iso_moment(marker):
                 levels |= {str(moment), str(moment).removesuffix(" 00:00:00")}
         return frozenset(levels)
