@@ -275,6 +275,11 @@ class Options:
                     raise InputError(f"{name} must be {kind.expected}, not {value!r:.60}.") from None
         return cls(**values)
 
+    @property
+    def takes_labels(self) -> bool:
+        """Whether the target is to be read as labels, whatever it holds."""
+        return self.model == "softmax" or self.positive is not None
+
     @cached_property
     def descends(self) -> bool:
         """Whether the fit is by gradient descent rather than an exact solver."""

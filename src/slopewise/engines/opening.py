@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from slopewise.engines.threads import available_threads
 from slopewise.errors import InputError
 from slopewise.options import Options
+from slopewise.table.atomic import expanded
 from slopewise.table.folders import list_files, root_of
 from slopewise.table.pieces import File, Partition
 from slopewise.table.sources import is_names
@@ -51,7 +52,7 @@ def open_pieces(data: Any, y: Any, options: Options, expected: Sequence[str] = (
     reading = options.reading()
     root = root_of(data) if paths else Path()
     files = [File.of(path, root, reading, expected) for path in paths or ()]
-    is_file = bool(paths) and os.path.isfile(os.path.expanduser(data))  # noqa: PTH111, PTH113
+    is_file = bool(paths) and expanded(data).is_file()
     alone = is_file and options.scheduler is None
     if alone and options.memory is None and files[0].stamp[0] < _SURELY_SMALL:
         yield None

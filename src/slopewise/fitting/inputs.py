@@ -79,8 +79,7 @@ class Beside:
         check_indexes(data, y=y, weights=weights, offset=offset)
         weights, offset = (None if is_names(given) else given for given in (weights, offset))
         if y is not None:
-            are_labels = options.model == "softmax" or options.positive is not None
-            y = refuse_infinite(target_column(y, n_rows, rules, as_category=are_labels), table)
+            y = refuse_infinite(target_column(y, n_rows, rules, as_category=options.takes_labels), table)
         if weights is not None:
             weights = checked_weights(number_columns("weights", weights, n_rows, rules), table)
         return cls(y, weights, None if offset is None else given_offsets(offset, n_rows, rules))

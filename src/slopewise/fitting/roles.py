@@ -80,9 +80,7 @@ def assign_roles(table: Table, y_name: str | None, options: Options) -> Roles:
         roles = Roles(formula, Factor(y_name, y_name), {}, weights)
     else:
         target = _target(table, named, formula)
-        labels = (
-            target.name in formula.categorical or options.model == "softmax" or options.positive is not None
-        )
+        labels = target.name in formula.categorical or options.takes_labels
         roles = Roles(formula, target, dict.fromkeys(columns_in(target.value), labels), weights)
     for key, level in _references(options.reference, names, roles.target.name).items():
         name = key if key == roles.target.name else resolve_columns([key], names)[0]

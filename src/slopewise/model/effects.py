@@ -49,7 +49,8 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
     factors = [factor for effect in recipe.effects for factor in effect.factors]
     categories = {factor.value: factor for factor in factors if factor.levels is not None}
     compared = {name for factor in factors if factor.name in comparisons for name in columns_in(factor.value)}
-    amounts = held.rows.record.recipe.columns_of(held.rows.record.recipe.effects)
+    held_recipe = held.rows.record.recipe
+    amounts = held_recipe.columns_of(held_recipe.effects)
     effects: dict[str, Array] = {}
     skipped = []
     for source in recipe.sources:

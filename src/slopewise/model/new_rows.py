@@ -48,6 +48,7 @@ class NewRows:
     # The table's name for each of the training table's columns, where they are matched by position.
     by_position: dict[str, str] | None
     options: Options
+    rules: Rules
     fill: bool
     # The true values, where they were given beside the table.
     known: Column | None = None
@@ -59,16 +60,11 @@ class NewRows:
         fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
         y = table.labels if y is None else y
         check_indexes(data, y=y, weights=options.weights, offset=options.offset)
-        known = None
+        known, rules = None, Rules.from_options(**options.reading())
         if y is not None:
-            rules = Rules.from_options(**options.reading())
             labels = record.target.type.kind == "text"
             known = refuse_infinite(target_column(y, table.n_rows, rules, as_category=labels), table)
-        return cls(record, table, _match_by_position(record, table), options, fill, known)
-
-    @property
-    def rules(self) -> Rules:
-        return Rules.from_options(**self.options.reading())
+        return cls(record, table, _match_by_position(record, table), options, rules, fill, known)
 
     def name_of(self, name: str) -> str | None:
         return find_column(name, self.table.names) if self.by_position is None else self.by_position.get(name)
