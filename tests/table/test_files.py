@@ -244,7 +244,7 @@ def test_parquet_in_parts_has_the_baseline_of_its_frame(grades, tmp_path):
 
 def test_an_order_that_cannot_be_read_is_mentioned(read, grades, monkeypatch):
     monkeypatch.setattr(columnar, "find_spec", lambda name: None)
-    assert read(grades.to_parquet()).note.startswith("the levels of 'ranked' sorted (install pyarrow")
+    assert read(grades.to_parquet()).note.startswith("the levels of 'ranked', 'plain' sorted (install")
     grades.to_feather(buffer := io.BytesIO())
-    with pytest.raises(InputError, match=r"missing categories .*install pyarrow"):
+    with pytest.raises(InputError, match="install pyarrow"):
         read(buffer.getvalue())

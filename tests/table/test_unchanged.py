@@ -136,7 +136,33 @@ def test_rare_arrow_types(tmp_path, cells, capfd, kind):
         assert columnar.parquet_shape(path) == (3, 1)
     for source in sources:
         assert cells(open_table(source, {}).column("c")) == [1, None, 3]
-    assert kind != "offset" or not capfd.readouterr().err
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("codes", [[2, 0, 1], [2, -1, 0, 1]])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        pd.IntervalIndex.from_breaks([0, 5, 10, 100]),
+        pd.IntervalIndex.from_breaks([0.5, 5, 10, 100], closed="left")[::-1],
+        pd.period_range("2020", periods=3, freq="Q")[::-1],
+    ],
+)
+def test_bins_and_periods_keep_their_order_in_feather(tmp_path, cells, levels, codes):
+    frame = pd.DataFrame({"c": pd.Categorical.from_codes(codes, levels, ordered=True)})
+    frame.to_feather(path := tmp_path / "t.feather")
+    column = read_table(path).column("c")
+    assert column.levels == tuple(map(str, levels))
+    assert cells(column) == cells(open_table(frame, {}).column("c"))
+
+
+@pytest.mark.parametrize("write", ["write_ipc", "write_ipc_stream", "write_parquet"])
+@pytest.mark.parametrize("whole", [pl.Int64, pl.Int128])
+def test_polars_own_types(tmp_path, contents, write, whole):
+    frame = pl.DataFrame({"c": ["a", "z"], "n": [1, 2]}, {"c": pl.Enum(["z", "a"]), "n": whole})
+    getattr(frame, write)(path := tmp_path / "t")
+    assert contents(table := read_table(path)) == frame.to_dict(as_series=False)
+    assert table.column("c").levels == ("z", "a")
 
 
 @pytest.mark.parametrize("rows", [slice(0, 2), slice(3, 6), slice(4, 8), slice(8, 20)])
@@ -146,10 +172,10 @@ def test_times_with_an_offset_are_read_in_parts(tmp_path, cells, rows):
     assert cells(columnar.read_columnar(path, DEFAULT_RULES, rows=rows).column("c")) == [*range(10)][rows]
 
 
-def test_an_offset_is_named_where_pyarrow_is_absent(tmp_path, monkeypatch):
+def test_an_offset_asks_for_pyarrow_where_it_is_absent(tmp_path, monkeypatch):
     parquet.write_table(pa.table({"c": RARE["offset"]}), path := tmp_path / "t.parquet")
     monkeypatch.setattr(columnar, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"offset .* install pyarrow"):
+    with pytest.raises(InputError, match="install pyarrow"):
         read_table(path)
 
 

@@ -13,11 +13,19 @@ _UNITS = {"A": "Y", "H": "h", "T": "m", "min": "m", "S": "s", "L": "ms", "U": "u
 _INTERVALS = {"left": "[{}, {})", "right": "({}, {}]", "both": "[{}, {}]", "neither": "({}, {})"}
 
 
+def disguised(file: bytes) -> bytes:
+    """An Arrow file with pandas' types renamed, as pyarrow garbles categories of types that it knows."""
+    # The schema holds a name between its length and a zero.
+    for name in b"\x0d\0\0\0pandas.period\0", b"\x0f\0\0\0pandas.interval\0":
+        file = file.replace(name, name.upper())
+    return file
+
+
 def unwrapped(series: pl.Series) -> pl.Series:
     """Periods and intervals as text, any other extension as what it wraps, and the rest as they are."""
     if not isinstance(dtype := series.dtype, pl.BaseExtension):
         return series
-    kind, stored = dtype.ext_name(), series.ext.storage()
+    kind, stored = dtype.ext_name().lower(), series.ext.storage()
     if kind not in ("pandas.period", "pandas.interval"):
         return stored.cast(pl.Boolean) if kind == "arrow.bool8" else stored
     details, stored = json.loads(dtype.ext_metadata() or ""), stored.alias("")
