@@ -173,3 +173,14 @@ def test_the_grid_goes_on_while_the_loss_is_falling(l1_ratio):
 def test_a_loss_that_is_still_falling_at_the_end_is_pointed_out():
     model = sw.fit(*spectra(200, 30, noise=0), alpha="cv")
     assert [finding.kind for finding in model.findings] == ["alpha_at_edge"]
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+@pytest.mark.parametrize(("shape", "l1_ratio"), [((300, 10), 0), ((300, 130), 1), ((40, 400), 0)])
+def test_the_curve_follows_the_target_into_any_units(shape, l1_ratio, unit):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal(shape)
+    y, X = X[:, 0] + rng.standard_normal(len(X)), sparse.csr_array(X)
+    plain, scaled = (sw.path(X, target, l1_ratio=l1_ratio, folds=5) for target in (y, y * unit))
+    np.testing.assert_allclose(scaled.loss / unit**2, plain.loss, rtol=1e-4)
+    np.testing.assert_allclose(scaled.se / unit**2, plain.se, rtol=1e-3)

@@ -120,10 +120,12 @@ class Search:
 
     def losses(self) -> tuple[Array, Array]:
         """The mean over the folds, and its standard error."""
-        losses, weights = np.array([t.losses for t in self.trials]), [t.weight for t in self.trials]
-        losses *= self.course.problem.loss.cost_factor
+        losses = np.array([trial.losses for trial in self.trials]) * self.course.problem.loss.cost_factor
+        weights = np.array([trial.weight for trial in self.trials])
         mean = np.average(losses, axis=0, weights=weights)
-        return mean, np.sqrt(np.average((losses - mean) ** 2, axis=0, weights=weights) / (len(losses) - 1))
+        # Losses are squares already, and theirs could overflow.
+        spread = np.hypot.reduce((losses - mean) * np.sqrt(weights / weights.sum())[:, None])
+        return mean, spread / np.sqrt(len(losses) - 1)
 
     def choices(self) -> tuple[int, int]:
         """The places of the best alpha, and of the largest within one standard error of it."""

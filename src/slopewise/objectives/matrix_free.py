@@ -104,7 +104,7 @@ class _Products:
                 return step if step.any() else direction
             step += size / bend * direction
             if is_quadratic:
-                self.value = max(self.value - size**2 / bend / 2, 1e-8 * self.value)
+                self.value = max(self.value - size / bend * size / 2, 1e-8 * self.value)
             residual = residual - size / bend * product
             preconditioned = preconditioner.solve(residual)
             size, last = float(np.vdot(residual, preconditioned)), size

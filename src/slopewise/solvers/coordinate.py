@@ -13,7 +13,7 @@ _interpreter_allowance = 1_000_000
 
 def is_swept(gain: float, last: float, enough: float, more: float) -> bool:
     """Gains that shrink by gain / last a sweep sum to gain * last / (last - gain)."""
-    return gain <= 1e-4 * enough or (gain < last and gain * last <= (enough + more) * (last - gain))
+    return gain <= 1e-4 * enough or (gain < last and gain <= (enough + more) * (1 - gain / last))
 
 
 def descend(
