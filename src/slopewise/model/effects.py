@@ -10,9 +10,10 @@ import numpy as np
 from msgspec.structs import replace as evolve
 
 from slopewise.design.block import Block
-from slopewise.design.expressions import Call, Expression, columns_in, evaluate, is_comparison
+from slopewise.design.encoding import encode
+from slopewise.design.expressions import Call, Expression, columns_in, is_comparison
 from slopewise.design.labels import label_text, number_of
-from slopewise.design.recipe import Effect, Factor, Source
+from slopewise.design.recipe import Effect, Factor, Recipe, Source
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.findings import listing
@@ -99,7 +100,7 @@ class _Averages:
 
         def held(value: Expression) -> Expression:
             if is_comparison(value):
-                more[repr(value)] = Column(repr(value), NUMBER, evaluate(value, self._numbers) * 1.0)
+                more[repr(value)] = Column(repr(value), NUMBER, self._numbers(value))
                 return repr(value)
             if isinstance(value, Call):
                 return Call(value.operation, [held(argument) for argument in value.arguments])
@@ -131,16 +132,15 @@ class _Averages:
         }
 
     def slope(self, name: str) -> Array:
-        values = self._numbers(name).astype(np.float64)
+        values = self._numbers(name)
         # A step in proportion to each value stays inside the domain of a logarithm or root.
-        spread = float(np.nanstd(values[self.weights > 0])) or 1.0
-        step = 1e-4 * np.clip(np.nan_to_num(np.abs(values)), 1e-4 * spread, spread)
+        spread = float(np.std(values[self.weights > 0])) or 1.0
+        step = 1e-4 * np.clip(np.abs(values), 1e-4 * spread, spread)
         return self.at(name, values + step, 2 * step) - self.at(name, values - step, 2 * step)
 
     def at(self, name: str, values: Array | float, divisor: Array | float = 1.0) -> Array:
-        return self._average(
-            Column(name, self._source(name).type, np.full(len(self.weights), values)), divisor
-        )
+        cells = next(source.type for source in self.rows.record.recipe.sources if source.name == name)
+        return self._average(Column(name, cells, np.full(len(self.weights), values)), divisor)
 
     def _average(self, column: Column, divisor: Array | float = 1.0) -> Array:
         encoded = self.rows.encode({**self.columns, column.name: column})
@@ -149,12 +149,10 @@ class _Averages:
         block = Block(encoded.x, self.weights, self.weights / divisor, offset=encoded.offset)
         return MemoryEngine(block).sum(partial(_mean_and_gradient, self.rows.record))
 
-    def _numbers(self, name: str) -> Array:
-        values, median = self.columns[name].values, self._source(name).median
-        return np.where(np.isnan(values), median, values) if self.rows.fill and median is not None else values
-
-    def _source(self, name: str) -> Source:
-        return next(source for source in self.rows.record.recipe.sources if source.name == name)
+    def _numbers(self, value: Expression) -> Array:
+        """As the model reads them, gaps filled. A gap that stays is 0, in a row that weighs nothing."""
+        alone = Recipe(self.rows.record.recipe.sources, [Effect((Factor("", value),))])
+        return np.asarray(encode(alone, self.columns, len(self.weights), self.rows.fill).x.dense[:, 0])
 
 
 def _mean_and_gradient(record: Record, block: Block) -> Array:
@@ -177,12 +175,16 @@ def _table(record: Record, effects: dict[str, Array], level: float) -> dict[str,
         return table
     values = np.stack(list(effects.values()), axis=1).reshape(n_scores * len(effects), -1)
     effect = values[:, 0]
-    table["effect"] = effect.tolist()
+    figures = {"effect": effect}
     if inference is not None and inference.root is not None:
         se = np.linalg.norm(values[:, 1:] @ inference.root, axis=1)
         se[se == 0] = np.nan
         half = critical_value(level, inference.df_residual) * se
-        figures = {"se": se, "p": two_sided_p(effect / se, inference.df_residual)}
-        for name, column in (figures | {"low": effect - half, "high": effect + half}).items():
-            table[name] = [None if np.isnan(value) else value for value in column.tolist()]
+        p = two_sided_p(effect / se, inference.df_residual)
+        figures |= {"se": se, "p": p, "low": effect - half, "high": effect + half}
+    if record.left_out and record.penalty is None:
+        # A term that was left out moves nothing, but its effect is unknown, not zero.
+        effect[(effect == 0) & np.isnan(figures.get("se", np.nan))] = np.nan
+    for name, column in figures.items():
+        table[name] = [None if np.isnan(value) else value for value in column.tolist()]
     return table

@@ -1,0 +1,31 @@
+"""Marginal effects where values or coefficients are absent."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import slopewise as sw
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    x, group = rng.uniform(1, 5, 90), rng.choice(list("abc"), 90)
+    site = np.where(group == "c", "z", rng.choice(list("uv"), 90))
+    return pl.DataFrame({"x": x, "twice": 2 * x, "group": group, "site": site, "y": x + rng.normal(size=90)})
+
+
+@pytest.mark.parametrize("missing", ["fill", "drop"])
+def test_gaps_are_treated_as_the_model_treats_them(rows, missing):
+    gappy = rows.with_columns(x=pl.when(pl.int_range(90) % 7 > 0).then("x"))
+    model = sw.fit(gappy, formula="y ~ log(x) + I(x > 2)", missing=missing)
+    x = gappy["x"].fill_null(gappy["x"].median()) if missing == "fill" else gappy["x"].drop_nulls()
+    _, of_log, of_jump = model.coefficients()["coef"]
+    assert model.marginal_effects()["effect"].to_list() == pytest.approx([of_log * (1 / x).mean(), of_jump])
+
+
+def test_a_term_that_was_left_out_has_no_effect_rather_than_one_of_zero(rows):
+    model = sw.fit(rows, target="y")
+    effects = dict(model.marginal_effects()["term", "effect"].rows())
+    assert effects["twice"] is None and effects["site=z"] is None
+    assert effects == pytest.approx(dict(model.coefficients()["term", "coef"].rows()[1:]))
