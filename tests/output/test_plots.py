@@ -277,3 +277,11 @@ assert state() == before and "matplotlib.pyplot" not in sys.modules
         [sys.executable, "-X", "utf8", "-c", script], capture_output=True, encoding="utf-8"
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_a_column_in_several_terms_has_one_importance_whatever_its_origin():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    data = {"x": x + 2000, "z": z, "y": x + 0.1 * x**2 + 3 * z + 0.01 * noise}
+    figure = sw.fit(data, formula="y ~ x + I(x**2) + z").plot("importance")
+    bars = dict(zip(row_names(figure), (bar.get_width() for bar in figure.axes[0].patches), strict=True))
+    assert bars == pytest.approx({"z": 3 * z.std(), "x": (x + 0.1 * x**2).std()}, rel=0.05)

@@ -166,3 +166,29 @@ def test_a_diverged_run_is_not_read_as_a_model(page_of):
     text = page_of(sw.fit([[1, 0], [2, 5], [3, 1]], [3, 5, 7], lr=1)).text
     assert "Training diverged" in text and "worse than a constant" in text
     assert "move most" not in text and "--test-size" not in text
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"hidden": [2]}])
+def test_a_heavy_penalty_is_not_blamed_on_the_inputs(options, penguins, page_of):
+    text = page_of(sw.fit(penguins, formula="sex ~ bill_depth_mm", alpha=1e3, **options)).text
+    assert "The cause may be its penalty" in text and "chance" not in text
+
+
+def test_inputs_that_are_noise_are_judged_together(page_of):
+    x = np.random.default_rng(0).normal(size=(500, 4))
+    assert "Taken together, the inputs do no better than chance" in page_of(sw.fit(x[:, 1:], x[:, 0])).text
+
+
+@pytest.mark.parametrize("terms", ["year * sex", "year + I(year**2)"])
+def test_parts_that_cancel_do_not_matter_most(terms, penguins, page_of, tmp_path):
+    model = sw.fit(penguins, formula=f"body_mass_g ~ {terms} + species")
+    text = page_of(model).text
+    assert "move most with species" in text and "species=Gentoo in place of species=Adelie" in text
+    model.save(tmp_path / "m.json")
+    assert "move most" not in page_of(sw.load(tmp_path / "m.json")).text
+
+
+def test_an_offset_that_follows_the_input_is_not_said_to_be_held(penguins, page_of):
+    for column, is_held in ("bill_depth_mm", False), ("bill_length_mm", True):
+        model = sw.fit(penguins, formula=f"body_mass_g ~ bill_depth_mm + offset({column})")
+        assert ("held at its median" in page_of(model).text) == is_held

@@ -43,7 +43,7 @@ def fit(subject: Subject) -> Canvas:
     else:
         canvas, caption = _regions(subject, inputs)
     inputs.axes[0].mark(canvas.axes.xaxis)
-    if inputs.part.block.offset is not None:
+    if record.recipe.offsets_given or record.recipe.columns_of([]).difference(names):
         caption += " The offset is held at its median, so rows with another offset lie off the fit."
     return canvas.finish(caption + dots_note(inputs.part))
 

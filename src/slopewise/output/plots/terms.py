@@ -5,18 +5,21 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from slopewise.design.encoding import take_rows
 from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array
 from slopewise.model.figures import coefficient_figures
 from slopewise.model.record import Record
+from slopewise.model.scoring import Scored
 from slopewise.output.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, label_ticks, log_ticks, short
-from slopewise.output.plots.subject import NoSuchPlot, Subject, rows_phrase, source_of
+from slopewise.output.plots.inputs import input_names
+from slopewise.output.plots.subject import Judged, NoSuchPlot, Subject, rows_phrase, source_of
 from slopewise.stats.metrics import block_scores
 
 _MOST_BARS = 15
 _MOST_INTERVALS = 24
 _MOST_CLASSES_SIDE_BY_SIDE = 4
-_MOST_SHUFFLED = 60
+_MOST_SHUFFLED, _SHUFFLED_ROWS = 60, 1000
 # Odds ratios beyond e^±60 are drawn at the edge.
 _FARTHEST = 60
 
@@ -78,17 +81,17 @@ def coefficients(subject: Subject) -> Canvas:
 
 
 def importance(subject: Subject) -> Canvas:
-    record, sizes = subject.record, influence(subject)
+    record, (names, sizes), shuffled = subject.record, influence(subject), _is_shuffled(subject)
     if not sizes.any():
         raise NoSuchPlot("No input moves this model's predictions.")
     shown = np.argsort(-sizes, kind="stable")[: min(_MOST_BARS, np.count_nonzero(sizes))]
-    source = source_of(subject.sets[0]) if record.hidden else rows_phrase("training", record.n_used)
+    source = source_of(subject.sets[0]) if shuffled else rows_phrase("training", record.n_used)
     canvas = _tall_canvas("What moves the predictions", source, len(shown))
     canvas.axes.barh(range(len(shown)), sizes[shown], 0.65, color=COLOURS[0])
-    _name_rows(canvas, [record.recipe.effects[place].name for place in shown])
+    _name_rows(canvas, [names[place] for place in shown])
     canvas.name_axes(f"typical shift in {_score_name(record)}")
     how = "The standard deviation of each input's part of the prediction, a category's levels together."
-    if record.hidden:
+    if shuffled:
         how = "How far the predictions move when one input is shuffled among the rows."
     return canvas.finish(
         f"{how} Inputs that move together can share or exaggerate their parts."
@@ -96,23 +99,34 @@ def importance(subject: Subject) -> Canvas:
     )
 
 
-def influence(subject: Subject) -> Array:
-    """For each effect, the standard deviation of its part of the score (softmax: the largest)."""
-    record = subject.record
-    widths = np.array([effect.width for effect in record.recipe.effects], dtype=np.intp)
-    owners = np.repeat(np.arange(len(widths)), widths)
-    if record.hidden:
-        return _shuffled_influence(subject, owners)
+def influence(subject: Subject) -> tuple[list[str], Array]:
+    """Each effect or column, and the standard deviation of its part of the score (softmax: the largest)."""
+    record, effects = subject.record, subject.record.recipe.effects
+    owners = np.repeat(np.arange(len(effects)), np.array([effect.width for effect in effects], dtype=np.intp))
+    sizes = _network_influence(subject, owners) if record.hidden else _part_spreads(record, owners)
+    if parts_overlap(record) and subject.rows:
+        names = input_names([effects[at] for at in np.argsort(-sizes, kind="stable")])
+        return names, _column_influence(subject, names)
+    return [effect.name for effect in effects], sizes
+
+
+def _part_spreads(record: Record, owners: Array) -> Array:
     mean, spread = record.term_mean[1:], record.term_spread[1:]
-    variance = np.zeros(len(widths))
+    variance = np.zeros(len(record.recipe.effects))
     for coef in _centred(record.coef)[:, 1:]:
         own, means, squared_means = (
-            np.bincount(owners, values, len(widths))
+            np.bincount(owners, values, len(variance))
             for values in ((coef * spread) ** 2, coef * mean, (coef * mean) ** 2)
         )
         # At most one of an effect's terms is not zero in a row, which fixes their covariances.
         variance = np.maximum(variance, own + (squared_means - means**2))
     return np.asarray(np.sqrt(variance))
+
+
+def parts_overlap(record: Record) -> bool:
+    """Terms that share a column, as year and year:group do, can have huge parts that cancel."""
+    names = [name for effect in record.recipe.effects for name in input_names([effect])]
+    return len(set(names)) < len(names)
 
 
 def is_flag(record: Record) -> Array:
@@ -121,13 +135,41 @@ def is_flag(record: Record) -> Array:
     return np.asarray(np.isclose(record.term_spread**2, mean * (1 - mean), rtol=1e-6, atol=0))
 
 
-def _shuffled_influence(subject: Subject, owners: Array) -> Array:
-    record, part = subject.record, subject.sets[0]
-    generator = np.random.default_rng(0)
-    # Equal steps through the running weight give a sample in which rows count by their weights.
+def _is_shuffled(subject: Subject) -> bool:
+    return bool(subject.rows and (subject.record.hidden or parts_overlap(subject.record)))
+
+
+def _sample(part: Judged) -> tuple[Array, Array]:
+    """Rows in equal steps through the running weight, so that they count by it, and a shuffle of them."""
     total = np.cumsum(part.weights)
-    block = part.block.take(np.searchsorted(total, (np.arange(1000) + 0.5) / 1000 * total[-1]))
-    order, layers = generator.permutation(1000), record.layers
+    picks = np.searchsorted(total, (np.arange(_SHUFFLED_ROWS) + 0.5) / _SHUFFLED_ROWS * total[-1])
+    return picks, np.random.default_rng(0).permutation(_SHUFFLED_ROWS)
+
+
+def _shift(change: Array) -> float:
+    """The difference of two draws has twice the variance of one."""
+    return float(np.nan_to_num(np.sqrt(np.mean(_centred(change) ** 2, axis=1).max() / 2), posinf=0))
+
+
+def _column_influence(subject: Subject, names: list[str]) -> Array:
+    part, sizes = subject.sets[0], np.zeros(len(names))
+    picks, order = _sample(part)
+    columns = {name: take_rows(column, part.places[picks]) for name, column in part.rows.columns().items()}
+
+    def scored(*shuffled: str) -> Scored:
+        changed = columns | {name: take_rows(columns[name], order) for name in shuffled}
+        return Scored.of(subject.record, part.rows.encode_columns(changed, len(picks), part.rows.fill))
+
+    before = scored().scores
+    for at, after in enumerate(map(scored, names[:_MOST_SHUFFLED])):
+        sizes[at] = _shift((after.scores - before)[:, ~after.unusable])
+    return sizes
+
+
+def _network_influence(subject: Subject, owners: Array) -> Array:
+    record, part = subject.record, subject.sets[0]
+    picks, order = _sample(part)
+    block, layers = part.block.take(picks), record.layers
     before = block_scores(layers, block)
     sizes = np.zeros(len(record.recipe.effects))
     reach = np.bincount(owners, (np.abs(layers[0]).sum(axis=0) * record.term_spread)[1:], len(sizes))
@@ -137,8 +179,8 @@ def _shuffled_influence(subject: Subject, owners: Array) -> Array:
         first = block.x.times(layers[0]) - share + share[:, order]
         passed = np.hstack([np.zeros((len(first), 1)), np.eye(len(first))])
         after = block_scores([passed, *layers[1:]], block.with_x(Matrix(first.T)))
-        sizes[effect] = np.sqrt(np.mean(_centred(after - before) ** 2, axis=1).max() / 2)
-    return np.nan_to_num(sizes, posinf=0)
+        sizes[effect] = _shift(after - before)
+    return sizes
 
 
 def _centred(scores: Array) -> Array:

@@ -13,7 +13,7 @@ from slopewise.output.layout import number
 from slopewise.output.plots.classes import event
 from slopewise.output.plots.inputs import active_inputs, input_names
 from slopewise.output.plots.subject import NoSuchPlot, Subject, rows_phrase
-from slopewise.output.plots.terms import influence, is_flag
+from slopewise.output.plots.terms import influence, is_flag, parts_overlap
 from slopewise.output.summary import headline, reading_line, rows_line
 from slopewise.stats.metrics import Quality
 
@@ -53,16 +53,21 @@ def what_matters(subject: Subject) -> str | None:
     kinds = {finding.kind for finding in record.findings}
     if "diverged" in kinds:
         return "Training diverged, so this model says nothing about which inputs matter."
-    if "no_signal" in kinds:
-        return "No input stands out from chance."
+    if kinds & {"no_signal", "all_zero"}:
+        if record.penalty is not None or record.hidden:
+            cause = "its training" if record.penalty is None else "its penalty"
+            return f"This model has learned little. The cause may be {cause}, so inputs may still matter."
+        return "Taken together, the inputs do no better than chance."
+    if parts_overlap(record) and not subject.rows:
+        return None
     try:
-        sizes = influence(subject)
+        inputs, sizes = influence(subject)
     except NoSuchPlot:
         return None
     if not sizes.any() or sizes.max() < 1e-9 * (not record.loss.is_quadratic):
         return "No input moves the predictions." if len(sizes) else None
     order = np.argsort(-sizes, kind="stable")[:3]
-    names = [record.recipe.effects[place].name for place in order if sizes[place] > 0.01 * sizes.max()]
+    names = [inputs[place] for place in order if sizes[place] > 0.01 * sizes.max()]
     sentences = []
     if len(names) > 1 and sizes[order[len(names) - 1]] > 0.9 * sizes.max():
         sentences.append(f"The predictions move most, and about equally, with {listing(names)}.")
@@ -73,7 +78,7 @@ def what_matters(subject: Subject) -> str | None:
         weights = "weights" if record.hidden else "coefficients"
         sentences.append(f"The fit has not converged, so its {weights} are not final.")
     elif not record.hidden and record.model in ("linear", "logistic"):
-        sentences += _reading_of(subject, int(order[0]))
+        sentences += _reading_of(subject, inputs[order[0]])
     return " ".join(sentences) or None
 
 
@@ -98,10 +103,11 @@ def _percent(share: float) -> str:
     return "over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}".replace(".0%", "%")
 
 
-def _reading_of(subject: Subject, strongest: int) -> list[str]:
+def _reading_of(subject: Subject, strongest: str) -> list[str]:
     """One coefficient in words, unless another term or the offset would move with it."""
     record = subject.record
-    effect, places = list(record.recipe.places())[strongest]
+    reading = ((e, at) for e, at in record.recipe.places() if strongest in (e.name, *input_names([e])))
+    effect, places = next(reading)
     factor, others = effect.factors[0], [other for other in record.recipe.effects if other is not effect]
     if len(effect.factors) > 1 or record.recipe.columns_of(others).intersection(input_names([effect])):
         return []
@@ -132,4 +138,5 @@ def _reading_of(subject: Subject, strongest: int) -> list[str]:
     estimate, *interval = (number(end, 3) for end in ends)
     sentence = f"With the other inputs the same, {change}" if others else f"In this model, {change}"
     sentence += f" {result} {estimate}" + (f" (95% interval {' to '.join(interval)})" if interval else "")
-    return [f"{sentence}.", "That describes these rows, and need not be cause and effect."]
+    caveat = "describes these rows" if record.penalty is None else "depends on the penalty"
+    return [f"{sentence}.", f"That {caveat}, and need not be cause and effect."]
