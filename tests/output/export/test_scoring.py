@@ -287,3 +287,33 @@ def test_text_that_may_hold_thousands_is_not_read_as_a_fraction(database, missin
     text = database(model, pl.DataFrame({"x": ["1.234", " -12.500 ", "0.125", "1.5", "7"]}), missing=missing)
     assert text["prediction"] == pytest.approx([None, None, 0.25, 3, 14])
     assert database(model, pl.DataFrame({"x": [1.234]}))["prediction"] == pytest.approx([2.468])
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+def test_letters_whose_lower_case_is_disputed(agree, missing):
+    frame = pl.DataFrame({"city": ["Ankara", "İzmir", "Izmir", "ΒΟΛΟΣ"] * 5, "y": np.arange(20) / 3})
+    assert agree(sw.fit(frame, target="y"), frame, missing=missing) == 0
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+@pytest.mark.parametrize("test", ["x > 0.3", "x == 0.1", "0.7 <= x", "x < -0.1"])
+def test_a_comparison_at_its_bound_in_either_precision(agree, dtype, test):
+    x = pl.Series([*(np.arange(-9, 10) / 10), 0.300000005, None], dtype=dtype)
+    frame = pl.DataFrame({"x": x, "y": np.arange(21) / 3})
+    assert agree(sw.fit(frame, formula=f"y ~ I({test})"), frame) == 1
+
+
+def test_sql_reads_the_zone_of_a_time(database):
+    times = [
+        f"2024-01-0{day}T10:30:00{zone}" for day, zone in enumerate(["+09:00", "-05:00", "Z", "+00:00"], 1)
+    ]
+    frame = pl.DataFrame({"at": times, "y": [1.5, 2.5, 4, 7]})
+    model = sw.fit(frame, formula="y ~ at")
+    assert database(model, frame)["prediction"] == pytest.approx(model.predict(frame))
+
+
+def test_columns_that_a_database_cannot_tell_apart_are_refused(rows):
+    model = sw.fit(rows.select("x", X="z", y="whole"), target="y", model="linear")
+    with pytest.raises(sw.InputError, match=r"duckdb takes 'x'.*'X' for one name"):
+        model.export("sql", dialect="duckdb")
+    assert '"X"' in model.export("sql", dialect="postgres")

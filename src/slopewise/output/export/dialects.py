@@ -47,7 +47,13 @@ class Habits:
 _SPACES = "".join(space for space in PADDING if space >= " ")
 _ENDS = f"^[[:space:]{_SPACES}]+|[[:space:]{_SPACES}]+$"
 _ODD = TYPOGRAPHY + INNER_SPACES
-_POSTGRES = Habits("EXTRACT(EPOCH FROM CAST(_a AS TIMESTAMP)) * 1000000", fence="OFFSET 0", max_columns=1664)
+# TIMESTAMP would drop a time's zone, and TIMESTAMPTZ would give the session's to a time with none.
+_ZONED_OR_NOT = (
+    "CASE WHEN CAST(_a AS TEXT) ~ '.*:.*[-+].*' THEN {0}(_a AS TIMESTAMPTZ)) ELSE {0}(_a AS TIMESTAMP)) END"
+)
+_POSTGRES = Habits(
+    _ZONED_OR_NOT.format("EXTRACT(EPOCH FROM CAST") + " * 1000000", fence="OFFSET 0", max_columns=1664
+)
 _SPARK = Habits("UNIX_MICROS(CAST(_a AS TIMESTAMP))")
 _TRINO = Habits(
     "TO_UNIXTIME(WITH_TIMEZONE(CAST(_a AS TIMESTAMP), 'UTC')) * 1e6",
@@ -66,7 +72,7 @@ _HABITS = {
         max_columns=2000,
     ),
     "duckdb": Habits(
-        "EPOCH_US(TRY_CAST(_a AS TIMESTAMP))",
+        _ZONED_OR_NOT.format("EPOCH_US(TRY_CAST"),
         number="NULLIF(TRY_CAST(_a AS DOUBLE), CAST('NaN' AS DOUBLE))",
         is_digits="TRY_CAST(CAST(_a AS TEXT) AS DOUBLE) BETWEEN 19e6 AND 21e6",
         is_text="TYPEOF(_a) = 'VARCHAR'",

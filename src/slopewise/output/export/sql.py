@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import string
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ from slopewise.output.export.dialects import Dialect, filled_in, literal
 from slopewise.output.export.levels import Spellings
 from slopewise.output.export.query import TABLE_ALIAS, Query, Sql
 from slopewise.output.export.walk import Term, Walk, output_names
-from slopewise.table.names import beside_outputs
+from slopewise.table.names import beside_outputs, listed
 
 # Long sums and lookups become trees with this many branches, which keeps them shallow and quick.
 _BRANCHES = 32
@@ -53,6 +54,10 @@ class _SqlWalk(Walk[Sql]):
     def __init__(self, record: Record, dialect: Dialect) -> None:
         super().__init__(record)
         self.dialect, self.query = dialect, Query(dialect)
+        counts = Counter(name.translate(_ASCII_LOWER) for name in self.sources)
+        alike = [name for name in self.sources if counts[name.translate(_ASCII_LOWER)] > 1]
+        if alike and dialect.name not in ("postgres", "snowflake", "clickhouse"):
+            raise InputError(f"{dialect.name} takes {listed(alike)} for one name; rename one and fit again.")
         # Raw values, in which only a true infinity is infinite.
         self._raw: set[Sql] = set()
 
@@ -116,7 +121,9 @@ class _SqlWalk(Walk[Sql]):
             for text, place in spellings.any_case.items()
             for form in (text.lower(), text.translate(_ASCII_LOWER))
         }
-        exact = {**dict.fromkeys(spellings.missing, "NULL"), **spellings.exact}
+        # Databases disagree on the lower case of these two letters.
+        disputed = {text: place for text, place in spellings.any_case.items() if {"İ", "Σ"} & set(text)}
+        exact = {**dict.fromkeys(spellings.missing, "NULL"), **disputed, **spellings.exact}
         text = matched(cell, exact, matched(lowered, any_case))
         uses = [cell] * (bool(exact) or filling is not None) + [lowered] * bool(any_case)
         if filling is not None:

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from slopewise.design.expressions import Call, Expression, columns_in, evaluate
+from slopewise.design.expressions import Call, Expression, columns_in, evaluate, is_comparison
 from slopewise.design.recipe import Effect, Factor, Source
 from slopewise.errors import InputError
 from slopewise.linalg import Array
@@ -120,9 +120,18 @@ class Walk(ABC, Generic[Value]):
             source = self.sources[expression]
             return self._column(source, source.median if self.record.recipe.fill else None)
         if isinstance(expression, Call) and list(columns_in(expression)):
-            return self.apply(expression.operation, *map(self._number, expression.arguments))
-        no_columns: dict[str, Array] = {}
-        return self.constant(float(evaluate(expression, no_columns.__getitem__)))
+            arguments = expression.arguments
+            if is_comparison(expression):
+                return self.apply(expression.operation, *map(self._compared, arguments, arguments[::-1]))
+            return self.apply(expression.operation, *map(self._number, arguments))
+        return self.constant(_value_of(expression))
+
+    def _compared(self, side: Expression, other: Expression) -> Value:
+        """As in `predict`, 0.1 equals the 0.10000000149 that a column of single precision holds for it."""
+        if isinstance(other, str) and not list(columns_in(side)) and np.isfinite(bound := _value_of(side)):
+            for single in map(self.constant, number_keys([bound], "number").keys() - {bound}):
+                return self.filled(self.only_if(single, self.apply("==", self._number(other), single)), bound)
+        return self._number(side)
 
     def _column(self, source: Source, filling: float | None) -> Value:
         value = self.read(source, filling)
@@ -151,6 +160,11 @@ class Walk(ABC, Generic[Value]):
             return code
         readable = self._column(source, 0.0)
         return self.only_if(self.filled(code, filling), self.apply("==", readable, readable))
+
+
+def _value_of(constant: Expression) -> float:
+    no_columns: dict[str, Array] = {}
+    return float(evaluate(constant, no_columns.__getitem__))
 
 
 def output_names(record: Record) -> list[str]:
