@@ -1,5 +1,7 @@
 """Gradients against finite differences, and the losses on other namespaces."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,7 +15,6 @@ from slopewise.fitting.descent import pose_cost
 from slopewise.fitting.problem import Problem
 from slopewise.losses import loss_for
 from slopewise.model.record import Penalty
-from slopewise.solvers.fused import FusedCost
 
 MODELS = ["linear", "logistic", "softmax"]
 
@@ -48,5 +49,5 @@ def test_the_fused_cost_is_the_plain_one(model, n_columns):
     problem = Problem(MemoryEngine(Block(x, targets(model, rng, 20))), loss_for(model, 2), True, list, 1e-16)
     cost = pose_cost(problem, (), Penalty(0.3))
     point = rng.normal(size=cost.size) / 100
-    for found, wanted in zip(FusedCost.of(cost).evaluate(point), cost.evaluate(point), strict=True):
+    for found, wanted in zip(replace(cost, fused=True).evaluate(point), cost.evaluate(point), strict=True):
         assert found == pytest.approx(wanted, rel=1e-10, abs=1e-12)

@@ -67,7 +67,7 @@ def test_the_fused_pass_matches_numpy(monkeypatch):
     y = x[:, 0] + rng.normal(size=len(x)) > 0
     plain = sw.fit(x, y, **options).history
     monkeypatch.setattr(epochs, "_is_long", lambda engine, count: True)
-    monkeypatch.delattr(epochs.Cost, "_sums")
+    monkeypatch.delattr(epochs.Cost, "in_units")
     fused = [sw.fit(x, y, **options, threads=threads).history for threads in (1, 3)]
     np.testing.assert_allclose(fused[0], plain, rtol=1e-12)
     np.testing.assert_array_equal(*fused)

@@ -11,7 +11,7 @@ from slopewise.design.basis import Scaling
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.fitting.descent_diagnosis import Diagnosis
-from slopewise.fitting.descent_start import safe_step, starting_point
+from slopewise.fitting.descent_start import safe_step, starting_point, target_unit, usual_epochs
 from slopewise.fitting.descent_watching import watcher_for
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.model.descent import Descent
@@ -33,34 +33,27 @@ def fit_by_descent(problem: Problem, options: Options) -> Estimate:
     penalty = Penalty(options.alpha, standardize=options.standardize) if options.alpha else None
     cost = pose_cost(problem, tuple(options.hidden or ()), penalty)
     batch_size, planned = _schedule(problem, options)
-    adam = options.descent_solver == "adam"
+    solver = options.descent_solver
+    adam = solver == "adam"
     rule = Rule(adam, 0.0, 0.9 * adam if options.momentum is None else options.momentum)
     rule = rule._replace(lr=options.lr or safe_step(problem, cost, rule, batch_size))
     start = starting_point(problem, cost, options.init, options.seed)
-    if isinstance(options.init, tuple) and not cost.value(start) < 1e200:
-        raise InputError("The weights in init are so large that the cost overflows; start nearer to zero.")
 
     epochs = Epochs(cost, start, rule, batch_size, planned, options.seed)
     baseline = cost.loss.cost_factor * problem.null_loss / cost.total_weight / cost.unit**2
     plateau = Plateau(baseline, 1e-4 if problem.loss.is_quadratic else 5e-3, epochs.n_batches)
     run = descend(epochs, plateau, watcher_for(problem, cost, options, planned))
 
-    batch_size = batch_size if epochs.n_batches > 1 else None
     converged, findings = Diagnosis(problem, cost, penalty, rule, batch_size, plateau, run).verdict()
     *hidden, coef = cost.to_user(run.parameters)
-    descent = Descent(options.descent_solver, rule.lr, run.history * cost.unit**2, batch_size, rule.momentum)
+    descent = Descent(solver, rule.lr, run.history * cost.unit**2, batch_size, rule.momentum)
     return Estimate(
         coef, "descent", converged, run.steps, findings, penalty=penalty, hidden=hidden, descent=descent
     )
 
 
 def _refuse_what_cannot_descend(options: Options) -> None:
-    asked = {
-        "an L1 penalty (l1_ratio)": options.l1_ratio,
-        "alpha cv": options.alpha == "cv",
-        "firth": options.firth,
-        "robust": options.robust,
-    }
+    asked = {"an L1 penalty (l1_ratio)": options.l1_ratio, "firth": options.firth, "robust": options.robust}
     for name in filter(asked.get, asked):
         raise InputError(
             f"Gradient descent cannot be used with {name}; leave out either that or the options of descent "
@@ -71,13 +64,14 @@ def _refuse_what_cannot_descend(options: Options) -> None:
 def _schedule(problem: Problem, options: Options) -> tuple[int | None, int | None]:
     """The batch size and the epochs. None means all rows, and a run that stops by itself."""
     n_rows, batch_size, epochs = problem.engine.n_rows, options.batch_size, options.epochs
-    if options.hidden:
-        if batch_size is None and isinstance(problem.engine, MemoryEngine):
-            # Batches of equal size: a last one of a few rows would end each epoch on a jolt.
-            n_batches = math.ceil(n_rows / min(max(n_rows // 64, 64), 256))
-            batch_size = math.ceil(n_rows / n_batches)
-    elif epochs is None:
-        epochs = 1000 if (batch_size or n_rows) >= n_rows else 100
+    if options.hidden and batch_size is None and isinstance(problem.engine, MemoryEngine):
+        # Batches of equal size: a last one of a few rows would end each epoch on a jolt.
+        n_batches = math.ceil(n_rows / min(max(n_rows // 64, 64), 256))
+        batch_size = math.ceil(n_rows / n_batches)
+    if batch_size is not None and batch_size >= n_rows:
+        batch_size = None
+    if epochs is None and not options.hidden:
+        epochs = usual_epochs(batch_size)
     return batch_size, epochs
 
 
@@ -95,10 +89,8 @@ def pose_cost(problem: Problem, hidden: tuple[int, ...], penalty: Penalty | None
         spreads = np.clip(np.ptp(ranges, axis=0) / 2 / scale, 1, _MOST_SPREADS)
         varies = moments.spread > 0
         scale[varies] *= spreads[varies] / spreads[varies].min(initial=_MOST_SPREADS)
-        unit = math.sqrt(2 * problem.null_loss / moments.total_weight) if cost.loss.cost_factor > 1 else 1.0
-        cost = replace(
-            cost, scaling=Scaling(width, np.arange(width), centre, scale, varying.shift), unit=unit or 1.0
-        )
+        scaling = Scaling(width, np.arange(width), centre, scale, varying.shift)
+        cost = replace(cost, scaling=scaling, unit=target_unit(problem))
     if penalty is None:
         return cost
     ridge = np.full(cost.size, penalty.alpha)

@@ -23,6 +23,17 @@ _MOST_GRAM_TERMS = 300
 _NETWORK_ADAM_STEP = 0.03
 
 
+def usual_epochs(batch_size: int | None) -> int:
+    return 1000 if batch_size is None else 100
+
+
+def target_unit(problem: Problem) -> float:
+    """The typical error of a linear model with no columns. Other scores have no units."""
+    if not problem.loss.is_quadratic:
+        return 1.0
+    return math.sqrt(2 * problem.null_loss / problem.moments.total_weight) or 1.0
+
+
 def starting_point(problem: Problem, cost: Cost, init: Any, seed: int) -> Array:
     parameters, random = np.zeros(cost.size), np.random.default_rng(seed)
     layers = cost.layers(parameters)
@@ -42,6 +53,10 @@ def starting_point(problem: Problem, cost: Cost, init: Any, seed: int) -> Array:
         layers[-1][:, 0] = problem.start(problem.moments.scaling(True))[:, 0] / cost.unit
     elif isinstance(init, tuple):
         layers[0][:] = _given_start(init, layers[0].shape, problem.intercept)
+        if not cost.value(parameters) < 1e200:
+            raise InputError(
+                "The weights in init are so large that the cost overflows; start nearer to zero."
+            )
     elif init == "random":
         layers[0][:] = random.uniform(-1, 1, layers[0].shape) / math.sqrt(max(problem.engine.width - 1, 1))
         layers[0][:, 0] *= problem.intercept
@@ -76,7 +91,7 @@ def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, 
 
     For gd it is one over the cost's greatest curvature: half of what a linear model can bear.
     """
-    in_batches = batch_size is not None and batch_size < problem.engine.n_rows
+    in_batches = batch_size is not None
     if rule.adam and cost.hidden:
         # Every weight moves by about the step, so a unit with many inputs needs a smaller one.
         return _rounded_down(_NETWORK_ADAM_STEP * min(1, 4 / math.sqrt(max(n for _, n in cost.shapes))))
@@ -84,8 +99,7 @@ def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, 
     total = float(problem.engine.width if cost.hidden else sizes @ sizes)
     spread = total if quick else _greatest_spread(cost)
     if rule.adam:
-        unit = math.sqrt(2 * problem.null_loss / cost.total_weight) if cost.loss.cost_factor > 1 else 1.0
-        return _rounded_down((0.01 if in_batches else 0.1) * unit / math.sqrt(spread or 1.0))
+        return _rounded_down((0.01 if in_batches else 0.1) * target_unit(problem) / math.sqrt(spread or 1.0))
     if in_batches:
         # One batch can be steeper than all rows together, by its share of the longest row.
         longest = 10 * total if quick else cost.engine.sum(partial(_longest_row, cost), max)

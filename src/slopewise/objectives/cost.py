@@ -36,6 +36,8 @@ class Cost:
     # A network sees scaled columns, and a target divided by `unit`. Other models see them raw.
     scaling: Scaling | None = None
     unit: float = 1.0
+    # Whether a model with one score takes each block in one compiled pass.
+    fused: bool = False
 
     @cached_property
     def shapes(self) -> list[tuple[int, int]]:
@@ -101,6 +103,8 @@ class Cost:
         return self.loss.cost_factor * value, gradient
 
     def _sums(self, layers: list[Array], with_gradient: bool, block: Block) -> tuple[Any, ...]:
+        if self.fused and (x := block.x.with_compiled_passes()).compiled:
+            return block.with_x(x).sweep(self.loss, layers[0], "gradient")[:2]
         room = _MOST_SCORES if type(block) is Block else BLOCK_VALUES // 4
         if self.hidden and block.x.n_rows > (most := max(room // max(self.hidden), 256)):
             pieces = (self._sums(layers, with_gradient, piece) for piece in block.split(most))

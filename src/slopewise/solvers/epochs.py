@@ -6,6 +6,7 @@ The two round differently, so the choice follows from the job's size alone, neve
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -58,13 +59,10 @@ class Epochs:
         self, cost: Cost, start: Array, rule: Rule, batch_size: int | None, epochs: int | None, seed: int
     ) -> None:
         engine = cost.engine
-        in_batches = batch_size is not None and batch_size < engine.n_rows
-        if not in_batches and not cost.hidden and cost.loss.n_scores == 1 and _is_long(engine, epochs or 0):
-            from slopewise.solvers.fused import FusedCost
-
-            cost = FusedCost.of(cost)
+        if not batch_size and not cost.hidden and cost.loss.n_scores == 1 and _is_long(engine, epochs or 0):
+            cost = replace(cost, fused=True)
         self.cost, self.rule, self.planned = cost, rule, epochs
-        self.batch_size = min(batch_size or engine.n_rows, engine.n_rows)
+        self.batch_size = batch_size or engine.n_rows
         self.n_batches = -(-engine.n_rows // self.batch_size)
         if self.n_batches > 1 and not isinstance(engine, MemoryEngine):
             raise InputError("Mini-batches need every row in memory; leave out batch_size.")
