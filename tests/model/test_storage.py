@@ -42,6 +42,18 @@ def test_a_loaded_model_is_the_same_to_the_last_bit(options, penguins, tmp_path)
         (lambda file: file["record"].update(coef={"a": 1}), "damaged"),
         (lambda file: file["record"]["recipe"]["sources"].pop(), "damaged"),
         (lambda file: file["record"]["recipe"]["offsets"][0].update(operation="eval"), "damaged"),
+        (
+            lambda file: file["record"]["recipe"]["effects"][0]["factors"][0].update(levels=["a"] * 3),
+            "its lev",
+        ),
+        (lambda file: file["record"].update(intercept=False), "its coefficients"),
+        (lambda file: file["record"].update(left_out=[1]), "its coefficients"),
+        (lambda file: file["record"]["figures"].pop("bic"), "its figures"),
+        (lambda file: file["record"]["inference"]["null_test"].update(df=1e308), "its tests"),
+        (lambda file: file["record"]["coef"][0].__setitem__(1, 0.5), "changed after"),
+        (lambda file: file["record"]["coef"][0].__setitem__(1, float("nan")), "damaged"),
+        (lambda file: file["record"]["recipe"].pop("offsets"), "changed after"),
+        (lambda file: file["record"]["recipe"]["effects"].reverse(), "changed after"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(damage, message, penguins, tmp_path):
@@ -52,6 +64,30 @@ def test_a_damaged_or_newer_file_is_refused(damage, message, penguins, tmp_path)
     path.write_text(json.dumps(file))
     with pytest.raises(sw.InputError, match=message):
         sw.load(path)
+
+
+def test_a_file_may_be_reformatted_and_without_its_checksums_edited(penguins, tmp_path):
+    model, path = sw.fit(penguins, **FITS[1]), tmp_path / "m.json"
+    model.save(path)
+    # As JavaScript would, which has only floats.
+    file = json.loads(
+        path.read_text(),
+        parse_int=lambda text: int(float(text)),
+        parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
+    )
+    path.write_text(json.dumps(file, indent=2, sort_keys=True))
+    assert sw.load(path).to_dict() == model.to_dict()
+    del file["checksums"]
+    file["record"]["coef"][0][0] = 0.5
+    path.write_text(json.dumps(file))
+    assert sw.load(path).to_dict()["coef"]["(Intercept)"] == 0.5
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_file_that_would_not_open_is_never_written(tmp_path):
+    with pytest.raises(sw.InputError, match="rescale"):
+        sw.fit([1, 2, 3, 4], [1e200, 3e200, 2e200, 5e200]).save(tmp_path / "m.json")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

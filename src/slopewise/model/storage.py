@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+import zlib
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from slopewise.errors import InputError
 from slopewise.losses import LOSSES
 from slopewise.model.record import Record
 from slopewise.table.atomic import expanded, replacing
+from slopewise.table.base import Label
 from slopewise.table.limits import MAX_MODEL_BYTES
 from slopewise.table.names import printable
 
@@ -26,12 +27,21 @@ class _Header(msgspec.Struct):
 
 
 class _File(_Header):
-    record: Record
+    record: msgspec.Raw
+    # Older files have none, and deleting them is how a deliberate edit is accepted.
+    checksums: tuple[int, int] | None = None
 
 
 def save_record(record: Record, path: str | os.PathLike[str]) -> None:
     # msgspec writes the shortest digits that read back to the same bits, and NaN as null.
-    text = msgspec.json.encode(_File(FORMAT, VERSION, record), enc_hook=lambda array: array.tolist())
+    body = msgspec.json.encode(record, enc_hook=np.ndarray.tolist)
+    try:
+        checksums = zlib.crc32(body), _checksum_of_values(_decoded(body))
+    except msgspec.DecodeError:
+        raise InputError(
+            "This model's figures overflow, so it cannot be saved; rescale the target."
+        ) from None
+    text = msgspec.json.encode(_File(FORMAT, VERSION, msgspec.Raw(body), checksums))
     _check_size(len(text), path)
     with replacing(path) as file:
         file.write(text + b"\n")
@@ -49,8 +59,11 @@ def load_record(path: str | os.PathLike[str]) -> Record:
         if header.format != FORMAT or header.version < 1:
             raise ValueError("it is in another format")
         if header.version <= VERSION:
-            record = msgspec.json.decode(text, type=_File, dec_hook=_to_array).record
+            file = msgspec.json.decode(text, type=_File)
+            record = _decoded(file.record)
             _check_consistent(record)
+            if not _is_unchanged(file, record):
+                raise ValueError('it was changed after it was saved; if on purpose, delete its "checksums"')
             return record
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         reason = printable(str(error))[:200]
@@ -69,8 +82,19 @@ def _check_size(size: int, path: str | os.PathLike[str]) -> None:
         )
 
 
-def _to_array(kind: type, values: Any) -> Any:
-    return np.array(values, dtype=np.float64)
+def _checksum_of_values(record: Record) -> int:
+    return zlib.crc32(msgspec.msgpack.encode(record, enc_hook=np.ndarray.tolist, order="deterministic"))
+
+
+def _is_unchanged(file: _File, record: Record) -> bool:
+    """The text's checksum holds in every release, and that of the values in a reformatted file."""
+    if file.checksums is None:
+        return True
+    return file.checksums[0] == zlib.crc32(file.record) or file.checksums[1] == _checksum_of_values(record)
+
+
+def _decoded(text: bytes | msgspec.Raw) -> Record:
+    return msgspec.json.decode(text, type=Record, dec_hook=lambda _, values: np.array(values, np.float64))
 
 
 def _check_consistent(record: Record) -> None:
@@ -87,9 +111,12 @@ def _check_consistent(record: Record) -> None:
     n_classes = len(target.classes or [])
     _expect(n_classes == (max(len(record.coef), 2) if record.loss.classifies else 0), "classes")
     _expect(len(record.coef) == record.loss.n_scores and 0 <= target.base < max(n_classes, 1), "classes")
+    _expect(_are_distinct(target.classes or []), "classes")
+    _expect(record.intercept or not record.coef[:, 0].any(), "coefficients")
     _expect(len(recipe.offsets) in (0, len(record.coef)), "offsets")
     _expect(all(effect.factors for effect in recipe.effects), "terms")
     _expect(all(0 <= place < width for place in record.left_out), "terms")
+    _expect(not record.layers[0][:, record.left_out].any(), "coefficients")
     _expect(record.term_mean.shape == record.term_spread.shape == (width,), "terms")
     for expression in numbers:
         names = list(columns_in(expression))
@@ -99,6 +126,8 @@ def _check_consistent(record: Record) -> None:
             places = range(len(factor.levels))
             named = isinstance(factor.value, str) and factor.value in kinds
             _expect(named and factor.commonest in places and (factor.baseline or 0) in places, "levels")
+            _expect(_are_distinct(factor.levels), "levels")
+    _expect("aic" not in record.figures or {"parameters", "loglik", "bic"} <= set(record.figures), "figures")
     for quality in filter(None, (record.training, record.held_out)):
         _expect(np.shape(quality.confusion or ()) == (n_classes,) * (1 + bool(n_classes)), "quality figures")
     if inference is not None:
@@ -106,6 +135,13 @@ def _check_consistent(record: Record) -> None:
         _expect(all(part is None or part.shape == record.coef.shape for part in arrays), "standard errors")
         root = inference.root
         _expect(root is None or (root.ndim == 2 and len(root) == record.coef.size), "standard errors")
+        for test in filter(None, (inference.null_test, *inference.joint_tests.values())):
+            has_residual = test.df_residual is None or (test.df_residual > 0 and test.statistic >= 0)
+            _expect(0 < test.df <= record.coef.size and has_residual, "tests")
+
+
+def _are_distinct(labels: list[Label]) -> bool:
+    return len(set(map(repr, labels))) == len(labels)
 
 
 def _expect(condition: object, part: str) -> None:
