@@ -248,3 +248,31 @@ def test_an_order_that_cannot_be_read_is_mentioned(read, grades, monkeypatch):
     grades.to_feather(buffer := io.BytesIO())
     with pytest.raises(InputError, match="install pyarrow"):
         read(buffer.getvalue())
+
+
+@pytest.mark.parametrize(
+    "rows", ['[\n{"x": 1, "y": 2},\n{"x": 3, "y": 4}\n]', '{"x": 1, "y": 2}\n{"x": 3, "y": 4}']
+)
+@pytest.mark.parametrize(
+    ("around", "cause"),
+    [
+        ("```json\n%s\n```\n", "code fence"),
+        ("Here it is:\r\n\r\n```\r\n%s\r\n```\r\nEnjoy.", "code fence"),
+        ("// rows\n%s", "Line 1 has a comment"),
+        ("\n/* all\nrows */ %s", "Line 2 has a comment"),
+        ("# rows\n%s", "Line 1 has a comment"),
+        ("%s // rows", "Line [24] has a comment"),
+    ],
+)
+def test_what_wraps_json_is_named(read, rows, around, cause):
+    with pytest.raises(InputError, match=cause):
+        read(around % rows)
+
+
+def test_a_comment_inside_json_is_named(read):
+    with pytest.raises(InputError, match="Line 2 has a comment"):
+        read('[\n// first\n{ /* id */ "x": "http://a"}]')
+
+
+def test_fenced_json_in_a_cell_is_text(read):
+    assert read('y,reply\n1,"See:\n```json\n{""a"": 1}\n```"\n2,no\n').n_rows == 2

@@ -22,7 +22,7 @@ from slopewise.table.limits import MAX_UNPACKED_BYTES
 from slopewise.table.names import printable
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling import Rules
-from slopewise.table.text import Data, to_utf8
+from slopewise.table.text import Data, json_opening, to_utf8
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Below this size a file is read whole, so the table does not depend on the file staying as it is.
@@ -116,13 +116,13 @@ def _read_text(
     expected: Sequence[str],
 ) -> SeriesTable:
     text, remarks = to_utf8(data, encoding)
-    opening = text[:1000].removeprefix(b"\xef\xbb\xbf").lstrip()
-    if re.match(rb'(\[\s*)?\{\s*["}]', opening):
+    if bracket := json_opening(text):
         from slopewise.table.json_rows import JsonTable
 
-        table = JsonTable(text, rules, is_array=opening.startswith(b"["))
+        table = JsonTable(text, rules, is_array=bracket == b"[")
         table.remark(*remarks)
         return table
+    opening = text[:1000].removeprefix(b"\xef\xbb\xbf").lstrip()
     if re.match(rb"(?i)\[\s*[{\[]|<(!doctype|html|\?xml|table)|%PDF", opening):
         raise InputError("The file is a web page, a document or JSON without column names; save it as CSV.")
     layout = find_layout(text, rules, separator, header, expected)

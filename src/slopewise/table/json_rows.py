@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 from collections.abc import Iterator
 
 from slopewise.errors import InputError
@@ -11,6 +12,8 @@ from slopewise.table.names import check_width
 from slopewise.table.series import SeriesTable, series_of
 from slopewise.table.spelling import Rules
 from slopewise.table.text import Data
+
+_FENCE = re.compile(r"(?m)^[ \t]*(?:```|~~~)")
 
 
 class JsonTable(SeriesTable):
@@ -46,7 +49,8 @@ def _on_lines(text: str) -> Iterator[tuple[int, object]]:
         if line.strip():
             try:
                 yield number, json.loads(line)
-            except (ValueError, RecursionError):
+            except (ValueError, RecursionError) as error:
+                _refuse_wrapping(text, error, number - 1)
                 yield number, None
 
 
@@ -54,4 +58,13 @@ def _in_array(text: str) -> Iterator[tuple[int, object]]:
     try:
         return enumerate(json.loads(text), 1)
     except (ValueError, RecursionError) as error:
+        _refuse_wrapping(text, error)
         raise InputError(f"The JSON array is damaged or cut short ({str(error)[:80]}).") from None
+
+
+def _refuse_wrapping(text: str, error: Exception, lines_above: int = 0) -> None:
+    if _FENCE.search(text):
+        raise InputError("The JSON is in a Markdown code fence; remove the fence and any text around it.")
+    if isinstance(error, json.JSONDecodeError) and error.doc.startswith(("//", "/*", "#"), error.pos):
+        line = lines_above + error.lineno
+        raise InputError(f"Line {line} has a comment, which JSON does not allow; remove the comments.")

@@ -132,10 +132,10 @@ class File:
         """None for anything but delimited text whose lines can be found in its bytes."""
         from slopewise.table.layout import find_layout
         from slopewise.table.libsvm import is_libsvm
-        from slopewise.table.text import to_utf8
+        from slopewise.table.text import json_opening, to_utf8
 
         packed = head.startswith((b"\x1f\x8b", b"PK")) or b"\0" in head[:4096]
-        is_json = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"["))
+        is_json = json_opening(head) or head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"[")
         if not head or packed or is_json or is_libsvm(head) or "sheet" in self.reading:
             return None
         text, given = to_utf8(head, self.reading.get("encoding"))[0], self.reading.get

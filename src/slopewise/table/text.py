@@ -84,6 +84,15 @@ def _detect(data: Data) -> str:
     return best.encoding
 
 
+def json_opening(data: Data) -> bytes | None:
+    """The bracket that opens JSON objects, even below comments or in a code fence. None for other text."""
+    gap = rb"(?:\s|//.*|\#.*|/\*(?s:.*?)\*/)*+"
+    # A fence below a quote may be in a cell of a CSV file.
+    above = rb'(?:\xef\xbb\xbf)?(?:(?:[^"\n]*\n)*? *(?:```|~~~).*\n)??'
+    found = re.match(rb'%b%b(\[%b)?\{%b["}]' % (above, gap, gap, gap), data[:4096])
+    return found and (b"[" if found[1] else b"{")
+
+
 def to_utf8(data: Data, encoding: str | None) -> tuple[Data, list[str]]:
     """The text as UTF-8 with LF or CRLF line ends (`data` itself if it is), and a remark on its encoding."""
     remarks = []
