@@ -90,6 +90,7 @@ def to_array(data: Any, role: str) -> Any:
 
 def table_of_array(array: Any, rules: Rules) -> Table:
     if is_sparse(array):
+        refuse_dates(rules)
         if rules.na:
             if np.isnan(rules.without_markers(np.zeros(1))[0]):
                 raise InputError("In a sparse matrix, 0 cannot mark a missing value; pass a dense array.")
@@ -98,10 +99,23 @@ def table_of_array(array: Any, rules: Rules) -> Table:
         return ArrayTable(array)
     # Markers become NaN, which takes floats.
     if array.dtype.kind in "biuf" and not (rules.na and _has_long_integers(array)):
-        return ArrayTable(rules.without_markers(array))
+        numbers = rules.without_markers(array)
+        if rules.dates != "ymd" or not any(map(_could_be_dates, numbers.T)):
+            return ArrayTable(numbers)
     table = table_of_columns(dict(zip(numbered_names(array.shape[1]), array.T, strict=True)), rules)
     table.named = False
     return table
+
+
+def _could_be_dates(values: Any) -> bool:
+    from slopewise.table.dates import days_of_digits
+
+    return days_of_digits(values.astype(np.float64)) is not None
+
+
+def refuse_dates(rules: Rules) -> None:
+    if rules.dates == "ymd":
+        raise InputError("Sparse data holds only numbers; turn its dates into days and leave out --dates.")
 
 
 def table_of_columns(columns: Mapping[Any, Any], rules: Rules = DEFAULT_RULES) -> SeriesTable:

@@ -12,7 +12,7 @@ import polars as pl
 from slopewise.errors import InputError
 from slopewise.findings import counted
 from slopewise.linalg import Array
-from slopewise.table.arrays import ArrayTable, table_of_columns
+from slopewise.table.arrays import ArrayTable, refuse_dates, table_of_columns
 from slopewise.table.base import Table
 from slopewise.table.names import quoted
 from slopewise.table.spelling import DEFAULT_RULES, Rules
@@ -55,6 +55,7 @@ def read_libsvm(data: Data, expected: Sequence[str] = (), rules: Rules = DEFAULT
     """With the columns that a model `expected`, the table has just those, whatever its largest index."""
     from scipy.sparse import csr_array
 
+    refuse_dates(rules)
     parts: list[Any] = [_parse(text, first_line) for text, first_line in _chunks(data)]
     labels, lines, counts, indices, values = (np.concatenate(part) for part in zip(*parts, strict=True))
     del parts

@@ -140,7 +140,7 @@ def _flat_column(name: str, array: Any, rules: Rules) -> Column:
     array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
     if array.ndim != 1:
         raise InputError(f"{name} must hold one value for each row, not an array of shape {array.shape}.")
-    if array.dtype.kind in "biuf":
+    if array.dtype.kind in "biuf" and rules.dates != "ymd":
         return arrays.number_column(name, rules.without_markers(array))
     return arrays.label_column(name, array, rules)
 
