@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
@@ -99,6 +100,8 @@ class Rows:
             text, self._rewritten_lines, self.remarks = _rewritten(data, stop, layout, keep_empty)
             self._source = _Source(text, 1, ",", layout)
             self.columns = self._source.columns(numeric)
+        if quotes and layout.separator == "\t":
+            self._refuse_swallowed_rows()
         if layout.whole and may_have_leading_zero(data, layout.separator, layout.start):
             self._restore_codes()
 
@@ -124,6 +127,21 @@ class Rows:
         # Skipping fields follows other rules for quotes than reading them does.
         chosen = scan.collect().select(wanted) if self._inner_quotes else scan.select(wanted).collect()
         return chosen.get_columns()
+
+    def _refuse_swallowed_rows(self) -> None:
+        """Many programs never quote between tabs, so two stray quotes can make one cell of several rows."""
+        for at, column in enumerate(self.columns):
+            if column.dtype == pl.String and len(self.columns) > 1:
+                first, inner, last = (
+                    rf"(?:[^\t\n]*\t){{{tabs}}}[^\t\n]*"
+                    for tabs in (len(self.columns) - 1 - at, len(self.columns) - 1, at)
+                )
+                rows = column.str.contains("\n", literal=True).arg_true()
+                if found := [r for r in rows if re.fullmatch(rf"{first}\n(?:{inner}\n)*{last}", column[r])]:
+                    raise InputError(
+                        f"Line {self.lines[found[0]]} opens a quotation mark that takes in whole rows; "
+                        "remove it, or if the cell does hold them, save the file as CSV."
+                    )
 
     def _restore_codes(self) -> None:
         """A leading zero far down a column makes codes of what began as whole numbers."""
