@@ -13,12 +13,13 @@ from pyarrow import compute, feather, parquet
 from scipy import sparse
 
 import slopewise as sw
+from slopewise.cli import app
 from slopewise.errors import InputError
 from slopewise.table import columnar
 from slopewise.table.base import CellType
 from slopewise.table.files import read_table
 from slopewise.table.sources import open_table, target_column
-from slopewise.table.spelling import DEFAULT_RULES
+from slopewise.table.spelling import DEFAULT_RULES, Rules
 from slopewise.table.writing import output_frame, write_frames
 
 LONG = [2**60 + 1, 2**60, 2**60 + 2]
@@ -214,3 +215,99 @@ def test_parts_of_different_types_are_joined_as_text(tmp_path, name):
     assert joined(1, 0.5, None) == [1, 0.5, None]
     naive, utc = joined(dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, tzinfo=dt.UTC))
     assert utc == naive + "+00:00"
+
+
+@pytest.mark.parametrize("day", ["1850-06-01", "1899-12-31", "1900-01-01", "1900-02-28", "1900-03-01"])
+def test_early_dates_survive_a_worksheet(tmp_path, cells, day):
+    days = [dt.date.fromisoformat(day), dt.date(2000, 1, 1)]
+    table = open_table(pl.DataFrame({"c": days}), {})
+    path = tmp_path / "o.xlsx"
+    assert [str(cell)[:10] for cell in written(path, table)] == [day, "2000-01-01"]
+    assert cells(read_table(path).column("c")) == cells(table.column("c"))
+
+
+def test_long_decimals_survive_a_worksheet(tmp_path):
+    def through(cell):
+        return written(tmp_path / "o.xlsx", open_table(pl.DataFrame({"c": [Decimal(cell)]}), {}))[0]
+
+    for cell in "12345678901234567891", "-1234567890.123456789":
+        assert through(cell) == cell
+    assert through("1234.500000000000000000") == 1234.5
+
+
+@pytest.fixture
+def comma_model(tmp_path):
+    (tmp_path / "train.csv").write_text("c;y\n0,5;1\n1.000;2.000\n2,25;4,5\n")
+    sw.fit(tmp_path / "train.csv").save(path := tmp_path / "m.json")
+    return path
+
+
+@pytest.mark.parametrize("name", ["o.parquet", "o.xlsx"])
+@pytest.mark.parametrize(
+    ("text", "c", "y", "z"),
+    [
+        ("c\ty\tz\n1.250\t2.500\t1.500\n980\tNA\t2\n", [1250, 980], [2500, None], ["1.500", "2"]),
+        ("c;y;z\n1,250;2,5;1\n1,459;0;2\n", [1.25, 1.459], [2.5, 0], [1, 2]),
+        ("c;y;z\n1,5;1,5;1\n2;2,5 €;2\n", [1.5, 2], ["1,5", "2,5 €"], [1, 2]),
+        ("c,y,z\n1.250,2.5,1.5\n0.0,0.0,2\n", [1.25, 0], [2.5, 0], [1.5, 2]),
+    ],
+)
+def test_numbers_are_written_as_the_model_read_them(comma_model, tmp_path, name, text, c, y, z):
+    (new := tmp_path / "new.csv").write_text(text, encoding="utf-8")
+    app(["predict", str(comma_model), str(new), "--out", str(out := tmp_path / name)], standalone_mode=False)
+    frame = pl.read_parquet(out) if name == "o.parquet" else pl.read_excel(out)
+    assert [frame[column].to_list() for column in "cyz"] == [c, y, z]
+    assert frame["prediction"].to_list() == pytest.approx([2 * value for value in c])
+
+
+POINTS, COMMAS = "c,z,y\n1.5,0.5,3\n2.25,1.5,4.5\n3,7,6\n", "c;z;y\n1,5;0,5;3\n4,25;2,5;8,5\n"
+
+
+@pytest.mark.parametrize("use", ["fit", "predict", "evaluate"])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["c;z;y\n1.250;0,5;3\n", POINTS],
+        ["c;z;y\n1,250;0,5;3\n", POINTS],
+        ['c,z,y\n"1,250",0.5,3\n', COMMAS],
+        ['c,z,y\n"1,250",1,3\n', COMMAS, POINTS],
+    ],
+)
+def test_a_doubtful_mark_is_checked_against_all_files(tmp_path, use, texts):
+    (folder := tmp_path / "new").mkdir()
+    for number, text in enumerate(texts):
+        (folder / f"{number}.csv").write_text(text)
+    model = sw.fit({"c": [1.0, 2, 4], "y": [2.0, 4, 8]})
+    with pytest.raises(InputError, match=r"0.csv: Column 'c' .* line 2.*--decimal"):
+        getattr(sw if use == "fit" else model, use)(folder)
+
+
+def test_files_may_each_prove_their_own_mark(tmp_path):
+    (tmp_path / "0.csv").write_text(POINTS)
+    (tmp_path / "1.csv").write_text(COMMAS)
+    assert sw.fit(tmp_path).predict(tmp_path) == pytest.approx([3, 4.5, 6, 3, 8.5])
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_digits_in_an_array_can_be_dates(cells, dtype):
+    x = np.array([[20240131, 1], [20240201, 0], [20240301, 0], [20240102, 1], [20240103, 5]], dtype)
+    y = np.array([30.5, 31.5, 60.5, 1.5, 2.5])
+    model = sw.fit(x, y, dates="ymd")
+    assert model.predict(x) == pytest.approx(y)
+    assert model.predict(x, dates="ymd") == pytest.approx(y)
+    assert cells(target_column(x[:2, 0], 2, Rules(dates="ymd"))) == [19753, 19754]
+    with pytest.raises(InputError, match="leave out --dates"):
+        sw.fit(sparse.csr_array(x), y, dates="ymd")
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.xlsx", "o.parquet"])
+def test_durations_are_written_so_that_they_read_back(tmp_path, cells, name):
+    table = open_table(pl.DataFrame({"c": [dt.timedelta(4.25), None, dt.timedelta(-0.5)]}), {})
+    write_frames([output_frame(table, ["c"], {"p": np.arange(3)})], tmp_path / name)
+    assert cells(read_table(tmp_path / name).column("c")) == [4.25, None, -0.5]
+
+
+def test_stray_quotes_between_tabs_do_not_swallow_rows(read):
+    with pytest.raises(InputError, match="Line 3 opens a quotation mark"):
+        read('a\tb\tc\n1\tx\t2\n3\t"\t4\n5\ty\t6\n7\t12"\t8\n9\tz\t1\n')
+    assert read('a\tb\tc\n1\t"x\ty\nz"\t2\n3\tw\t4\n').n_rows == 2

@@ -68,6 +68,13 @@ def test_a_csv_file_with_korean_opens_in_excel(read, tmp_path):
     assert (tmp_path / "out.csv").read_bytes() == "지역\n서울\n".encode("utf-8-sig")
 
 
+def test_a_later_part_can_call_for_the_byte_order_mark(read, tmp_path, monkeypatch):
+    monkeypatch.setattr("slopewise.table.writing._BLOCK_BYTES", 4)
+    parts = [output_frame(read(f"g,y\n{city},1\n"), ["g"], {}) for city in ("Busan", "Jeju", "서울", "é")]
+    write_frames(parts, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes() == "g\nBusan\nJeju\n서울\né\n".encode("utf-8-sig")
+
+
 def test_a_lone_missing_prediction_is_still_a_row(read, tmp_path):
     write_table(read("x,y\n1,2\n3,4\n5,6\n"), [], {"p": np.array([1, np.nan, 2])}, tmp_path / "out.csv")
     assert read_table(tmp_path / "out.csv", expected=["p"]).n_rows == 3

@@ -54,7 +54,7 @@ def predict(
 
     Example: slopewise predict model.json new.csv --out scored.csv
     """
-    from slopewise.table.writing import Output, check_output_path, output_frame, write_frames
+    from slopewise.table.writing import Output, check_output_path, has_types, output_frame, write_frames
 
     refuse_overwrite(out, [model, file, *(list_files(file) or ())])
     check_output_path(out)
@@ -65,9 +65,8 @@ def predict(
     def output_of(rows: NewRows) -> Output:
         shown, scored = rows.table.echo(), rows.score()
         added = _added_columns(scored, threshold, interval, level, brief=keep is not None)
-        output = output_frame(
-            shown, shown.names if keep is None else resolve_columns(keep, shown.names), added
-        )
+        names = shown.names if keep is None else resolve_columns(keep, shown.names)
+        output = output_frame(shown, names, added, rows.numbers() if has_types(out) else ())
         accounts.append((scored.shortfall(), rows.table.note))
         return output
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,7 +30,7 @@ from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
 from slopewise.options import FILE_OPTIONS, Options
 from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse
-from slopewise.table.base import Column, Table
+from slopewise.table.base import CellType, Column, Table
 from slopewise.table.names import find_column, listed, require_column
 from slopewise.table.sources import check_indexes, number_columns, open_table, target_column
 from slopewise.table.spelling import Rules
@@ -67,7 +68,13 @@ class NewRows:
         return cls(record, table, _match_by_position(record, table), options, rules, fill, known)
 
     def name_of(self, name: str) -> str | None:
-        return find_column(name, self.table.names) if self.by_position is None else self.by_position.get(name)
+        if self.by_position is not None:
+            return self.by_position.get(name)
+        return name if name in self._names else find_column(name, self.table.names)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.table.names)
 
     @cached_property
     def idle(self) -> set[int]:
@@ -76,15 +83,28 @@ class NewRows:
     def columns(self) -> dict[str, Column]:
         """One for each source. Those that the fit left out are not read, and hold zeros."""
         recipe, columns = self.record.recipe, {}
-        exact = set(self.table.names) if self.by_position is None else set()
         if self.idle:
             columns = dict.fromkeys((source.name for source in recipe.sources), _zeros(self.table.n_rows))
         for source in recipe.needed(self.idle):
-            name = source.name if source.name in exact else self.name_of(source.name)
-            columns[source.name] = self.table.column(
-                name or require_column(source.name, self.table.names), source.type
-            )
+            name = self.name_of(source.name) or require_column(source.name, self.table.names)
+            columns[source.name] = self.table.column(name, source.type)
         return columns
+
+    def number_types(self, *, target: bool, idle: bool = False) -> dict[str, CellType]:
+        """By the table's own names, how the model reads its columns of numbers."""
+        record = self.record
+        types = {source.name: source.type for source in record.recipe.needed(set() if idle else self.idle)}
+        types |= dict.fromkeys(columns_in(record.target.value) if target else (), record.target.type)
+        return {
+            ours: cells
+            for name, cells in types.items()
+            if cells.kind == "number" and (ours := self.name_of(name))
+        }
+
+    def numbers(self) -> Iterator[Column]:
+        for name, cells in self.number_types(target=True, idle=True).items():
+            with suppress(InputError):  # Prediction reads neither the target nor idle columns.
+                yield self.table.column(name, cells)
 
     def encode(self, columns: dict[str, Column] | None = None) -> Encoded:
         recipe, table = self.record.recipe, self.table
@@ -184,6 +204,7 @@ def _uses_whole_array(recipe: Recipe, table: ArrayTable) -> bool:
             len(effect.factors) == 1
             and effect.factors[0].levels is None
             and effect.factors[0].value == source.name
+            and source.type.kind != "date"
             for effect, source in zip(recipe.effects, recipe.sources, strict=True)
         )
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +18,7 @@ from slopewise.model.new_rows import SCORING_OPTIONS, NewRows
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
 from slopewise.options import Options
+from slopewise.table.base import BOTH_MARKS
 from slopewise.table.pieces import Partition, Piece, on_table
 
 if TYPE_CHECKING:
@@ -32,14 +34,13 @@ def each_part(
         if pieces is None:
             yield work(NewRows.open(record, data, given))
             return
-        results = (
-            result for result in pieces.each(partial(_on_piece, record, given, work)) if result is not None
-        )
-        if (first := next(results, None)) is None:
+        shown: set[str | None] = set()
+        for result, mark in filter(None, pieces.each(partial(_on_piece, record, given, work))):
+            shown.add(mark)
+            yield result
+        if not shown:
             raise NoRowsError("The data has no rows.")
-        yield first
-        del first
-        yield from results
+        _compare_marks(record, given, pieces, shown)
 
 
 def evaluate_data(
@@ -58,12 +59,13 @@ def evaluate_data(
             from slopewise.engines.stores import StoreEngine
 
             parts = pieces.map(partial(_on_piece, record, given, _labelled))
-            if (total := parts.sum(lambda part: (part[1], [part[2]]))) is None:
+            if (total := parts.sum(lambda part: (part[0][1], [part[0][2]], [part[1]]))) is None:
                 raise NoRowsError("The data has no rows.")
-            coverage, (note, *_) = total
+            coverage, (note, *_), shown = total
+            _compare_marks(record, given, pieces, set(shown), target=True)
             if not coverage.n_usable:
                 raise coverage.no_rows()
-            engine = StoreEngine(parts.map(lambda part: part[0]))
+            engine = StoreEngine(parts.map(lambda part: part[0][0]))
         return Evaluation(coverage.n_rows, judge(record, engine, threshold), coverage.findings(), note)
 
 
@@ -76,10 +78,28 @@ def _pieces(
 
 def _on_piece(
     record: Record, given: Mapping[str, Any], work: Callable[[NewRows], Result], piece: Piece
-) -> Result | None:
+) -> tuple[Result, str | None] | None:
+    """The result, and the decimal mark that the piece's file shows."""
     beside = dict(piece.beside) if isinstance(piece, Partition) else {}
     y = beside.pop("y", None)
-    return on_table(piece, lambda table: work(NewRows.open(record, table, {**given, **beside}, y)))
+    return on_table(
+        piece, lambda table: (work(NewRows.open(record, table, {**given, **beside}, y)), table.shown)
+    )
+
+
+def _compare_marks(
+    record: Record, given: Mapping[str, Any], pieces: Store, shown: set[str | None], *, target: bool = False
+) -> None:
+    """Refuse a 1,250 that was read with one mark while another file shows the other."""
+
+    def check(rows: NewRows) -> None:
+        for name, cells in rows.number_types(target=target).items():
+            if shown - {None, rows.table.shown or cells.decimal or "."}:
+                rows.table.column(name, replace(cells, decimal=BOTH_MARKS))
+
+    has_commas = "," in shown or any(source.type.decimal == "," for source in record.recipe.sources)
+    if len(shown) > 1 and has_commas:
+        list(pieces.each(partial(_on_piece, record, given, check)))
 
 
 def _labelled(rows: NewRows) -> tuple[Block | None, Coverage, str | None]:

@@ -69,7 +69,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".slopewise-{os.urandom(6).hex()}{path.suffix}")
         try:
-            with draft.open("xb") as file:
+            with draft.open("x+b") as file:
                 if target.exists():
                     shutil.copymode(target, draft)
                 yield file

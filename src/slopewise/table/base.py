@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from slopewise.table.distinct import distinct
 
 Label = str | int | float | bool
+# The decimal mark of a column whose files disagree, so that only its own cells can settle one.
+BOTH_MARKS = ".,"
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Table(ABC):
     index_names: tuple[str, ...] = ()
     # One line on anything unusual in how a file was read.
     note: str | None = None
+    # The decimal mark that the first rows of a text file show.
+    shown: str | None = None
     # The file that it was read from, which no output may replace.
     source: str | None = None
     # The target, where the format itself sets it apart from the columns.

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from slopewise.table.base import CellType
+from slopewise.table.base import BOTH_MARKS, CellType
 from slopewise.table.cells import Cells, Floats, Mask, matching
 from slopewise.table.names import quoted
 from slopewise.table.spelling import CURRENCY, INFINITY, LEADING_ZERO, NUMBER, PADDING, TO_ASCII, Rules
 
 _MARK_NAMES = {".": "point", ",": "comma"}
+_FIX = "pass --decimal . or --decimal , or write all numbers one way"
 
 
 def quick_numbers(text: pl.Series, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None] | None:
@@ -102,12 +103,16 @@ class Numerals:
             return "."
         # A worksheet's own numbers are always spelled with a point.
         native = rules.separator is None and not matching(self._text.filter(either), ",").any()
+        if own is None and stored and stored.decimal == BOTH_MARKS and not native:
+            raise cells.fault(
+                either,
+                f"where the mark could separate decimals or thousands, as the files differ in it; {_FIX}",
+            )
         if own is None and rules.shown and stored and rules.overturns(stored.decimal) and not native:
             raise cells.fault(
                 either,
                 f"where other columns have a decimal {_MARK_NAMES[rules.shown]} but this one had a decimal "
-                f"{_MARK_NAMES[str(stored.decimal)]} in the model or in other files; "
-                "pass --decimal . or --decimal , or write all numbers one way",
+                f"{_MARK_NAMES[str(stored.decimal)]} in the model or in other files; {_FIX}",
             )
         mark = own or rules.shown or self._customary_decimal(either, rules, stored)
         if mark is None or rules.shown not in (None, mark):
@@ -120,7 +125,7 @@ class Numerals:
         """The mark for a table in which no cell settles it, or None if custom does not either."""
         doubtful = self._text.filter(either)
         points_only = not matching(doubtful, ",").any()
-        if stored and stored.decimal:
+        if stored and stored.decimal in NUMBER:
             return None if stored.decimal == rules.separator and points_only else stored.decimal
         if rules.separator in (None, ",") or matching(doubtful, r"[$£¥₩円원\\]").any():
             return "."

@@ -22,7 +22,7 @@ from slopewise.table.spelling import Rules
 # A categorical's codes (-1 where missing), its levels, and whether they are ordered.
 Categories = tuple[NDArray[Any], Sequence[Label], bool]
 
-_TICKS_PER_DAY = {"ms": 86400e3, "us": 86400e6, "ns": 86400e9}
+_TICKS_PER_DAY = {"d": 1, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
 
 def series_of(objects: Sequence[object]) -> pl.Series:
@@ -35,11 +35,20 @@ def series_of(objects: Sequence[object]) -> pl.Series:
     return pl.Series([None if x is None else str(x) for x in objects], dtype=pl.String)
 
 
+def in_days(series: pl.Series) -> pl.Series:
+    """Durations, or dates and times counted from 1970."""
+    per_day = _TICKS_PER_DAY[getattr(series.dtype, "time_unit", "d")]
+    return pl.Series(
+        series.name, series.to_physical().cast(pl.Float64).to_numpy() / per_day, nan_to_null=True
+    )
+
+
 def as_text(series: pl.Series) -> pl.Series:
     """Values as a person would write them: 2, not 2.0."""
+    series = in_days(series) if series.dtype == pl.Duration else series
     if series.dtype.is_float():
         return series.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary, pl.Duration):
+    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
         return pl.Series(series.name, [None if x is None else str(x) for x in series.to_list()], pl.String)
     return series.cast(pl.String)
 
@@ -56,7 +65,7 @@ class SeriesTable(Table):
         check_width(len(labels))
         self.names = unique_names(labels)
         self.n_rows = n_rows
-        self.rules = rules
+        self.rules, self.shown = rules, None if rules.separator is None else rules.shown
         self.index_names = tuple(
             name
             for position, (name, label) in enumerate(zip(self.names, labels, strict=True))
@@ -122,8 +131,7 @@ class SeriesTable(Table):
                 f"Column {quoted(name)} holds lists, records or bytes; leave it out with --drop."
             )
         if dtype in (pl.Date, pl.Datetime) and kind in (None, "date"):
-            per_day = _TICKS_PER_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
-            days = series.to_physical().cast(pl.Float64).to_numpy() / per_day
+            days = in_days(series).to_numpy()
             return self._finished(Column(name, stored or CellType("date"), days), stored)
         if dtype == pl.Boolean and kind in (None, "boolean", "number"):
             return Column(name, stored or CellType("boolean"), series.cast(pl.Float64).to_numpy())
@@ -138,7 +146,7 @@ class SeriesTable(Table):
         if dtype == pl.String:
             return quick_numbers(series, self.rules, stored)
         if isinstance(dtype, pl.Duration):
-            return series.to_physical().cast(pl.Float64).to_numpy() / _TICKS_PER_DAY[dtype.time_unit], None
+            return in_days(series).to_numpy(), None
         if dtype.is_numeric() or dtype == pl.Null:
             return (series if dtype in (pl.Float32, pl.Float64) else series.cast(pl.Float64)).to_numpy(), None
         return None

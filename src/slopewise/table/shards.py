@@ -10,7 +10,7 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.linalg import Array
 from slopewise.table.arrays import NUMBER, ArrayTable
-from slopewise.table.base import CellType, Column, Table
+from slopewise.table.base import BOTH_MARKS, CellType, Column, Table
 from slopewise.table.names import check_same_columns, listed, quoted
 from slopewise.table.pieces import Piece
 from slopewise.table.spelling import MANY_WORDS, na_is_place
@@ -26,6 +26,7 @@ class Outline:
     named: bool
     index_names: tuple[str, ...]
     note: str | None
+    shown: str | None
     # Of the columns that could be read.
     types: dict[str, CellType]
     # Those with no value, and so no say.
@@ -81,7 +82,7 @@ class Shard(Table):
             for column in columns.values():
                 column.mark_complete()
         outline = Outline(
-            *(piece.name, table.names, table.n_rows, table.named, table.index_names, table.note),
+            *(piece.name, table.names, table.n_rows, table.named, table.index_names, table.note, table.shown),
             types={name: column.type for name, column in columns.items()},
             empty=frozenset(name for name, column in columns.items() if not _has_values(column)),
             codes=frozenset(name for name, column in columns.items() if _is_digits(column)),
@@ -171,7 +172,9 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
     # A decimal comma takes proof, while 1,234 is thousands only by custom.
     marks = {cells.decimal for cells in alike}
     percent = bool(units) and all(o.types[name].percent for o in by_kind[kind] if name in o.clues)
-    return CellType("number", "," if "," in marks else "." if "." in marks else None, percent=percent)
+    mark = "," if "," in marks else "." if "." in marks else None
+    is_disputed = mark == "," and any(outline.shown == "." for outline in by_kind[kind])
+    return CellType("number", BOTH_MARKS if is_disputed else mark, percent=percent)
 
 
 def _is_one_stray(words: set[str]) -> bool:

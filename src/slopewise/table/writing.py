@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import sys
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -17,14 +19,16 @@ from numpy.typing import NDArray
 from slopewise.errors import InputError
 from slopewise.table.arrays import plain_value
 from slopewise.table.atomic import check_writable, is_stream, replacing
-from slopewise.table.base import Table
+from slopewise.table.base import Column, Table
 from slopewise.table.names import beside_outputs, check_same_columns, printable, quoted, unique_names
-from slopewise.table.series import SeriesTable, as_text, series_of
+from slopewise.table.series import SeriesTable, as_text, in_days, series_of
 from slopewise.table.spelling import INFINITY, MISSING, NUMBER, PADDING, PLAIN
 
 _EXTENSIONS = (".csv", ".tsv", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
-_BATCH_ROWS = 100_000
+# Excel's calendar is right from here on.
+_SHEET_DAYS = date(1900, 3, 1), date.max
+_BATCH_ROWS, _BLOCK_BYTES = 100_000, 2**24
 # Cells that may be formulas. Most columns hold only numbers, which this lets through.
 _SUSPECT = r"^\s*(?:[=@]|[-+].*[^-+0-9.eE]|[-+].*[0-9.][-+])"
 # Control characters but tabs and line ends, and the overrides of text direction.
@@ -50,17 +54,46 @@ def check_output_path(out: Path | None) -> None:
         )
 
 
-def output_frame(table: Table, keep: Sequence[str], added: Mapping[str, NDArray[Any] | list[Any]]) -> Output:
-    """The `keep` columns as they were read, then `added`."""
+def has_types(out: Path | None) -> bool:
+    return out is not None and out.suffix.lower() in (".parquet", ".xlsx")
+
+
+def output_frame(
+    table: Table,
+    keep: Sequence[str],
+    added: Mapping[str, NDArray[Any] | list[Any]],
+    numbers: Iterable[Column] = (),
+) -> Output:
+    """The `keep` columns as they were read, then `added`. `numbers` tells what a model took some to mean."""
     assert isinstance(table, SeriesTable)
+    own = dict(zip(keep, table.written(keep), strict=True))
+    respelled = {
+        column.name: with_points
+        for column in (numbers if table.is_text and (table.rules.decimal or table.rules.shown) != "." else ())
+        if column.name in own and (with_points := _with_points(own[column.name], column.values)) is not None
+    }
+    # One column of decimal commas casts doubt on the points of the others.
+    point = table.rules.point_is_decimal and not respelled
     names = [*beside_outputs(keep, list(added)), *added]
-    columns = [*table.written(keep), *map(_series, added.values())]
+    columns = [*(respelled.get(name, own[name]) for name in keep), *map(_series, added.values())]
     # A column of notes is text even in a part that has none.
     columns = [
         c.cast(pl.String) if c.dtype == pl.Null and n == "note" else c
         for n, c in zip(names, columns, strict=True)
     ]
-    return Output(_named(names, columns), len(keep) if table.is_text else 0, table.rules.point_is_decimal)
+    return Output(_named(names, columns), len(keep) if table.is_text else 0, point)
+
+
+def _with_points(text: pl.Series, values: NDArray[Any]) -> pl.Series | None:
+    """Cells without the marks that only a decimal comma explains, or None if they have none."""
+    cells, meant = text.str.strip_chars(PADDING), pl.Series(values, nan_to_null=True)
+    bare = cells.str.replace_many({".": "", ",": "."})
+    is_comma = bare.cast(pl.Float64, strict=False) == meant
+    is_comma &= cells.cast(pl.Float64, strict=False).ne_missing(meant)
+    text = bare.zip_with(is_comma.fill_null(False), cells)
+    # Amounts such as 2,5 € would be left with the other mark.
+    is_whole = text.cast(pl.Float64, strict=False).eq_missing(meant).filter(meant.is_not_null()).all()
+    return _typed(text, True) if is_comma.any() and is_whole else None
 
 
 def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
@@ -77,7 +110,25 @@ def write_frames(outputs: Iterable[Output], out: Path | None) -> None:
         elif extension == ".parquet":
             _write_parquet(outputs, file)
         else:
-            file.writelines(_text(outputs, "\t" if extension == ".tsv" else ",", visible=is_stream(out)))
+            batches = _text(outputs, "\t" if extension == ".tsv" else ",", visible=is_stream(out))
+            file.writelines(batches) if is_stream(out) else _write_marked(batches, file)
+
+
+def _write_marked(batches: Iterator[bytes], file: BinaryIO) -> None:
+    """Start with a byte-order mark unless all is ASCII, or Excel would take UTF-8 for the local code page."""
+    for batch in batches:
+        if not batch.isascii():
+            for start in reversed(range(0, file.tell(), _BLOCK_BYTES)):
+                file.seek(start)
+                block = file.read(_BLOCK_BYTES)
+                file.seek(start + len(BOM_UTF8))
+                file.write(block)
+            file.seek(0)
+            file.write(BOM_UTF8)
+            file.seek(0, io.SEEK_END)
+            file.writelines(chain([batch], batches))
+            return
+        file.write(batch)
 
 
 def _by_place(frame: pl.DataFrame) -> list[pl.Series]:
@@ -232,18 +283,11 @@ def csv_batches(
         frame.slice(start, _BATCH_ROWS).write_csv(
             batch := io.BytesIO(),
             include_header=header and start == 0,
-            # Without the mark, Excel takes UTF-8 for the local code page.
-            include_bom=header and start == 0 and not visible and not _is_ascii(frame),
             separator=separator,
             # A lone empty cell would be a blank line, which readers skip.
             null_value='""' if frame.width == 1 else "",
         )
         yield batch.getvalue()
-
-
-def _is_ascii(frame: pl.DataFrame) -> bool:
-    texts = [pl.Series(frame.columns), *(column for column in _by_place(frame) if column.dtype == pl.String)]
-    return all(text.str.len_bytes().sum() == text.str.len_chars().sum() for text in texts)
 
 
 def _print(batches: Iterable[bytes]) -> None:
@@ -281,7 +325,15 @@ def _write_sheet(frame: pl.DataFrame, file: BinaryIO) -> None:
 
 
 def _for_sheet(column: pl.Series) -> pl.Series:
-    """A worksheet's numbers have 15 digits, so longer whole numbers go as text."""
-    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
-        return as_text(column)
-    return column if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date) else as_text(column)
+    """As text, unless a worksheet's numbers of 15 digits or its dates hold it."""
+    column = in_days(column) if column.dtype == pl.Duration else column
+    if column.dtype.is_integer() or column.dtype.is_decimal():
+        digits = (
+            column.cast(pl.String).str.replace(r"(\.[0-9]*?)0+$", "$1").str.replace_all(r"^[-0.]+|\.", "")
+        )
+        fits = (digits.str.len_bytes() <= 15).all()
+    elif column.dtype == pl.Date:
+        fits = column.is_between(*_SHEET_DAYS).all()
+    else:
+        fits = column.dtype.is_float() or column.dtype == pl.Boolean
+    return column if fits else as_text(column)
