@@ -119,6 +119,55 @@ def test_the_gap_is_the_true_one(model, n, columns):
     assert not short.converged
 
 
+@pytest.mark.parametrize("model", ["linear", "softmax"])
+def test_the_gap_counts_the_penalty_on_weights_that_change_no_prediction(model):
+    x, y = sample(model)
+    x[:, 2] = 3
+    coef = sw.fit(x, y, alpha=0.1)._record.coef
+    moved = coef + np.array([-3, model == "softmax", 0, 1])
+    best, ours = (sw.fit(x, y, alpha=0.1, epochs=0, init=(c[:, 1:], c[:, 0])) for c in (coef, moved))
+    gap = float(re.search(r"about (\S+) above", said(ours)["not_converged"])[1])
+    assert gap == pytest.approx(ours.history[0] - best.history[0], rel=0.01)
+    assert best.converged and not ours.converged
+
+
+def test_adams_default_step_reaches_a_target_far_from_zero():
+    x, y = sample("linear")
+    np.testing.assert_allclose(sw.fit(x, y + 1e3, solver="adam").predict(x), sw.fit(x, y + 1e3).predict(x))
+
+
+def test_with_no_intercept_the_default_step_in_batches_follows_the_units():
+    x, y = sample("linear")
+    plain, small = (sw.fit(x * units, y, batch_size=10, intercept=False).history for units in (1, 1e-3))
+    np.testing.assert_allclose(small, plain)
+
+
+def test_separation_is_found_among_many_columns():
+    x = np.random.default_rng(0).normal(size=(100, 600))
+    assert "separation" in said(sw.fit(x, np.arange(100) % 2, solver="gd"))
+
+
+def test_a_large_constant_column_is_named():
+    x, y = sample()
+    x[:, 2] = 1e6
+    assert re.search("badly scaled .x3 is about 1,000,000", said(sw.fit(x, y, solver="gd"))["not_converged"])
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 8, "lr": 0.2}, {"solver": "adam", "lr": 3}])
+def test_the_advice_on_a_restless_run_works(options):
+    x, y = sample("linear")
+    least, first = sw.fit(x, y).to_dict()["rmse"] ** 2, sw.fit(x, y, epochs=40, **options)
+    lr = float(re.search(r"try --lr (\S+) with five times", said(first)["not_converged"])[1])
+    second = sw.fit(x, y, epochs=200, **options | {"lr": lr})
+    assert second.history[-1] - least < 0.5 * (first.history[-1] - least)
+
+
+def test_momentum_is_advised_only_where_it_helps():
+    assert "momentum" not in said(sw.fit(*sample("linear"), epochs=4))["not_converged"]
+    slow, fast = (sw.fit(*LINE, epochs=200, momentum=momentum) for momentum in (0, 0.9))
+    assert "--momentum 0.9" in said(slow)["not_converged"] and fast.history[-1] < slow.history[-1]
+
+
 def test_a_short_run_says_why():
     x, y = sample()
     slow = said(sw.fit(x, y, lr=1e-7, epochs=10))

@@ -64,3 +64,29 @@ def test_noise_has_no_signal_but_a_slow_run_is_only_slow():
     for options in {"lr": 1e-8}, {"epochs": 1}:
         slow = sw.fit(*XOR, hidden=4, **options)
         assert [f.kind for f in slow.findings] == ["not_converged"] and not slow.converged
+
+
+def noisy_line():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3))
+    return x, x[:, 0] + 0.3 * rng.normal(size=300)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.01])
+def test_a_constant_column_gets_no_weight(alpha):
+    x, y = noisy_line()
+    x[:, 2] = 1e9 + 0.1
+    model = sw.fit(x, y, hidden=4, alpha=alpha, epochs=40)
+    assert model.to_dict()["rmse"] < 0.33
+    np.testing.assert_array_equal(model.predict(x * [1, 1, 0]), model.predict(x))
+
+
+def test_with_no_intercept_learning_the_mean_does_not_end_the_run():
+    x, y = noisy_line()
+    assert sw.fit(x, y + 100, hidden=4, intercept=False).to_dict()["rmse"] < 0.35
+
+
+def test_a_step_that_silences_the_units_is_blamed():
+    model = sw.fit(*noisy_line(), hidden=4, lr=10)
+    assert not model.converged and "too large, so try --lr 0.03" in model.findings[0].message
+    assert "smaller --alpha" in sw.fit(*noisy_line(), hidden=4, alpha=3).findings[0].message

@@ -40,11 +40,13 @@ def fit_by_descent(problem: Problem, options: Options) -> Estimate:
     start = starting_point(problem, cost, options.init, options.seed)
 
     epochs = Epochs(cost, start, rule, batch_size, planned, options.seed)
-    baseline = cost.loss.cost_factor * problem.null_loss / cost.total_weight / cost.unit**2
+    # Hidden units can learn a constant even where the output has no bias.
+    judged = replace(problem, intercept=True) if cost.hidden and not problem.intercept else problem
+    baseline = cost.loss.cost_factor * judged.null_loss / cost.total_weight / cost.unit**2
     plateau = Plateau(baseline, 1e-4 if problem.loss.is_quadratic else 5e-3, epochs.n_batches)
     run = descend(epochs, plateau, watcher_for(problem, cost, options, planned))
 
-    converged, findings = Diagnosis(problem, cost, penalty, rule, batch_size, plateau, run).verdict()
+    converged, findings = Diagnosis(judged, cost, rule, batch_size, plateau, run).verdict()
     *hidden, coef = cost.to_user(run.parameters)
     descent = Descent(solver, rule.lr, run.history * cost.unit**2, batch_size, rule.momentum)
     return Estimate(
@@ -89,6 +91,8 @@ def pose_cost(problem: Problem, hidden: tuple[int, ...], penalty: Penalty | None
         spreads = np.clip(np.ptp(ranges, axis=0) / 2 / scale, 1, _MOST_SPREADS)
         varies = moments.spread > 0
         scale[varies] *= spreads[varies] / spreads[varies].min(initial=_MOST_SPREADS)
+        # A constant column is switched off. Its gradient is rounding error, which Adam would follow.
+        scale[1:][~varies[1:]] = np.inf
         scaling = Scaling(width, np.arange(width), centre, scale, varying.shift)
         cost = replace(cost, scaling=scaling, unit=target_unit(problem))
     if penalty is None:

@@ -12,9 +12,8 @@ from slopewise.fitting.descent_optimum import Optimum, can_afford_exact, find_op
 from slopewise.fitting.descent_start import safe_step
 from slopewise.fitting.inference import no_signal
 from slopewise.fitting.problem import Problem
-from slopewise.model.record import Penalty
 from slopewise.objectives.cost import Cost
-from slopewise.solvers.descent import Plateau, Run
+from slopewise.solvers.descent import MOST_EPOCHS, Plateau, Run
 from slopewise.solvers.updates import Rule
 
 # The gap, over a constant's cost, at which the scores are right to about 1e-6.
@@ -27,7 +26,6 @@ _BADLY_SCALED = 30
 class Diagnosis:
     problem: Problem
     cost: Cost
-    penalty: Penalty | None
     rule: Rule
     batch_size: int | None
     plateau: Plateau
@@ -53,6 +51,15 @@ class Diagnosis:
     def _length(self) -> str:
         return counted(self._epochs, "epoch")
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether each step follows the true gradient, so that curvature alone says which steps are safe."""
+        return self.batch_size is None and not self.rule.adam
+
+    @property
+    def _was_stopped(self) -> bool:
+        return self.run.status in ("stopped", "interrupted")
+
     @cached_property
     def _safe(self) -> float:
         quick = self.run.status != "diverged" and not can_afford_exact(self.problem, self._epochs)
@@ -65,12 +72,13 @@ class Diagnosis:
             what = f"The cost blew up in epoch {self._epochs + 1:,}, so the run stopped just before it"
         safe = self._safe if self._safe < self.rule.lr else self.rule.lr / 10
         terms, scales = self._bad_scales()
-        advice = f"a step of {self.rule.lr:g} is too large for this data, and --lr {safe:g} would be safe"
-        return Finding("diverged", terms, f"{what}: {advice}{f', though slow: {scales}' if scales else ''}.")
+        advice = f"a step of {self.rule.lr:g} is too large for this data, and {_safe_advice(safe, scales)}"
+        return Finding("diverged", terms, f"{what}: {advice}.")
 
     def _judge_line(self) -> tuple[bool, list[Finding]]:
         coef = self.cost.to_user(self.run.parameters)[0]
-        optimum = find_optimum(self.problem, self.penalty, coef, self._epochs)
+        ridge = None if self.cost.ridge is None else self.cost.layers(self.cost.ridge)[0][0]
+        optimum = find_optimum(self.problem, ridge, coef, self._epochs)
         if optimum.separation is not None:
             terms = optimum.separation.terms
             message = (
@@ -88,42 +96,47 @@ class Diagnosis:
         return converged, findings + ([] if converged else [self._shortfall(optimum)])
 
     def _shortfall(self, optimum: Optimum) -> Finding:
-        history, lr, gap = self.run.history, self.rule.lr, self.cost.loss.cost_factor * optimum.gap
+        last, gap = self.run.history[-1], self.cost.loss.cost_factor * optimum.gap
+        first_gap = self.run.history[0] - last + gap
         terms, scales = self._bad_scales()
-        rises = np.diff(history) > 1e-12 * self.plateau.baseline
-        bounces, swings = (rises[-max(len(history) // part, 2) :].any() for part in (10, 2))
-        whole_gd = self.batch_size is None and not self.rule.adam
-        stopped = self.run.status in ("stopped", "interrupted")
-        if bounces and self.batch_size is not None and not scales:
-            reason = "each batch pulls its own way, so lower --lr or raise --batch-size"
-        elif bounces and self.batch_size is None and lr > 2 * self._safe:
-            terms, reason = (
-                [],
-                f"the step is too large, so the cost bounces; --lr {self._safe:g} would be safe",
-            )
-        elif whole_gd and self.rule.momentum and swings:
-            terms, reason = [], "momentum swings the weights past the bottom and back, so lower --momentum"
-        elif whole_gd and not self.rule.momentum and optimum.reached and self._overshoots(gap):
-            terms, reason = [], f"the step is so large that the weights zigzag; try --lr {self._safe:g}"
-        elif 5 * lr <= self._safe:
-            terms, reason = [], f"the step is too small, and --lr {self._safe:g} would be safe"
+        if reason := self._unrest(gap, optimum.reached):
+            terms = []
+        elif 5 * self.rule.lr <= self._safe and (self._is_plain or gap > 0.1 * first_gap):
+            reason = f"the step is too small, and {_safe_advice(self._safe, scales)}"
         elif scales:
             reason = scales
         elif optimum.separation is not None:
             reason = "the classes are separable, so it falls ever more slowly and never arrives"
-        else:
-            hurried = self.rule.momentum or self.batch_size
-            reason = "it needs more --epochs" + ("" if hurried else ", or --momentum 0.9")
-        if stopped:
-            reason = "the run was stopped early" + f"; besides, {reason}" * (
-                not reason.startswith("it needs")
-            )
+        if self._was_stopped:
+            reason = "the run was stopped early" + f"; besides, {reason}" * bool(reason)
+        elif not reason:
+            # With momentum 0.9, the gap shrinks by at most a tenth in each epoch.
+            helps = gap > 0.9**self._epochs * first_gap and not (self.rule.momentum or self.batch_size)
+            reason = "it needs more --epochs" + ", or --momentum 0.9" * bool(helps)
         size = f"{'about' if optimum.reached else 'at least'} {_figure(gap, 3)} above the optimum"
         if optimum.separation is not None:
             size = f"about {_figure(gap, 3)} above its floor"
-        elif optimum.reached and gap < 0.99 * history[-1]:
-            size += f" of {_figure(history[-1] - gap)}"
+        elif optimum.reached and gap < 0.99 * last:
+            size += f" of {_figure(last - gap)}"
         return Finding("not_converged", terms, f"After {self._length} the cost is {size}: {reason}.")
+
+    def _unrest(self, gap: float, is_sure: bool) -> str:
+        """Why the weights jump about, if they do."""
+        rule, changes = self.rule, np.diff(self.run.history)
+        late, recent = (changes[-max(len(changes) // part, 2) :].max(initial=0) for part in (10, 2))
+        rounding = 1e-12 * self.plateau.baseline
+        if not self._is_plain:
+            # The cost may rise on its way down, which matters only if by a fair part of what is left.
+            if recent > max(0.2 * gap, rounding):
+                cause = "each batch pulls its own way" if self.batch_size else "the cost bounces"
+                return f"{cause}, so try --lr {rule.lr / 5:g} with five times the --epochs"
+        elif late > rounding and rule.lr > 2 * self._safe:
+            return f"the step is too large, so the cost bounces; {_safe_advice(self._safe)}"
+        elif rule.momentum and recent > rounding:
+            return "momentum swings the weights past the bottom and back, so lower --momentum"
+        elif not rule.momentum and is_sure and self._overshoots(gap):
+            return f"the step is so large that the weights zigzag; try --lr {self._safe:g}"
+        return ""
 
     def _overshoots(self, gap: float) -> bool:
         """Whether most of the gap lies across a valley that each step jumps, though the cost still falls."""
@@ -136,7 +149,7 @@ class Diagnosis:
     def _bad_scales(self) -> tuple[list[str], str]:
         """The columns that keep any one step size from suiting all weights, and a clause on them."""
         moments = self.problem.moments
-        used = moments.scaling(self.problem.intercept).kept
+        used = np.flatnonzero(moments.size)[int(not self.problem.intercept) :]
         if self.cost.hidden or len(used) < 2:
             return [], ""
         spread = np.where(moments.spread > 0, moments.spread, moments.size)[used]
@@ -160,31 +173,48 @@ class Diagnosis:
 
     def _judge_network(self) -> tuple[bool, list[Finding]]:
         """A network has no known optimum, so it has converged when its cost no longer falls."""
-        history, plateau = self.run.history.tolist(), self.plateau
-        # A tiny step is flat too, and so is a run that never got down to a constant's cost.
-        slow = 10 * self.rule.lr <= self._safe
+        history, plateau, lr = self.run.history.tolist(), self.plateau, self.rule.lr
+        mean_loss = history[-1] / self.cost.loss.cost_factor * self.cost.unit**2
+        # A tiny step is flat too, and so is one so large that it has silenced the units.
+        slow, fast = 10 * lr <= self._safe, lr >= 10 * self._safe
         flat = self.run.status == "settled" or plateau.is_flat(history)
-        if plateau.is_solved(history) or (flat and not slow and history[-1] < 1.05 * plateau.baseline):
+        is_stuck = slow or history[-1] >= 1.05 * plateau.baseline or (fast and self._trails_a_line(mean_loss))
+        if plateau.is_solved(history) or (flat and not is_stuck):
+            remedies = ["a smaller --lr"] * fast + ["a smaller --alpha"] * (self.cost.ridge is not None)
             message = (
-                "The network does no better than a constant; a wider --hidden or another --seed may help, "
-                "or the columns may say nothing about the target."
+                f"The network does no better than a constant; {', '.join([*remedies, 'a wider --hidden'])} "
+                "or another --seed may help, or the columns may say nothing about the target."
             )
-            useless = self._no_signal(
-                history[-1] / self.cost.loss.cost_factor * self.cost.unit**2, self.cost.size
-            )
-            return True, [Finding("no_signal", [], message) for _ in useless]
+            return True, [
+                Finding("no_signal", [], message) for _ in self._no_signal(mean_loss, self.cost.size)
+            ]
         reason = "it needs more --epochs, or leave that out and it stops by itself"
-        if self.run.status in ("stopped", "interrupted"):
+        if self._was_stopped:
             reason = "the run was stopped early"
-        elif slow or (flat and self.rule.lr > self._safe):
+        elif slow or (flat and lr > self._safe):
             reason = f"the step is too {'small' if slow else 'large'}, so try --lr {self._safe:g}"
+        elif self.run.status == "settled" or self._epochs == MOST_EPOCHS:
+            reason = f"give it more --epochs than that{', or an intercept' * (not self.cost.intercept)}"
         return False, [
             Finding("not_converged", [], f"After {self._length} the cost has not settled: {reason}.")
         ]
 
+    def _trails_a_line(self, mean_loss: float) -> bool:
+        """Whether a model with no hidden layer does clearly better. Penalized costs cannot be compared."""
+        if self.cost.ridge is not None:
+            return False
+        line = find_optimum(
+            self.problem, None, np.zeros((self.cost.loss.n_scores, self.cost.engine.width)), 0
+        )
+        return mean_loss > line.loss + 0.05 * self.problem.null_loss / self.cost.total_weight
+
     def _no_signal(self, mean_loss: float, df: int) -> list[Finding]:
         total_loss, n = mean_loss * self.cost.total_weight, self.problem.n_observations
         return no_signal(self.problem, total_loss, df, n, is_penalized=self.cost.ridge is not None)
+
+
+def _safe_advice(step: float, scales: str = "") -> str:
+    return f"--lr {step:g} would be safe" + f", though slow: {scales}" * bool(scales)
 
 
 def _figure(value: float, digits: int = 4) -> str:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.fitting.problem import Problem
-from slopewise.fitting.ridge import penalty_scales
 from slopewise.fitting.smooth import has_room_for_hessian, sample_for
 from slopewise.linalg import Array
-from slopewise.model.record import Penalty
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 from slopewise.solvers.newton import Plan, minimize
+from slopewise.stats.metrics import measure_quality
 from slopewise.stats.separation import Separation, find_separation
 
 # Multiply-adds in a Hessian that takes about a millisecond.
@@ -48,17 +47,27 @@ def can_afford_exact(problem: Problem, epochs: int) -> bool:
     return (problem.engine.n_stored * n_scores + size**2) * size < _CHEAP_HESSIAN or 5 * size <= epochs
 
 
-def find_optimum(problem: Problem, penalty: Penalty | None, coef: Array, epochs: int) -> Optimum:
-    scaling, ridge = problem.moments.scaling(problem.intercept), None
+def _splits_classes(problem: Problem, coef: Array) -> bool:
+    return measure_quality(problem.engine, problem.loss, [coef]).figures.get("accuracy") == 1
+
+
+def find_optimum(problem: Problem, ridge: Array | None, coef: Array, epochs: int) -> Optimum:
+    """`ridge` holds the penalty on each raw column."""
+    scaling, waste = problem.moments.scaling(problem.intercept), 0.0
+    baseline = problem.null_loss / problem.moments.total_weight
+    # What all classes share, and what a constant column adds, changes no fit, but is penalized.
+    unshared = coef - coef.mean(axis=0) * (len(coef) > 1)
+    if ridge is not None:
+        idle = coef.copy()
+        idle[:, scaling.kept] -= unshared[:, scaling.kept]
+        waste, ridge = 0.5 * float(np.vdot(ridge * idle, idle)), ridge[scaling.kept] / scaling.scale**2
     if not scaling.size:
-        return Optimum(0.0, problem.null_loss / problem.moments.total_weight)
-    if penalty is not None:
-        ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
+        return Optimum(waste, baseline)
     objective = problem.likelihood(scaling, ridge, sample_for(problem, scaling))
     exact = can_afford_exact(problem, epochs) and has_room_for_hessian(objective)
-    parameters = coef[:, scaling.kept] * scaling.scale
+    parameters = unshared[:, scaling.kept] * scaling.scale
     if problem.intercept:
-        parameters[:, 0] = coef @ problem.moments.mean
+        parameters[:, 0] = unshared @ problem.moments.mean
     here = objective.evaluate(parameters, "exact" if exact else "estimate")
     assert here.curvature is not None
     with np.errstate(all="ignore"):
@@ -67,12 +76,11 @@ def find_optimum(problem: Problem, penalty: Penalty | None, coef: Array, epochs:
     found: list[Separation] = []
 
     def is_separated(parameters: Array) -> bool:
-        if problem.loss.classifies and penalty is None:
+        if problem.loss.classifies and ridge is None:
             names = problem.term_names()
             found.extend(filter(None, [find_separation(objective, parameters, names, problem.categories)]))
         return bool(found)
 
-    baseline = problem.null_loss / problem.moments.total_weight
     # Far uphill, the best constant is the better start.
     start = parameters if here.value <= baseline else problem.start(scaling)
     if exact:
@@ -86,7 +94,10 @@ def find_optimum(problem: Problem, penalty: Penalty | None, coef: Array, epochs:
         if promised < 2e-3 * min(here.value, baseline) and objective.sample is not None:
             plan = Plan(None, gap_tolerance=np.inf)
         solution = minimize(_Remembering(objective, here), start, plan)
-        if solution.point.value < 0.05 * baseline and coef.size <= 100:
+        # Among many terms the search is cheap only where the fit itself already splits the classes.
+        if solution.point.value < 0.05 * baseline and (
+            coef.size <= 100 or _splits_classes(problem, scaling.to_user(solution.parameters))
+        ):
             is_separated(solution.parameters)
     end = solution.point
     rest = 0.5 * float(np.vdot(end.gradient, end.parameters - solution.parameters))
@@ -97,4 +108,4 @@ def find_optimum(problem: Problem, penalty: Penalty | None, coef: Array, epochs:
     shrinkage = 0.0 if ridge is None else 0.5 * float(np.vdot(ridge * end.parameters, end.parameters))
     # Redundant columns keep the solver from calling its answer unique, but the cost is as low as it gets.
     reached = solution.status == "converged" or float(np.abs(end.gradient).max()) ** 2 < 1e-16 * baseline
-    return Optimum(max(gap, 0.0), least - shrinkage, reached, found[0] if found else None)
+    return Optimum(max(gap, 0.0) + waste, least - shrinkage, reached, found[0] if found else None)

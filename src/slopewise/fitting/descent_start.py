@@ -43,7 +43,6 @@ def starting_point(problem: Problem, cost: Cost, init: Any, seed: int) -> Array:
         assert cost.scaling is not None
         parameters[:] = random.uniform(-1, 1, cost.size)
         # First scores with an SD of 1 or more reach SiLU's bend; smaller ones stall on a straight line.
-        # A constant column teaches nothing, so a weight on it would only disturb new rows.
         spread = problem.moments.spread[1:] / cost.scaling.scale[1:]
         layers[0][:, 1:] *= (spread > 0) * math.sqrt(3 / (spread @ spread or 1.0))
         layers[0] *= 1 + 1.5 / problem.engine.width
@@ -99,7 +98,12 @@ def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, 
     total = float(problem.engine.width if cost.hidden else sizes @ sizes)
     spread = total if quick else _greatest_spread(cost)
     if rule.adam:
-        return _rounded_down((0.01 if in_batches else 0.1) * target_unit(problem) / math.sqrt(spread or 1.0))
+        step = (0.01 if in_batches else 0.1) * target_unit(problem)
+        if problem.loss.is_quadratic and problem.intercept:
+            # Adam moves by about one step at a time however far it has to go, and the mean may be far.
+            n_steps = usual_epochs(batch_size) * -(-cost.engine.n_rows // (batch_size or cost.engine.n_rows))
+            step = max(step, 10 * abs(problem.moments.target_mean[0] - problem.mean_offset[0]) / n_steps)
+        return _rounded_down(step / math.sqrt(spread or 1.0))
     if in_batches:
         # One batch can be steeper than all rows together, by its share of the longest row.
         longest = 10 * total if quick else cost.engine.sum(partial(_longest_row, cost), max)
@@ -138,7 +142,9 @@ def _longest_row(cost: Cost, block: Block) -> float:
     """The greatest weighted sum of a row's squares."""
     if cost.scaling is not None:
         return float(block.weigh(squared_lengths(cost.scaling, block)).max())
-    return float(block.weigh(block.x.shifted().squared().times(np.ones((1, block.x.width)))).max())
+    counts = np.ones((1, block.x.width))
+    counts[0, 0] = cost.intercept
+    return float(block.weigh(block.x.shifted().squared().times(counts)).max())
 
 
 def _rounded_down(step: float) -> float:
