@@ -285,3 +285,10 @@ def test_a_column_in_several_terms_has_one_importance_whatever_its_origin():
     figure = sw.fit(data, formula="y ~ x + I(x**2) + z").plot("importance")
     bars = dict(zip(row_names(figure), (bar.get_width() for bar in figure.axes[0].patches), strict=True))
     assert bars == pytest.approx({"z": 3 * z.std(), "x": (x + 0.1 * x**2).std()}, rel=0.05)
+
+
+def test_class_weights_play_no_part_in_a_columns_standard_deviation(birds):
+    model = sw.fit(birds, formula="sex ~ body_mass_g", class_weight={"male": 20})
+    wanted = model.to_dict()["coef"]["body_mass_g"] * birds["body_mass_g"].std(ddof=0)
+    assert model.plot("importance").axes[0].patches[0].get_width() == pytest.approx(wanted)
+    assert model.plot("coefficients").axes[0].lines[0].get_xdata() == pytest.approx([np.exp(wanted)])

@@ -13,6 +13,7 @@ from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.engines.opening import open_pieces
 from slopewise.engines.threads import single_threaded_blas
+from slopewise.engines.views import View
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted
 from slopewise.fitting.exact import fit_exact
@@ -25,6 +26,7 @@ from slopewise.model.record import Record
 from slopewise.model.selection import Selection
 from slopewise.options import Options
 from slopewise.stats.metrics import measure_quality
+from slopewise.stats.moments import Moments, measure
 from slopewise.table.shards import join_shards
 
 if TYPE_CHECKING:
@@ -107,6 +109,7 @@ def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = N
         if unscored := prepared.n_held - (held_out.n_rows if held_out else 0):
             message = f"{counted(unscored, 'held-out row')} had a level that no training row has, "
             findings.append(Finding("rows_unscored", [], message + "and could not be scored."))
+        moments = problem.moments if options.class_weight is None else _moments_as_given(problem)
         return Record(
             model=prepared.model,
             method=estimate.method,
@@ -124,8 +127,8 @@ def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = N
             n_rows=prepared.n_rows,
             n_used=problem.engine.n_rows,
             rows_digest=prepared.digest,
-            term_mean=problem.moments.mean,
-            term_spread=problem.moments.spread,
+            term_mean=moments.mean,
+            term_spread=moments.spread,
             figures=assessment.figures(),
             inference=assessment.inference(),
             training=quality,
@@ -133,6 +136,14 @@ def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = N
             findings=findings,
             reading=prepared.reading,
         )
+
+
+def _moments_as_given(problem: Problem) -> Moments:
+    """Class weights shape the fit, but are no part of a column's own mean and spread."""
+    rows = problem.engine
+    return measure(
+        View(rows, lambda b: replace(b, weights=b.given_weights), rows.n_rows, rows.width), problem.loss
+    )
 
 
 def estimate_and_validate(
