@@ -4,18 +4,29 @@ A batch has one row for each column, the ones first, so that every inner loop ru
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numba.extending import register_jitable
 
+from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
+from slopewise.engines.threads import in_order
 from slopewise.kernels import vector_math as xp
 from slopewise.kernels.compiling import compiled, sources_digest
 from slopewise.kernels.vector_math import STRICT, inlined
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Softmax
+from slopewise.objectives.cost import Cost
 from slopewise.predictors.network import silu, silu_slope
 from slopewise.solvers.updates import Rule, adam_corrections, adam_step, momentum_step
+
+# Up to this many values, the loop keeps its own scaled copies of the table.
+_MOST_COPIED = 5_000_000
+_COST_BATCH = 256
+
+# Columns, targets, weights and offsets, each as (batches, ..., rows of a batch).
+Batches = tuple[Array, ...]
 
 for _shared in silu, silu_slope, momentum_step, adam_corrections, adam_step:
     inlined(_shared)
@@ -73,7 +84,7 @@ def _update(rule: Rule, count: int, gradient: Array, state: Array) -> None:
 
 
 @cache
-def stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
+def _stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
     """The loop for one kind of model. Numba drops the branches for the others, and compiles sooner."""
     terms, is_softmax = xp.compiled_terms(loss), loss is Softmax
     uses_blas = has_hidden or is_softmax
@@ -166,3 +177,69 @@ def stepper(loss: type[Loss], has_hidden: bool) -> Callable[..., None]:
             _update(rule, count + step + 1, gradient, state)
 
     return compiled(take_steps, f"steps_of_{loss.name}_{'network' if has_hidden else 'regression'}", **STRICT)
+
+
+class CompiledLoop:
+    """Lays out a cost's rows for the loop, and calls it. `cut` splits rows into runs of whole batches."""
+
+    def __init__(self, cost: Cost, rows: Block, cut: Callable[[Array, int], list[Array]]) -> None:
+        self._cost, self._rows, self._cut = cost, rows, cut
+        self._take_steps = _stepper(type(cost.loss), bool(cost.hidden))
+        self._copy = self._written_out(rows) if rows.x.n_rows * rows.x.width <= _MOST_COPIED else None
+        # Which parameters may move, and the ridge. An empty array changes nothing.
+        free = np.empty(0)
+        if not cost.intercept:
+            free = np.ones(cost.size)
+            cost.layers(free)[-1][:, 0] = 0.0
+        ridge = np.empty(0) if cost.ridge is None else cost.loss.cost_factor * cost.ridge
+        self._constants = np.array([units for units, _ in cost.shapes]), ridge, free
+
+    def run(
+        self, batches: Batches, rule: Rule, state: Array, count: int, n_steps: int, n_costs: int
+    ) -> Array:
+        costs = np.empty(n_costs)
+        self._take_steps(*batches, *self._constants, rule, state, count, n_steps, costs)
+        return costs
+
+    def value(self, parameters: Array) -> float:
+        if self._copy is None:
+            return self._cost.value(parameters)
+
+        def total(batches: Batches) -> float:
+            costs = self.run(batches, Rule(False, 0.0, 0.0), parameters[None], 0, 0, len(batches[0]))
+            return float(costs.sum() * batches[0].shape[2])
+
+        return sum(in_order(total, self._in_turn, self._cost.engine.threads)) / self._rows.x.n_rows
+
+    def gathered(self, size: int, part: Array) -> Batches:
+        rows = self._written_out(self._rows.take(part)) if self._copy is None else self._copy.take(part)
+        return self._laid_out(rows, min(size, len(part)))
+
+    @cached_property
+    def all_rows(self) -> Batches:
+        return self._laid_out(self._copy or self._written_out(self._rows), self._rows.x.n_rows)
+
+    @cached_property
+    def _in_turn(self) -> list[Batches]:
+        parts = self._cut(np.arange(self._rows.x.n_rows), _COST_BATCH)
+        return [self.gathered(_COST_BATCH, part) for part in parts]
+
+    def _written_out(self, rows: Block) -> Block:
+        """The rows as descent sees them: scaled, dense, and with the column of ones stored."""
+        scaling = self._cost.scaling
+        x = rows.x.to_array() if scaling is None else scaling.rows(rows.x)
+        return self._cost.in_units(rows).with_x(Matrix(x))
+
+    def _laid_out(self, rows: Block, size: int) -> Batches:
+        cost, x, count = self._cost, rows.x.dense, len(rows.y) // size
+        weights = rows.weigh(
+            np.full(len(x), cost.loss.cost_factor * cost.engine.n_rows / cost.total_weight / size)
+        )
+        offset = np.empty((0, len(x))) if rows.offset is None else rows.offset
+        y = rows.y.astype(np.intp if cost.loss.n_scores > 1 else np.float64)
+        return (
+            x.reshape(count, size, -1).transpose(0, 2, 1).copy(),
+            y.reshape(count, size),
+            weights.reshape(count, size),
+            offset.reshape(len(offset), count, size).transpose(1, 0, 2).astype(np.float64, order="C"),
+        )

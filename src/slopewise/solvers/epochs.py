@@ -9,12 +9,12 @@ import sys
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from slopewise import progress
 from slopewise.design.block import Block
-from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine
 from slopewise.engines.device import DeviceEngine
 from slopewise.engines.memory import MemoryEngine
@@ -23,6 +23,9 @@ from slopewise.errors import InputError
 from slopewise.linalg import Array
 from slopewise.objectives.cost import Cost
 from slopewise.solvers.updates import Rule, adam_corrections, adam_step, momentum_step
+
+if TYPE_CHECKING:
+    from slopewise.solvers.compiled import Batches, CompiledLoop
 
 # Work is counted in NumPy steps on a handful of rows. These many multiply-adds take as long as one.
 _PRODUCTS_PER_UNIT = 4000
@@ -37,12 +40,6 @@ _PRODUCTS_PER_CALL = 30_000_000
 # Values gathered from shuffled rows at a time, few enough to stay in cache.
 _GATHERED = 200_000
 _PARTS_AHEAD = 16
-# Up to this many values, the compiled loop keeps its own scaled copies of the table.
-_MOST_COPIED = 5_000_000
-_COST_BATCH = 256
-
-# Columns, targets, weights and offsets, each as (batches, ..., rows of a batch).
-Batches = tuple[Array, ...]
 
 
 def _is_long(engine: Engine, epochs: int) -> bool:
@@ -97,10 +94,11 @@ class Epochs:
         """Take between one and `most` epochs, as many as keep Ctrl-C prompt. Return the cost after each."""
         if self.n_batches > 1:
             self._shuffled_epoch()
-            return np.array([self._value()])
+            value = self._loop.value if self.is_compiled else self.cost.value
+            return np.array([value(self.state[0])])
         if self.is_compiled:
             count = min(most, _PRODUCTS_PER_CALL // (self._products + 1000))
-            return self._compiled_steps(self._all_rows, count, count + 1)[1:]
+            return self._compiled_steps(self._loop.all_rows, count, count + 1)[1:]
         if self._gradient is None:
             self._gradient = self.cost.evaluate(self.state[0])[1]
         costs = np.empty(min(most, 1 + int(200 / self._work), self._numpy_steps - self.steps))
@@ -131,7 +129,7 @@ class Epochs:
         if not self.is_compiled:
             self._step_through(self._rows, parts)
             return
-        gather = partial(self._gathered, self._copy, size)
+        gather = partial(self._loop.gathered, size)
         # Gathering rows costs more than stepping, and unlike stepping it can be shared among threads.
         for first in range(0, len(parts), _PARTS_AHEAD):
             for batches in in_order(gather, parts[first : first + _PARTS_AHEAD], engine.threads):
@@ -141,15 +139,6 @@ class Epochs:
         for part in parts:
             for batch in rows.take(part).split(self.batch_size):
                 self._step(self.cost.evaluate(self.state[0], batch)[1])
-
-    def _value(self) -> float:
-        if not self.is_compiled or self._copy is None:
-            return self.cost.value(self.state[0])
-
-        def total(batches: Batches) -> float:
-            return float(self._compiled_steps(batches, 0, len(batches[0])).sum() * batches[0].shape[2])
-
-        return sum(in_order(total, self._in_turn, self.cost.engine.threads)) / self.cost.engine.n_rows
 
     def _step(self, gradient: Array) -> None:
         state, rule = self.state, self.rule
@@ -161,59 +150,14 @@ class Epochs:
             step, state[1] = momentum_step(rule, gradient, state[1])
         state[0] -= step
 
-    def _compiled_steps(self, batches: Batches, n_steps: int, n_costs: int) -> Array:
-        from slopewise.solvers.compiled import stepper
+    @cached_property
+    def _loop(self) -> CompiledLoop:
+        progress.report("loading the compiled loop")
+        from slopewise.solvers.compiled import CompiledLoop
 
-        costs, loop = np.empty(n_costs), stepper(type(self.cost.loss), bool(self.cost.hidden))
-        loop(*batches, *self._constants, self.rule, self.state, self.steps, n_steps, costs)
+        return CompiledLoop(self.cost, self._rows, self._parts)
+
+    def _compiled_steps(self, batches: Batches, n_steps: int, n_costs: int) -> Array:
+        costs = self._loop.run(batches, self.rule, self.state, self.steps, n_steps, n_costs)
         self.steps += n_steps
         return costs
-
-    @cached_property
-    def _constants(self) -> tuple[Array, Array, Array]:
-        """Each layer's units, the ridge, and which parameters may move. An empty array changes nothing."""
-        progress.report("loading the compiled loop")
-        cost, free = self.cost, np.empty(0)
-        if not cost.intercept:
-            free = np.ones(cost.size)
-            cost.layers(free)[-1][:, 0] = 0.0
-        ridge = np.empty(0) if cost.ridge is None else cost.loss.cost_factor * cost.ridge
-        return np.array([units for units, _ in cost.shapes]), ridge, free
-
-    @cached_property
-    def _all_rows(self) -> Batches:
-        return self._laid_out(self._written_out(self._rows), self.batch_size)
-
-    @cached_property
-    def _copy(self) -> Block | None:
-        engine = self.cost.engine
-        return self._written_out(self._rows) if engine.n_rows * engine.width <= _MOST_COPIED else None
-
-    @cached_property
-    def _in_turn(self) -> list[Batches]:
-        parts = self._parts(np.arange(self.cost.engine.n_rows), _COST_BATCH)
-        return [self._gathered(self._copy, _COST_BATCH, part) for part in parts]
-
-    def _gathered(self, copy: Block | None, size: int, part: Array) -> Batches:
-        rows = self._written_out(self._rows.take(part)) if copy is None else copy.take(part)
-        return self._laid_out(rows, min(size, len(part)))
-
-    def _written_out(self, rows: Block) -> Block:
-        """The rows as descent sees them: scaled, dense, and with the column of ones stored."""
-        scaling = self.cost.scaling
-        x = rows.x.to_array() if scaling is None else scaling.rows(rows.x)
-        return self.cost.in_units(rows).with_x(Matrix(x))
-
-    def _laid_out(self, rows: Block, size: int) -> Batches:
-        cost, x, count = self.cost, rows.x.dense, len(rows.y) // size
-        weights = rows.weigh(
-            np.full(len(x), cost.loss.cost_factor * cost.engine.n_rows / cost.total_weight / size)
-        )
-        offset = np.empty((0, len(x))) if rows.offset is None else rows.offset
-        y = rows.y.astype(np.intp if cost.loss.n_scores > 1 else np.float64)
-        return (
-            x.reshape(count, size, -1).transpose(0, 2, 1).copy(),
-            y.reshape(count, size),
-            weights.reshape(count, size),
-            offset.reshape(len(offset), count, size).transpose(1, 0, 2).astype(np.float64, order="C"),
-        )
