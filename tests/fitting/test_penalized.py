@@ -397,6 +397,8 @@ def test_a_ridge_path_on_smooth_curves_agrees_with_single_fits(model, intercept,
 def test_a_crawling_softmax_lasso_turns_to_the_whole_hessian(is_sparse, monkeypatch):
     X, y = draw("softmax", 400, 150, density=0.1 if is_sparse else 1)
     steps = []
+    # As for rows that are not in memory.
+    monkeypatch.setattr(proximal, "suits_columns", lambda _: False)
     for most in 10**6, 2:
         monkeypatch.setattr(proximal, "_MOST_BLOCK_STEPS", most)
         model = sw.LogisticRegression(alpha=1e-3, l1_ratio=1).fit(sparse.csr_array(X) if is_sparse else X, y)

@@ -1,4 +1,4 @@
-"""Paths on many sparse columns, against single fits, which reach the last digits."""
+"""Sweeps over columns. Paths are set against single fits, and those against the optimality conditions."""
 
 import numpy as np
 import pytest
@@ -78,3 +78,19 @@ def test_a_year_beside_words_fits_as_its_distance_from_2000_does(degree):
         for part in (powers, powers - powers.mean(axis=0))
     )
     np.testing.assert_allclose(raw.sum(axis=1), centred.sum(axis=1), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "correlation", "l1_ratio", "intercept"),
+    [(12, 0, 1, True), (5, 0.999, 1, True), (5, 0.9999, 0.5, False), (3, 1 - 1e-9, 1, True)],
+)
+def test_a_weak_softmax_lasso_on_few_rows_takes_few_steps(n_classes, correlation, l1_ratio, intercept):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(150, 280)), 1.0 + np.arange(150) % 3
+    X[:, 140:] = correlation * X[:, :140] + np.sqrt(1 - correlation**2) * X[:, 140:]
+    y = (X[:, :n_classes] + rng.gumbel(size=(150, n_classes))).argmax(axis=1)
+    fitted = sw.LogisticRegression(C=5, l1_ratio=l1_ratio, fit_intercept=intercept).fit(X + 2, y, weights)
+    residuals, coef = (np.eye(n_classes)[y] - fitted.predict_proba(X + 2)).T * weights, fitted.coef_
+    slopes = (5 * residuals @ (X + 2) - (1 - l1_ratio) * coef) / l1_ratio
+    assert np.abs(slopes).max() < 1 + 1e-5 and np.abs(slopes - np.sign(coef))[coef != 0].max() < 1e-5
+    assert fitted.n_iter_[0] < 30

@@ -1,4 +1,4 @@
-"""Coordinate descent straight on sparse columns, where the Hessian would be far larger than they are."""
+"""Coordinate descent straight on the columns, where the Hessian would be far larger than they are."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,7 +8,7 @@ import numpy as np
 from slopewise.kernels.compiling import compiled
 from slopewise.linalg import Array
 
-# The pointers, rows and values of a CSC matrix, with unsigned indices.
+# The pointers, rows and values of a CSC matrix, with unsigned indices. Full columns of softmax need no rows.
 Columns = tuple[Array, Array, Array]
 
 
@@ -32,7 +32,13 @@ def _sweep_columns(
         k, j = divmod(i, len(pointers) - 1)
         slope, diagonal, l1, l2 = given[nth]
         weight, own = weights[k], moves[k]
-        if is_coupled:
+        column = values[pointers[j] : pointers[j + 1]]
+        # Without its rows to look up, a loop runs on vectors.
+        is_full = is_coupled and len(column) == len(own)
+        if is_full:
+            for row in range(len(own)):
+                slope += column[row] * weight[row] * (own[row] - common[row])
+        elif is_coupled:
             for at in range(pointers[j], pointers[j + 1]):
                 slope += values[at] * weight[rows[at]] * (own[rows[at]] - common[rows[at]])
         else:
@@ -43,6 +49,12 @@ def _sweep_columns(
         step, x[nth] = new - x[nth], new
         if step != 0.0:
             gain += 0.5 * (diagonal + l2) * step * step
+            if is_full:
+                chance = chances[k]
+                for row in range(len(own)):
+                    own[row] += step * column[row]
+                    common[row] += step * column[row] * chance[row]
+                continue
             for at in range(pointers[j], pointers[j + 1]):
                 own[rows[at]] += step * values[at]
             if is_coupled:
@@ -53,4 +65,4 @@ def _sweep_columns(
 
 @cache
 def column_sweeper() -> Callable[..., float]:
-    return compiled(_sweep_columns)
+    return compiled(_sweep_columns, fastmath={"contract", "reassoc"})

@@ -11,7 +11,7 @@ from slopewise.linalg import Array
 from slopewise.objectives.grams import all_grams, diagonals, thinned_grams
 from slopewise.objectives.likelihood import Likelihood
 
-_MOST_COUPLED = 400
+MOST_COUPLED = 400
 # The same, once the classes' own blocks have proved too little.
 MOST_COUPLED_IN_NEED = 1500
 MOST_BLOCK_TERMS = 2500
@@ -39,7 +39,7 @@ def hessian_blocks(
     if not has_room_for_blocks(objective, overlapping):
         return objective.diagonal(*objective.measure(parameters, diagonals)[1]).diagonal.reshape(-1, 1, 1)
     size = parameters.size
-    is_cheap = size <= _MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9
+    is_cheap = size <= MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9
     if len(parameters) > 1 and (is_cheap or overlapping):
         return objective.assemble(objective.measure(parameters, all_grams)[1])[None]
     wanted = partial(thinned_grams, share, objective.least_precision if rough else np.float64)

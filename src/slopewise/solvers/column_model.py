@@ -1,4 +1,4 @@
-"""A quadratic model of the loss whose Hessian stays a sum over sparse columns.
+"""A quadratic model of the loss whose Hessian stays a sum over the columns.
 
 Where the scores move by u, a row's gradient in them moves by weights * (u - sum(chances * u)). That sum is
 softmax's alone, and is kept as a last row of the moves.
@@ -6,74 +6,51 @@ softmax's alone, and is kept as a last row of the moves.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
-from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array
 from slopewise.objectives.grams import row_curvature
-from slopewise.objectives.hessians import has_room_for_blocks, is_sparse
+from slopewise.objectives.hessians import MOST_COUPLED, has_room_for_blocks, is_sparse
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.coordinate import is_swept
-from slopewise.solvers.local_model import ElasticNet, nearly_repeat
+from slopewise.solvers.local_model import MOST_SOLVED, ElasticNet, minimum_within_signs
+from slopewise.solvers.scaled_columns import ScaledColumns
 
 _MOST_SWEEPS = 100
 # Sweeps from which the way ahead is guessed, and the most times that guess is taken.
 _TRAIL, _LONGEST_LEAP = 8, 1000.0
 # About the most that one parameter's step may move a row's score.
 _LONGEST_MOVE = 10.0
+# Dense values of which copies may be made.
+_MOST_COPIED = 20_000_000
 
 
 def suits_columns(objective: Likelihood) -> bool:
-    engine = objective.engine
-    is_at_hand = isinstance(engine, MemoryEngine) and engine.rows.x.sparse is not None
+    engine, n_scores = objective.engine, objective.loss.n_scores
+    if not isinstance(engine, MemoryEngine):
+        return False
+    if engine.rows.x.sparse is None:
+        # On few rows softmax's classes pull on each other so hard that a Hessian for each one misleads.
+        is_short = engine.n_rows < engine.width * min(n_scores + 1, 10)
+        is_large = engine.width * n_scores > MOST_COUPLED and engine.n_stored <= _MOST_COPIED
+        return n_scores > 1 and is_short and is_large
     # On a far taller table the columns hardly overlap, and passes, which threads share, do better.
-    is_short = engine.n_rows < 30 * engine.width
-    return is_at_hand and is_short and is_sparse(objective) and not has_room_for_blocks(objective)
+    return engine.n_rows < 30 * engine.width and is_sparse(objective) and not has_room_for_blocks(objective)
 
 
 class ColumnModel:
-    """It keeps a copy of the scaled columns. Only those that fill most rows are centred."""
-
     is_whole = False
 
     def __init__(self, objective: Likelihood) -> None:
-        from scipy import sparse
-
         assert isinstance(objective.engine, MemoryEngine)
         self.objective, self.crawls, scaling = objective, False, objective.basis.scaling
         self.rows = scaling.prepare(objective.engine.rows)
-        x = self.rows.x
-        order = np.argsort(np.append(x.ones_and_dense_at, np.arange(x.width)[x.sparse_at]))
-        parts = sparse.csc_array(Matrix(x.dense).to_array()), x.sparse.tocsc()
-        columns = sparse.hstack(parts, format="csc")[:, order[scaling.kept]]
-        columns.eliminate_zeros()
-        # Uncentred, such a column as a year would all but repeat the intercept.
-        is_filled = 2 * np.diff(columns.indptr) > x.n_rows
-        centres = sparse.csc_array((scaling.centre * is_filled)[None])
-        self.columns = columns = columns - sparse.csc_array(np.ones((x.n_rows, 1))) @ centres
-        self.means = np.where(is_filled, 0.0, scaling.centre / scaling.scale)
-        columns.data /= np.repeat(scaling.scale, np.diff(columns.indptr))
-        heights = abs(columns).max(axis=0).toarray().ravel()
-        self.damping = heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
-        self.squares = sparse.csc_array((columns.data**2, columns.indices, columns.indptr), columns.shape)
-        self.parts = columns.indptr.astype(np.uint64), columns.indices.astype(np.uint32), columns.data
-        # Between nearly equal columns a sweep gains too little to notice, so sweeps end only after a leap.
-        filled, self.has_twins = columns[:, is_filled].toarray(), self._finds_twins()
-        self.needs_leaps = self.has_twins or nearly_repeat(filled.T @ filled, jointly=True)
-
-    def _finds_twins(self) -> bool:
-        """Whether two columns fill the same rows and are all but proportional."""
-        columns, lengths = self.columns, np.sqrt(self.squares.sum(axis=0))
-        marks = np.random.default_rng(0).random(columns.shape[0]).take(columns.indices)
-        patterns = np.bincount(
-            np.repeat(np.arange(len(lengths)), np.diff(columns.indptr)), marks, len(lengths)
-        )
-        order = np.argsort(patterns)
-        (alike,) = np.nonzero(np.diff(patterns[order]) == 0)
-        first, second = order[alike], order[alike + 1]
-        cosines = (columns[:, first] * columns[:, second]).sum(axis=0) / (lengths[first] * lengths[second])
-        return bool(np.any((np.abs(cosines) > 1 - 1e-4) & (np.abs(cosines) < 1 - 1e-13)))
+        self.columns = ScaledColumns.of(self.rows.x, scaling)
+        self.means, self.sweeps_since_solve = self.columns.means, 0
+        self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
 
     def measure(self, parameters: Array) -> None:
         objective, rows = self.objective, self.rows
@@ -82,7 +59,7 @@ class ColumnModel:
         )
         curvature = row_curvature(objective.loss, rows, self.chances) / objective.total_weight
         self.weights = curvature if len(curvature) == 1 else rows.weigh(self.chances) / objective.total_weight
-        self.diagonal = (curvature @ self.squares).ravel() + 1e-15
+        self.diagonal = (curvature @ self.columns.squares).ravel() + 1e-15
 
     def bend(self, step: Array) -> float:
         moves = self._moves(self._uncentred(step))
@@ -106,19 +83,49 @@ class ColumnModel:
         given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping])
         total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
         for sweep in range(_MOST_SWEEPS):
-            gain = column_sweeper()(self.parts, self.weights, self.chances, places, given, x, moves)
+            gain = column_sweeper()(self.columns.parts, self.weights, self.chances, places, given, x, moves)
             total += gain
-            may_end = not self.needs_leaps or (sweep > _TRAIL and len(trail) == 3)
+            # Between nearly equal columns a sweep gains too little to notice, but a leap does not.
+            may_end = not self.columns.may_repeat or (sweep > _TRAIL and len(trail) == 3)
             if gain == 0 or (may_end and is_swept(gain, last, enough, share * total)):
                 break
             last, trail = gain, [*trail, x.copy()]
             if len(trail) > _TRAIL:
-                self._leap(_heading(np.array(trail)) - x, places, given, x, moves)
+                self.sweeps_since_solve += _TRAIL
+                if self.sweeps_since_solve > self._sweeps_in_a_solve(x):
+                    way, self.sweeps_since_solve = self._newton_way(places, given, x, moves), 0
+                else:
+                    way = _heading(np.array(trail)) - x
+                self._leap(way, places, given, x, moves)
                 last, trail = 0.0, [x.copy()]
         else:
-            self.crawls = True
+            self.crawls = self._sweeps_in_a_solve(x) == np.inf
         whole[places] = x
         return self._uncentred(whole, sign=-1)
+
+    def _sweeps_in_a_solve(self, x: Array) -> float:
+        """About what `_newton_way` costs. It is infinite where that is out of reach."""
+        n_free, n_rows = np.count_nonzero(x), self.rows.x.n_rows
+        if self.rows.x.sparse is not None or n_free > min(MOST_SOLVED, _MOST_COPIED / n_rows):
+            return np.inf
+        return n_free / len(x) * (15 + n_free / 25 + n_free**2 / n_rows / 3)
+
+    def _newton_way(self, places: Array, given: Array, x: Array, moves: Array) -> Array:
+        """To the least point with the signs and zeros of `x`, for softmax on dense columns."""
+        (free,) = np.nonzero((x != 0) | (given[:, 2] == 0))
+        (slope, _, l1, l2), way = given[free].T, np.zeros(len(x))
+        classes, chosen = np.divmod(places[free], len(self.means))
+        columns = self.columns.matrix.T[chosen]
+        slope = slope + np.einsum("ij,ij->i", columns, (self.weights * (moves[:-1] - moves[-1]))[classes])
+        shared = columns * np.sqrt(self.weights * self.chances)[classes]
+        matrix = -(shared @ shared.T)
+        for k, ends in enumerate(pairwise(np.searchsorted(classes, np.arange(len(moves))))):
+            own = slice(*ends)
+            matrix[own, own] += columns[own] * self.weights[k] @ columns[own].T
+        matrix.flat[:: len(free) + 1] += l2 + 1e-12 * self.diagonal[places[free]]
+        signs = np.sign(l1 * x[free])
+        way[free] = minimum_within_signs(matrix, slope + l1 * signs + l2 * x[free], x[free], signs) - x[free]
+        return way
 
     def _leap(self, way: Array, places: Array, given: Array, x: Array, moves: Array) -> None:
         """Take `x` and `moves` to the least point along a way."""
@@ -137,7 +144,7 @@ class ColumnModel:
         moves += length * along
 
     def _moves(self, step: Array) -> Array:
-        moves = np.ascontiguousarray((self.columns @ step.reshape(len(self.weights), -1).T).T)
+        moves = np.ascontiguousarray((self.columns.matrix @ step.reshape(len(self.weights), -1).T).T)
         return np.vstack([moves, np.sum(self.chances * moves, axis=0)]) if len(moves) > 1 else moves
 
     def _product(self, moves: Array, others: Array) -> float:

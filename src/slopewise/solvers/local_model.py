@@ -10,7 +10,7 @@ from slopewise.linalg import Array, damped_inverse_root
 from slopewise.solvers import coordinate
 
 # The most non-zero parameters for which the equations are ever solved outright.
-_MOST_SOLVED = 2500
+MOST_SOLVED = 2500
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class LocalModel:
             along = self.signs * ((x - centre) @ self.factors)
             model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
             sweeps = coordinate.run(*model, x, slope, along, enough, share, most_sweeps)
-            if sweeps < most_sweeps or not solvable or np.count_nonzero(x) > _MOST_SOLVED:
+            if sweeps < most_sweeps or not solvable or np.count_nonzero(x) > MOST_SOLVED:
                 break
             # Many parameters that have only just entered would leave again, one at a time.
             if self._sweeps_worth_trying(x) <= 2 * most_sweeps:
@@ -103,7 +103,7 @@ class LocalModel:
         matrix.flat[:: len(free) + 1] += penalty.l2[free]
         signed = penalty.l1[free] * np.sign(x[free])
         slope = gradient[free] + signed + penalty.l2[free] * x[free]
-        x[free] = _minimum_within_signs(matrix, slope, x[free], np.sign(signed))
+        x[free] = minimum_within_signs(matrix, slope, x[free], np.sign(signed))
         return x
 
     def _blocks_times(self, step: Array) -> Array:
@@ -129,7 +129,7 @@ def nearly_repeat(products: Array, *, jointly: bool) -> bool:
     return bool(max(correlations.max(), -correlations.min()) > 0.995)
 
 
-def _minimum_within_signs(matrix: Array, slope: Array, x: Array, signs: Array) -> Array:
+def minimum_within_signs(matrix: Array, slope: Array, x: Array, signs: Array) -> Array:
     """Head for the quadratic's minimum. A parameter that would change its sign, if it has one, stays at zero.
 
     Where the Hessian is the identity, holding one at zero only projects what is left of the way.

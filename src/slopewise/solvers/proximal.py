@@ -19,7 +19,7 @@ from slopewise.solvers.local_model import ElasticNet, LocalModel, nearly_repeat
 from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
 _MOST_STEPS = 3000
-# Sweeps over sparse columns that crawl on and gain less than this share of the objective have stalled.
+# Sweeps over the columns that crawl on and gain less than this share of the objective have stalled.
 _STALLED, _STALLED_GAP = 1e-9, 1e-4
 # Multiply-adds below which a new Hessian at every step is the cheapest way.
 _CHEAP_HESSIAN = 2e6
@@ -144,7 +144,7 @@ class Tracker:
         model = ColumnModel(self.objective)
         model.measure(self.point.parameters)
         self.model, self.trust, self.noise = model, 0.1, 0.0
-        if model.has_twins:
+        if model.columns.has_twins:
             self._take_whole_hessian()
         return True
 

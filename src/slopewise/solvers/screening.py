@@ -61,8 +61,8 @@ def screened_path(
             return
         part = _WorkingSet(objective, places)
         # A set that must grow is solved again, which to the last digits costs more than screening saves.
-        is_heavy = suits_columns(part.objective) and 5 * part.engine.n_stored > objective.engine.n_stored
-        if is_heavy and tolerance < 1e-8:
+        is_heavy = is_sparse(objective) and 5 * part.engine.n_stored > objective.engine.n_stored
+        if is_heavy and tolerance < 1e-8 and suits_columns(part.objective):
             unscreened = True
             continue
         tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio, tolerance)
