@@ -14,6 +14,8 @@ from slopewise.engines.views import rows_of
 from slopewise.losses import Logistic
 from slopewise.objectives.heavy_rows import HeavyRows
 from slopewise.objectives.likelihood import Likelihood
+from slopewise.objectives.matrix_free import DiagonalOnly
+from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.moments import measure
 
 
@@ -164,3 +166,40 @@ def test_heavy_rows_alone_give_the_exact_newton_step(intercept):
     rows, gradient = scaling.rows(x), rng.normal(size=(1, scaling.size))
     hessian = rows.T * curvature @ rows / 200 + np.diag(ridge)
     np.testing.assert_allclose(heavy.solve(gradient) @ hessian, gradient, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n_classes", "shared", "alpha"),
+    [
+        ((150, 280), 5, 1, 0.01),
+        ((200, 150), 2, 0, 0.01),
+        ((64, 400), 4, 0, 1e-3),
+        ((1000, 1100), 5, 3, 0.1),
+    ],
+    ids=["on components", "by the diagonal", "wide, by the diagonal", "large, from near the optimum"],
+)
+def test_a_squarish_classifier_reaches_the_optimum(shape, n_classes, shared, alpha):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape) + shared * rng.normal(size=(shape[0], 1))
+    y = (X[:, :n_classes] + rng.gumbel(size=(len(X), n_classes))).argmax(axis=1)
+    ours, theirs = (
+        log_loss(y, model.fit(X, y).predict_proba(X)) + alpha / 2 * np.sum(model.coef_**2)
+        for model in (
+            sw.LogisticRegression(alpha, standardize=False),
+            LogisticRegression(C=1 / (alpha * len(y)), solver="newton-cg", tol=1e-8),
+        )
+    )
+    assert ours / theirs - 1 < (1e-6 if X.size > 1e6 else 1e-12)
+
+
+def test_the_unchecked_last_step_cannot_overshoot():
+    """Along equal columns the diagonal understates the curvature by their number."""
+    rng = np.random.default_rng(0)
+    X, y = np.repeat(rng.normal(size=(50, 1)), 400, axis=1), np.arange(50) % 2.0
+    engine = MemoryEngine(Block(Matrix(X), y))
+    scaling = measure(engine, Logistic()).scaling(True)
+    objective = Likelihood(engine, Logistic(), scaling, 50.0, ridge=np.full(401, 0.1))
+    best = minimize(objective, np.zeros((1, 401)), Plan())
+    found = minimize(DiagonalOnly(objective), best.parameters + 1e-7, Plan(None, gap_tolerance=1e-6))
+    assert found.status == "converged"
+    assert objective.evaluate(found.parameters).value / best.point.value - 1 < 1e-8

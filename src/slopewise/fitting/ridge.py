@@ -10,6 +10,7 @@ import numpy as np
 
 from slopewise.design.basis import Scaling
 from slopewise.engines.base import Engine
+from slopewise.engines.memory import MemoryEngine
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import (
     CHEAP_HESSIAN,
@@ -40,6 +41,12 @@ Method = Callable[[Problem, Likelihood, Array], Solution]
 
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
+# Up to this many parameters, a Hessian costs too little to be worth avoiding.
+_FEW_PARAMETERS = 120
+# Past this C on scaled columns few rows keep any curvature, and on those even plain columns are correlated.
+_WEAK = 100
+# Rows from which the columns' correlations are judged.
+_PROBED_ROWS = 48
 # Multiply-adds for each stored value up to which an absorbed Hessian costs only a few passes.
 _MOST_ABSORBED_WORK, _ABSORBED_PASSES = 300, 5.0
 
@@ -82,11 +89,15 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
         yield partial(_absorbing, levels=levels)
     if _is_strong_for_its_size(objective):
         yield partial(_without_matrix, most_steps=6, exactly=True)
-    if _gains_from_span(objective):
+    is_plain = _needs_only_diagonal(objective)
+    if _gains_from_span(objective, is_plain):
         yield partial(_from_rough_span, most_steps=most_steps)
-    elif not (by_rows and _is_faster_by_rows(objective)):
-        is_wide = objective.is_too_wide or width**2 > max(engine.n_stored, _FEW_TERMS**2)
-        yield partial(_without_matrix, most_steps=most_steps) if is_wide else _with_matrix
+    else:
+        if is_plain:
+            yield partial(_without_matrix, most_steps=12)
+        if not (by_rows and _is_faster_by_rows(objective)):
+            is_wide = objective.is_too_wide or width**2 > max(engine.n_stored, _FEW_TERMS**2)
+            yield partial(_without_matrix, most_steps=most_steps) if is_wide else _with_matrix
     if by_rows:
         yield _in_row_span if is_too_weak(objective) else _by_rows
 
@@ -112,15 +123,34 @@ def _is_strong_for_its_size(objective: Likelihood) -> bool:
     return bool(10 * np.sqrt(1 + 9 / max(np.median(ridge), 1e-100)) < size / 12)
 
 
-def _gains_from_span(objective: Likelihood) -> bool:
-    """Whether a classifier's many steps are better taken on as few columns as there are rows."""
-    n_rows, size, loss = objective.engine.n_rows, objective.basis.size, objective.loss
-    # Finding those columns takes time in the cube of the rows.
-    is_cheap = n_rows <= FEW_ROWS and n_rows**2 < 40 * size * loss.n_scores
-    if loss.is_quadratic or not is_cheap or size <= max(3 * n_rows, _FEW_TERMS // 2):
+def _needs_only_diagonal(objective: Likelihood) -> bool:
+    """Whether a classifier's columns are many and all but uncorrelated, so that a matrix would add little."""
+    engine, scaling = objective.engine, objective.basis.scaling
+    if objective.loss.is_quadratic or objective.is_too_wide or type(engine) is not MemoryEngine:
         return False
+    is_many = scaling.size * objective.loss.n_scores > _FEW_PARAMETERS and 5 * scaling.size > engine.n_rows
+    if not is_many or weakness(objective) > _WEAK * engine.n_rows * scaling.size:
+        return False
+    rows = scaling.rows(engine.rows.x.take(np.arange(0, engine.n_rows, -(-engine.n_rows // _PROBED_ROWS))))
+    products = rows @ rows.T
+    np.fill_diagonal(products, 0)
+    # The mean square of two rows' inner product is the sum of the squares of all correlations.
+    return bool(np.mean(products**2) < 2 * scaling.size)
+
+
+def _gains_from_span(objective: Likelihood, is_plain: bool) -> bool:
+    """Whether a classifier's many steps are better taken on the rows' principal components."""
+    n_rows, size, n_scores = objective.engine.n_rows, objective.basis.size, objective.loss.n_scores
+    if objective.loss.is_quadratic or not has_few_rows(objective) or is_too_weak(objective):
+        return False
+    # Finding those takes time in the cube of the rows.
+    if n_scores > 1 and not is_plain:
+        # Softmax has no matrix over the rows, and its other choice is one over the columns for each class.
+        most_rows = FEW_ROWS if weakness(objective) > _WEAK * n_rows**2 else 3 * FEW_ROWS
+        return n_rows <= min(size - 2, most_rows) and size * n_scores > _FEW_PARAMETERS
+    is_cheap = n_rows <= FEW_ROWS and n_rows**2 < 40 * size * n_scores
     # A strong ridge takes few steps anyway.
-    return has_few_rows(objective) and weakness(objective) > 100 * n_rows and not is_too_weak(objective)
+    return is_cheap and size > max(3 * n_rows, _FEW_TERMS // 2) and weakness(objective) > 100 * n_rows
 
 
 def _is_faster_by_rows(objective: Likelihood) -> bool:

@@ -23,7 +23,9 @@ from slopewise.objectives.single import rounded_rows
 _MOST_PRODUCTS = 250
 _ROUGHEST = 0.03
 # Products for one step, past which a sparse classifier takes its heavy rows exactly, and then twice as many.
-_CRAWLS = 8, 60, 240
+_CRAWLS, _CRAWLS_OF_SMALL = (8, 60, 240), (60, 60, 240)
+# With fewer values than this, the calls that heavy rows need cost as much as several products.
+_SMALL_TABLE = 200_000
 
 
 @dataclass
@@ -90,13 +92,14 @@ class _Products:
         size = first = float(np.vdot(residual, direction))
         is_quadratic = likelihood.loss.is_quadratic
         is_sparse_here = is_sparse(likelihood) and not likelihood.engine.is_on_device
-        may_switch = is_sparse_here and not is_quadratic and n_crawls < len(_CRAWLS)
+        crawls = _CRAWLS_OF_SMALL if likelihood.engine.n_stored < _SMALL_TABLE else _CRAWLS
+        may_switch = is_sparse_here and not is_quadratic and n_crawls < len(crawls)
         # Far from the minimum, a rough step is as good as an exact one, unless the Hessian is constant.
         rough = 0.0 if is_quadratic else first * min(_ROUGHEST, np.sqrt(max(first, 0) / (self.value or 1.0)))
         # Starting afresh forgets every direction so far. A quadratic gains only if its rows were rounded.
         most = _MOST_PRODUCTS * (10 if is_quadratic and is_sparse_here else 1)
         for n_products in range(most if first > 0 else 0):
-            if may_switch and n_products == _CRAWLS[n_crawls]:
+            if may_switch and n_products == crawls[n_crawls]:
                 self.objective.n_crawls += 1
                 return step + self.solve(residual)
             product = self._times(direction)

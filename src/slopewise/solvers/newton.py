@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.curvature import Curvature, Hessian
+from slopewise.objectives.curvature import Curvature, Diagonal, Hessian
 from slopewise.objectives.likelihood import Detail, Objective, Point
 
 Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
@@ -96,7 +96,9 @@ def minimize(
         else:
             done = plan.estimated_steps is None and _is_near(point, decrease, plan.ridge, plan.gap_tolerance)
         if done and not singular:
-            return Solution(point.parameters + step, "converged", steps, point)
+            # Nothing checks this step, and a diagonal that no earlier step has scaled can overshoot far.
+            is_sure = bool(pairs) or not isinstance(curvature, Diagonal)
+            return Solution(point.parameters + is_sure * step, "converged", steps, point)
         # A nearly perfect fit has a value so small that rounding hides the last gains.
         if is_judged_by_value and idle_steps >= _MOST_IDLE:
             needs_proof = singular or not (exact and isinstance(curvature, Hessian))
@@ -197,11 +199,12 @@ def _search_line(
 ) -> Point | None:
     """Backtrack until the value falls enough, to within its rounding error."""
     length = too_long = 1.0
+    # So near the minimum an exact step is surer than the value, which rounding may have blurred.
+    is_exact = detail == "exact" or (point.curvature is not None and point.curvature.exact)
+    blur = 1e-10 if is_exact and decrease < 1e-10 * abs(point.value) else 1e-13
     for attempt in range(60):
         trial = objective.evaluate(point.parameters + length * step, None if attempt else detail)
         rise = trial.value - point.value
-        # So near the minimum an exact step is surer than the value, which a determinant may have blurred.
-        blur = 1e-10 if detail == "exact" and decrease < 1e-10 * abs(point.value) else 1e-13
         if rise <= -1e-4 * length * decrease + blur * abs(point.value) + 1e-300:
             if attempt and bisects:
                 trial = _nearer_the_wall(objective, point, step, trial, length, too_long)
