@@ -23,7 +23,7 @@ from slopewise.objectives.single import rounded_rows
 _MOST_PRODUCTS = 250
 _ROUGHEST = 0.03
 # Products for one step, past which a sparse classifier takes its heavy rows exactly, and then twice as many.
-_CRAWLS, _CRAWLS_OF_SMALL = (8, 60, 240), (60, 60, 240)
+_CRAWLS, _CRAWLS_OF_SMALL = (8, 60, 240), (30, 60, 240)
 # With fewer values than this, the calls that heavy rows need cost as much as several products.
 _SMALL_TABLE = 200_000
 
