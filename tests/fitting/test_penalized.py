@@ -405,3 +405,18 @@ def test_a_crawling_softmax_lasso_turns_to_the_whole_hessian(is_sparse, monkeypa
         assert violation(X, y, np.column_stack([model.intercept_, model.coef_]), 1e-3, 1) < 1e-4
         steps.append(model.n_iter_[0])
     assert steps[1] < steps[0] / 2
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(13_000, 4), (30_000, 20)])
+@pytest.mark.parametrize("kind", ["sorted by year", "late flag", "rare flags"])
+def test_a_lasso_takes_few_steps_on_columns_that_a_sample_can_miss(n_rows, n_columns, kind):
+    rng, place = np.random.default_rng(0), np.arange(n_rows) / n_rows
+    X = rng.normal(size=(n_rows, n_columns))
+    y = np.where(X.sum(axis=1) / n_columns**0.5 + rng.logistic(size=n_rows) > 0, "b", "a")
+    if kind == "rare flags":
+        X[:, :3] = rng.random((n_rows, 3)) < 4 / n_rows
+    else:
+        X[:, 0] = 1992 + 6 * (place > 0.55) if kind == "sorted by year" else place > 0.97
+    model = sw.LogisticRegression(alpha=1e-4, l1_ratio=1).fit(X, y)
+    assert violation(X, y, np.column_stack([model.intercept_, model.coef_]), 1e-4, 1) < 1e-3
+    assert not model.findings_ and model.n_iter_[0] < 25

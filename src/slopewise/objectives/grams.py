@@ -69,10 +69,6 @@ def thinned(share: float, dtype: type, block: Block, weights: Array) -> tuple[Ar
         return tuple(x.grams(weights))
     if share >= 1 or not isinstance(weights, np.ndarray):
         return tuple(x.gram(weights[score, :], dtype) for score in range(weights.shape[0]))
-    if len(weights) == 1 and weights.max() < 3 * weights.mean():
-        # Where all rows matter about equally, a run of them does as well as a draw, and is read faster.
-        run = slice(min(int(share * x.n_rows) + 1, x.n_rows))
-        return (x.take(run).gram(weights[0, run] * (x.n_rows / run.stop), dtype),)
     draws = np.random.default_rng([1, block.first_row]).random(x.n_rows)
     grams = []
     for row in weights:

@@ -37,7 +37,7 @@ def hessian_blocks(
     `overlapping` says that the usual blocks have proved too little.
     """
     if not has_room_for_blocks(objective, overlapping):
-        return objective.diagonal(*objective.measure(parameters, diagonals)[1]).diagonal.reshape(-1, 1, 1)
+        return _diagonal(objective, parameters).reshape(-1, 1, 1)
     size = parameters.size
     is_cheap = size <= MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9
     if len(parameters) > 1 and (is_cheap or overlapping):
@@ -47,7 +47,18 @@ def hessian_blocks(
     blocks = np.empty((len(grams), scaling.size, scaling.size), grams[0].dtype)
     for gram, block in zip(grams, blocks, strict=True):
         _scale_into(block, gram, scaling, objective.total_weight)
+    sampled = np.einsum("bjj->bj", blocks)
+    # Scaled columns bend about alike, unless the sample has missed a rare one's rows or met too many.
+    if share < 1 and np.any(sampled.max(axis=1) > 10 * sampled.min(axis=1)):
+        exact = _diagonal(objective, parameters)
+        shrinks = np.sqrt(exact / np.maximum(sampled, exact))
+        blocks *= shrinks[:, None] * shrinks[..., None]
+        sampled[:] = exact
     return blocks
+
+
+def _diagonal(objective: Likelihood, parameters: Array) -> Array:
+    return objective.diagonal(*objective.measure(parameters, diagonals)[1]).diagonal
 
 
 def _scale_into(block: Array, gram: Array, scaling: Scaling, total_weight: float) -> None:

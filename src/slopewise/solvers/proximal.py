@@ -57,7 +57,7 @@ class Tracker:
         self.objective, self.shape = objective, start.shape
         flat = np.tile(unit, len(start))
         self.l1, self.l2 = l1_ratio * flat, (1 - l1_ratio) * flat**2
-        self.is_cheap, self.small = False, None
+        self.is_cheap, self.small, self.share = False, None, 1.0
         if isinstance(objective, Likelihood) and objective.engine.n_rows * start.size**2 < _CHEAP_HESSIAN:
             self.is_cheap, self.small = True, written_out(objective)
         self.evaluate = (self.small or objective).evaluate
@@ -125,8 +125,10 @@ class Tracker:
                 arrived = is_far and gain < _NEAR * value
                 is_far = not arrived and (is_far or gain > _FAR * value)
                 self._move(moved, struggling=steps % 12 == 0, arrived=arrived)
-            elif steps == 1 or self.pairs:
+            elif steps == 1 or self.pairs or self.share < 1:
+                # The Hessian may be old, or its sample too small.
                 self.pairs.clear()
+                self.rows_per_term *= 4
                 self._measure()
             else:
                 target = centre
@@ -229,9 +231,8 @@ class Tracker:
             )
             return self.model
         engine, size = objective.engine, self.shape[1]
-        self.share = (
-            1 if is_sparse(objective) else min(self.rows_per_term * max(size, 100) / engine.n_rows, 1)
-        )
+        takes_all = is_sparse(objective) or self.is_cheap
+        self.share = 1 if takes_all else min(self.rows_per_term * max(size, 100) / engine.n_rows, 1)
         if self.small:
             blocks = self.small.hessian_at(self.point.parameters)[None]
         else:
