@@ -50,10 +50,7 @@ def test_a_loaded_model_is_the_same_to_the_last_bit(options, penguins, tmp_path)
         (lambda file: file["record"].update(left_out=[1]), "its coefficients"),
         (lambda file: file["record"]["figures"].pop("bic"), "its figures"),
         (lambda file: file["record"]["inference"]["null_test"].update(df=1e308), "its tests"),
-        (lambda file: file["record"]["coef"][0].__setitem__(1, 0.5), "changed after"),
         (lambda file: file["record"]["coef"][0].__setitem__(1, float("nan")), "damaged"),
-        (lambda file: file["record"]["recipe"].pop("offsets"), "changed after"),
-        (lambda file: file["record"]["recipe"]["effects"].reverse(), "changed after"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(damage, message, penguins, tmp_path):
@@ -66,7 +63,7 @@ def test_a_damaged_or_newer_file_is_refused(damage, message, penguins, tmp_path)
         sw.load(path)
 
 
-def test_a_file_may_be_reformatted_and_without_its_checksums_edited(penguins, tmp_path):
+def test_a_file_may_be_reformatted_and_edited(penguins, tmp_path):
     model, path = sw.fit(penguins, **FITS[1]), tmp_path / "m.json"
     model.save(path)
     # As JavaScript would, which has only floats.
@@ -77,17 +74,9 @@ def test_a_file_may_be_reformatted_and_without_its_checksums_edited(penguins, tm
     )
     path.write_text(json.dumps(file, indent=2, sort_keys=True))
     assert sw.load(path).to_dict() == model.to_dict()
-    del file["checksums"]
     file["record"]["coef"][0][0] = 0.5
     path.write_text(json.dumps(file))
     assert sw.load(path).to_dict()["coef"]["(Intercept)"] == 0.5
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_file_that_would_not_open_is_never_written(tmp_path):
-    with pytest.raises(sw.InputError, match="rescale"):
-        sw.fit([1, 2, 3, 4], [1e200, 3e200, 2e200, 5e200]).save(tmp_path / "m.json")
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

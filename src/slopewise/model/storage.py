@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import zlib
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,21 +27,12 @@ class _Header(msgspec.Struct):
 
 
 class _File(_Header):
-    record: msgspec.Raw
-    # Older files have none, and deleting them is how a deliberate edit is accepted.
-    checksums: tuple[int, int] | None = None
+    record: Record
 
 
 def save_record(record: Record, path: str | os.PathLike[str]) -> None:
     # msgspec writes the shortest digits that read back to the same bits, and NaN as null.
-    body = msgspec.json.encode(record, enc_hook=np.ndarray.tolist)
-    try:
-        checksums = zlib.crc32(body), _checksum_of_values(_decoded(body))
-    except msgspec.DecodeError:
-        raise InputError(
-            "This model's figures overflow, so it cannot be saved; rescale the target."
-        ) from None
-    text = msgspec.json.encode(_File(FORMAT, VERSION, msgspec.Raw(body), checksums))
+    text = msgspec.json.encode(_File(FORMAT, VERSION, record), enc_hook=np.ndarray.tolist)
     _check_size(len(text), path)
     with replacing(path) as file:
         file.write(text + b"\n")
@@ -59,11 +50,8 @@ def load_record(path: str | os.PathLike[str]) -> Record:
         if header.format != FORMAT or header.version < 1:
             raise ValueError("it is in another format")
         if header.version <= VERSION:
-            file = msgspec.json.decode(text, type=_File)
-            record = _decoded(file.record)
+            record = msgspec.json.decode(text, type=_File, dec_hook=_to_array).record
             _check_consistent(record)
-            if not _is_unchanged(file, record):
-                raise ValueError('it was changed after it was saved; if on purpose, delete its "checksums"')
             return record
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         reason = printable(str(error))[:200]
@@ -82,19 +70,8 @@ def _check_size(size: int, path: str | os.PathLike[str]) -> None:
         )
 
 
-def _checksum_of_values(record: Record) -> int:
-    return zlib.crc32(msgspec.msgpack.encode(record, enc_hook=np.ndarray.tolist, order="deterministic"))
-
-
-def _is_unchanged(file: _File, record: Record) -> bool:
-    """The text's checksum holds in every release, and that of the values in a reformatted file."""
-    if file.checksums is None:
-        return True
-    return file.checksums[0] == zlib.crc32(file.record) or file.checksums[1] == _checksum_of_values(record)
-
-
-def _decoded(text: bytes | msgspec.Raw) -> Record:
-    return msgspec.json.decode(text, type=Record, dec_hook=lambda _, values: np.array(values, np.float64))
+def _to_array(kind: type, values: Any) -> Any:
+    return np.array(values, dtype=np.float64)
 
 
 def _check_consistent(record: Record) -> None:
