@@ -126,3 +126,7 @@ def test_markers_match_by_value(labels, marker, categorical):
     frame = spelled(labels)
     frame = frame.astype({"k": "category"}) if categorical and marker[1:2] != " " else frame
     assert coef(frame, na=marker) == pytest.approx(coef(frame[ROWS.k != 1]))
+
+
+def test_a_level_that_was_guarded_from_a_spreadsheet_still_matches():
+    assert match_labels(["'-5 to 0", "'=A", "'tis"], ["tis", "=a", "-5 to 0"]).tolist() == [2, 1, -1]

@@ -247,3 +247,9 @@ def test_coefficients_that_cannot_fit_in_memory_are_refused(fit, monkeypatch):
     X, y = sparse.eye_array(3000, 19_999, format="csr"), np.repeat(np.arange(200), 15).astype(str)
     with pytest.raises(sw.InputError, match=r"4,000,000 coefficients needs at least 0\.192 GB.*fewer"):
         fit(X, y)
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "gd"}, {"alpha": "cv"}])
+def test_a_target_too_large_to_square_is_refused(options):
+    with pytest.raises(sw.InputError, match=r"The target .* too large to square"):
+        sw.fit(np.arange(6.0), 1e200 * np.array([1, 3, 2, 5, 4, 8]), **options)

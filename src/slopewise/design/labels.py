@@ -22,6 +22,8 @@ from slopewise.table.spelling import iso_moment
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
 # An exponent needs its sign, as 2E3 is more often a code.
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+][0-9]{1,3})?")
+# The apostrophe that keeps a spreadsheet from running a level such as -5 to 0, as in `predict`'s output.
+_GUARD = re.compile(r"^'(?= ?[-+=@])")
 # Full-width ASCII and curly quotes. Not NFKC, which would make one level of m² and m2.
 _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | str.maketrans("‘’“”", "''\"\"")
 
@@ -113,14 +115,14 @@ def match_labels(given: Sequence[Label], known: Sequence[Label], by_value: bool 
     if -1 in places:
         loose: dict[str, int] = {}
         for place, label in enumerate(known):
-            key = folded_label(label)
+            key = _GUARD.sub("", folded_label(label))
             loose[key] = -1 if key in loose or _GENOTYPE.fullmatch(key) else place
         # True is 1, but only where one side is a real boolean.
         loose |= {str(int(label)): place for place, label in enumerate(known) if isinstance(label, bool)}
         for at, label in enumerate(given):
             if places[at] < 0:
                 as_number = exact.get(str(int(label)), -1) if isinstance(label, bool) else -1
-                places[at] = loose.get(folded_label(label), as_number)
+                places[at] = loose.get(_GUARD.sub("", folded_label(label)), as_number)
     if by_value and -1 in places:
         values = {at: _value_of(given[at]) for at, place in enumerate(places) if place < 0}
         if any(value is not None for value in values.values()) and not any(map(_is_dotted_code, known)):

@@ -49,8 +49,8 @@ class Problem:
     @cached_property
     def moments(self) -> Moments:
         moments = measure(self.engine, self.loss, self.sums)
-        if not (finite := np.isfinite(moments.size)).all():
-            name = quoted(self.term_names()[int(finite.argmin())])
+        if not (finite := np.isfinite(np.append(moments.size, moments.target_size))).all():
+            name = [*map(quoted, self.term_names()), "The target"][finite.argmin()]
             raise InputError(
                 f"{name} holds NaN, infinity or values too large to square; correct or rescale it."
             )

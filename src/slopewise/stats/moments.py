@@ -25,6 +25,8 @@ class Moments:
     total_weight: float
     # The mean of the target in the shape of one row's scores: for softmax, the share of each class.
     target_mean: Array
+    # The root mean square of a target of amounts.
+    target_size: float
     mean: Array
     spread: Array
     shift: Array | None
@@ -59,7 +61,7 @@ def measure(engine: Engine, loss: Loss, known: Array | None = None) -> Moments:
 
     `known` holds the `column_sums`, if an earlier pass has taken them.
     """
-    target, can_shift = engine.sum(partial(_target_sums, loss))
+    target, target_squares, can_shift = engine.sum(partial(_target_sums, loss))
     sums, squares = engine.sum(column_sums) if known is None else known
     total = float(sums[0])
     with np.errstate(all="ignore"):
@@ -78,7 +80,7 @@ def measure(engine: Engine, loss: Loss, known: Array | None = None) -> Moments:
         shift = np.where(variance > noise, shift, 0.0)
         shift = shift if shift.any() else None
     spread = np.sqrt(np.where(variance <= noise, 0.0, variance))
-    return Moments(total, target / total, mean, spread, shift, can_shift)
+    return Moments(total, target / total, (target_squares / total) ** 0.5, mean, spread, shift, can_shift)
 
 
 def column_sums(block: Block, shift: Array | None = None) -> Array:
@@ -100,7 +102,9 @@ def residual_sums(scaling: Scaling, coef: Array, block: Block) -> tuple[Array, A
     return across, among
 
 
-def _target_sums(loss: Loss, block: Block) -> tuple[Array, Array]:
+@np.errstate(over="ignore")
+def _target_sums(loss: Loss, block: Block) -> tuple[Array, float, Array]:
     can_shift = np.zeros(block.x.width, dtype=bool)
     can_shift[block.x.dense_at] = True
-    return block.weigh(loss.observed(block.y)).sum(axis=1), can_shift
+    squares = 0.0 if loss.classifies else float(block.weigh(block.y) @ block.y)
+    return block.weigh(loss.observed(block.y)).sum(axis=1), squares, can_shift

@@ -52,6 +52,11 @@ class Numerals:
         numbers = self._text.filter(self.found)
         return bool(matching(numbers, LEADING_ZERO).any() and matching(numbers, "^[0-9]+$").all())
 
+    def are_ranges(self) -> bool:
+        """Whether they are a few round numbers that all end in a dash, as age groups such as 55- are."""
+        numbers = self._text.filter(self.found)
+        return bool(3 <= len(numbers) <= 30 and matching(numbers, "^[0-9]*[05] ?-$").all())
+
     def read(self, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None]:
         """Each distinct cell's value (NaN for a word), and the decimal mark if it is worth storing."""
         cells, text = self._cells, self._text

@@ -156,7 +156,7 @@ class Dialect:
         if kind == "boolean":
             return self.template(_BOOLEAN)
         number = self.habits.number or self.template(_NUMBER)
-        if cells.decimal == "," and self.habits.is_text:
+        if "," in (cells.decimal or "") and self.habits.is_text:
             # `predict` takes the text 1.234 for 1234 unless other cells say otherwise, which no row can know.
             grouped = f"{self.template(_THREE_PLACES)} AND ABS({number}) BETWEEN 1 AND 999.9995"
             return f"CASE WHEN {self.habits.is_text} AND {grouped} THEN NULL ELSE {number} END"
