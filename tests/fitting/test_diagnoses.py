@@ -321,19 +321,33 @@ def test_every_start_of_firths_fit_settles_on_breast_cancer(seed, monkeypatch):
     assert {solution.status for solution in solutions} == {"converged"}
 
 
-@pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("seed", range(12))
-def test_the_verdict_on_separation_is_that_of_one_program_over_all_rows(n_classes, seed):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(60, 4))
-    y = (x @ rng.normal(size=(4, n_classes)) * 3 + rng.gumbel(size=(60, n_classes))).argmax(axis=1)
-    classes, rows = np.eye(len(np.unique(y))), np.c_[np.ones(60), x]
+def assert_the_verdict_of_one_program_over_all_rows(x, y):
+    classes, rows = np.eye(len(np.unique(y))), np.c_[np.ones(len(x)), x]
     y = np.unique(y, return_inverse=True)[1]
     margins = np.array(
         [np.kron(classes[own] - rival, row) for own, row in zip(y, rows, strict=True) for rival in classes]
     )
     best = optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
     assert ("separation" in found(sw.fit(x, y.astype(str).astype(object) + "c"))) == (best.fun < -1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("seed", range(12))
+def test_the_verdict_on_separation_among_few_classes(n_classes, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 4))
+    y = (x @ rng.normal(size=(4, n_classes)) * 3 + rng.gumbel(size=(60, n_classes))).argmax(axis=1)
+    assert_the_verdict_of_one_program_over_all_rows(x, y)
+
+
+@pytest.mark.parametrize(("strength", "n_apart"), [(0.3, 6), (0.3, 1), (1, 0), (1.5, 0), (3, 0)])
+@pytest.mark.parametrize("seed", range(2))
+def test_the_verdict_on_separation_among_many_classes(strength, n_apart, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_t(3, size=(250, 9))
+    scores = x @ rng.normal(size=(9, 12)) * strength + rng.gumbel(size=(250, 12))
+    scores[:, :n_apart] += 1e3 * np.sign(x[:, :1] + x[:, 1:2])
+    assert_the_verdict_of_one_program_over_all_rows(x, scores.argmax(axis=1))
 
 
 @pytest.mark.parametrize("seed", [0, 6, 16, 19])

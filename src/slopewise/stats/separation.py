@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,20 @@ from slopewise import progress
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
+from slopewise.engines.views import View
 from slopewise.linalg import Array
+from slopewise.losses import Logistic
+from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
+from slopewise.solvers.newton import Plan, minimize
 
 # A margin this far below zero, in scaled units, is an overlap. It is ten times the least that HiGHS takes.
 _OVERLAP = 1e-9
 _MOST_PARAMETERS = 1000
+# Up to this many, the program over all of softmax's classes is quick, and finds the fewest terms.
+_FEW_PARAMETERS = 100
+# Multiply-adds in a Hessian, past which more steps would cost more than the program.
+_MOST_HESSIAN_WORK = 1e10
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,14 @@ def find_separation(
     coef = basis.to_user(parameters)
     least, violators = objective.engine.sum(partial(_violators, coef, np.inf, 20), _merge_violators)
     # The fit proves a complete separation, but only the program finds the few terms that cause it.
-    if least <= 0 or parameters.size <= 100:
-        direction = _separating_direction(objective, _drifting(objective, parameters), coef, violators)
+    if least <= 0 or parameters.size <= _FEW_PARAMETERS:
+        direction = None
+        if len(parameters) > 1 and parameters.size > _FEW_PARAMETERS:
+            direction = _apart_from_the_rest(objective, parameters)
+            if direction is None and _settles(objective, parameters):
+                return None
+        if direction is None:
+            direction = _separating_direction(objective, _drifting(objective, parameters), coef, violators)
         if direction is None and least <= 0:
             return None
         coef = coef if direction is None else direction
@@ -87,6 +101,42 @@ def separation_by_one_column(
             leaks.append(name)
     leaks += [names[index] for index in np.flatnonzero(perfect).tolist()]
     return Separation(terms, leaks) if terms else None
+
+
+def _apart_from_the_rest(objective: Likelihood, parameters: Array) -> Array | None:
+    """A direction that splits one of softmax's classes from all others, which is a far smaller program."""
+    engine, scaling = objective.engine, objective.basis.scaling
+    if scaling.size > _MOST_PARAMETERS // 4:
+        return None
+    parameters = parameters - np.median(parameters, axis=0)
+    # The classes that have drifted furthest are the likely ones.
+    for k in np.argsort(-np.linalg.norm(parameters, axis=1))[:10]:
+        rows = View(engine, partial(_one_against_the_rest, k), engine.n_rows, engine.width)
+        coef = objective.basis.to_user(parameters[k : k + 1])
+        violators = rows.sum(partial(_violators, coef, np.inf, 20), _merge_violators)[1]
+        alone = replace(objective, engine=rows, loss=Logistic())
+        if (direction := _separating_direction(alone, scaling, coef, violators)) is not None:
+            return direction
+    return None
+
+
+def _settles(objective: Likelihood, parameters: Array) -> bool:
+    """Whether a few more of Newton's steps reach a maximum, which shows far sooner that there is one."""
+    if (
+        parameters.size > _MOST_PARAMETERS
+        or objective.engine.n_rows * parameters.size**2 > _MOST_HESSIAN_WORK
+    ):
+        return False
+    solution = minimize(objective, parameters, Plan(most_steps=20))
+    hessian = solution.point.curvature
+    if solution.status != "converged" or not isinstance(hessian, Hessian):
+        return False
+    # Along a separating direction the steps end only once rounding has swallowed all curvature.
+    return bool(hessian.inverse().variances().sum() < 1e12)
+
+
+def _one_against_the_rest(k: int, block: Block) -> Block:
+    return replace(block, y=(block.y == k).astype(np.float64))
 
 
 def _drifting(objective: Likelihood, parameters: Array) -> Scaling:
