@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,12 @@ def invert_upper(upper: Array) -> Array:
     second = inverse[half:, half:] = invert_upper(upper[half:, half:])
     inverse[:half, half:] = -(first @ upper[:half, half:]) @ second
     return inverse
+
+
+@lru_cache(8)
+def lower_pairs(size: int, diagonal: int = 0) -> tuple[Array, Array]:
+    """`np.tril_indices`, which a small softmax would feel at every step."""
+    return np.tril_indices(size, diagonal)
 
 
 def factor_of(columns: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.linalg import Array
+from slopewise.linalg import Array, lower_pairs
 
 
 def dense_gram(dense: Array, weights: Array | None, dtype: type) -> Array:
@@ -42,7 +42,7 @@ def many_dense_grams(dense: Array, weights: Array) -> Array:
     The products of each pair of columns are formed once, and one matrix product weighs them in every way.
     """
     n_rows, width = len(dense), 1 + dense.shape[1]
-    lower = np.tril_indices(width)
+    lower = lower_pairs(width)
     step = min(max(200_000 // len(lower[0]), 256), n_rows)
     columns, products = np.ones((width, step)), np.empty((len(lower[0]), step))
     sums = np.zeros((len(weights), len(products)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.linalg import Array
+from slopewise.linalg import Array, lower_pairs
 from slopewise.losses import Loss
 from slopewise.namespaces import namespace_of
 
@@ -45,7 +45,7 @@ def all_grams(loss: Loss, block: Block, mean: Array) -> Array:
         return block.x.gram(block.weights if curvature is None else block.weigh(curvature[0, :]))[None]
     if not isinstance(mean, np.ndarray):
         return np.array([block.x.gram(block.weigh(pair)) for _, _, pair in loss.couplings(mean)])
-    first, second = np.tril_indices(loss.n_scores, -1)
+    first, second = lower_pairs(loss.n_scores, -1)
     weighted, step = block.weigh(mean), max(_MOST_PAIR_WEIGHTS // len(first), 2048)
     pieces = (slice(start, start + step) for start in range(0, block.x.n_rows, step))
     return np.asarray(

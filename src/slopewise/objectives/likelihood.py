@@ -13,7 +13,7 @@ from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.threads import in_order
-from slopewise.linalg import Array
+from slopewise.linalg import Array, lower_pairs
 from slopewise.losses import Loss
 from slopewise.namespaces import namespace_of
 from slopewise.objectives.absorbed import Absorbed, grams_beside_levels
@@ -151,7 +151,7 @@ class Likelihood:
         size, n_scores = self.basis.size, self.loss.n_scores
         if n_scores == 1:
             return self.with_ridge(self.pulled(grams[0]))
-        first, second = np.tril_indices(n_scores, -1)
+        first, second = lower_pairs(n_scores, -1)
         couplings = np.empty((n_scores, size, n_scores, size))
         couplings[first, :, second] = couplings[second, :, first] = self.pulled(np.asarray(grams))
         return self.from_couplings(couplings)
