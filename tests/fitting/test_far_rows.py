@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse, special
 
 import slopewise as sw
+from slopewise.objectives.likelihood import Likelihood
 
 
 def draw():
@@ -72,3 +73,14 @@ def test_far_row_that_makes_firths_highest_maximum_is_named():
     assert model.to_dict()["penalized_loglik"] > rest.to_dict()["penalized_loglik"]
     (finding,) = (finding for finding in model.findings if finding.kind == "far_value")
     assert finding.terms == ["x1"] and f"give {figures(rest)[1, 0]:.3g};" in finding.message
+
+
+def test_far_rows_that_oppose_many_classes_take_few_hessians(monkeypatch):
+    rng, details, evaluate = np.random.default_rng(1), [], Likelihood.evaluate
+    X = rng.normal(size=(15000, 6))
+    y = (X @ rng.normal(size=(6, 8)) / 3 + rng.gumbel(size=(15000, 8))).argmax(axis=1)
+    X[[0, 1, 2], [0, 1, 2]] = 99_999
+    monkeypatch.setattr(Likelihood, "evaluate", lambda *given: details.append(given[2:]) or evaluate(*given))
+    fitted = sw.LogisticRegression().fit(X, y)
+    assert np.abs((np.eye(8)[y] - fitted.predict_proba(X)).T @ X).max() < 1e-3
+    assert details.count(("exact",)) < 60

@@ -60,7 +60,7 @@ def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood,
     else:
         # Some far row opposes the others, and steps that are tiny to them are long to it.
         reach = np.maximum(problem.moments.spread[like.kept] / scaling.scale, 1.0)
-        start = minimize(whole, start, Plan(reach=reach)).parameters
+        start = minimize(whole, start, Plan(reach=reach, bisections=25)).parameters
     solution = minimize(whole, start, Plan(most_steps=10))
     return (whole, solution) if solution.status == "converged" else None
 

@@ -25,7 +25,7 @@ _ROUNDING = 1e-14
 _MOST_STRETCH = 2.5
 # After this many small steps in a row that gain none of what they promise, rounding is taken to be why.
 _MOST_IDLE = 3
-_MOST_BISECTIONS = 3
+_RIDGE_BISECTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Plan:
     # No parameter moves by more than this plus its own size, over its reach. Without it, a rare flag can
     # be thrown far into the flat tail of the loss while the other parameters make the step look good.
     longest_step: float = np.inf
+    # How often a step that proves too long may be bisected, if not as a ridge's is.
+    bisections: int = 0
     # An estimate of the Hessian to take the first step with.
     curvature: Curvature | None = None
     # From a logistic model without slopes, Newton's step is a least-squares fit of the classes, and falls
@@ -80,6 +82,7 @@ def minimize(
     curvature, last_size, exact_steps, slow_steps = plan.curvature, np.inf, 0, 0
     decreases: deque[float] = deque(maxlen=4)
     idle_steps, is_judged_by_value = 0, plan.estimated_steps is None or plan.ridge is not None
+    bisections = plan.bisections or _RIDGE_BISECTIONS * (plan.ridge is not None)
     for steps in range(1, plan.most_steps + 1):
         curvature = point.curvature or curvature
         if curvature is None:
@@ -130,7 +133,7 @@ def minimize(
         if plan.longest_step < np.inf:
             step = _within(plan.longest_step / plan.reach + np.abs(point.parameters), step, point.gradient)
             decrease = -float(np.vdot(step, point.gradient))
-        moved = _search_line(objective, point, step, decrease, detail, bisects=plan.ridge is not None)
+        moved = _search_line(objective, point, step, decrease, detail, bisections)
         if moved is None:
             if stop_if_drifting is not None and stop_if_drifting(point.parameters):
                 return Solution(point.parameters, "stopped", steps, point)
@@ -195,7 +198,7 @@ def _precondition(gradient: Array, curvature: Curvature, pairs: deque[tuple[Arra
 
 
 def _search_line(
-    objective: Objective, point: Point, step: Array, decrease: float, detail: Detail, bisects: bool
+    objective: Objective, point: Point, step: Array, decrease: float, detail: Detail, bisections: int
 ) -> Point | None:
     """Backtrack until the value falls enough, to within its rounding error."""
     length = too_long = 1.0
@@ -206,8 +209,8 @@ def _search_line(
         trial = objective.evaluate(point.parameters + length * step, None if attempt else detail)
         rise = trial.value - point.value
         if rise <= -1e-4 * length * decrease + blur * abs(point.value) + 1e-300:
-            if attempt and bisects:
-                trial = _nearer_the_wall(objective, point, step, trial, length, too_long)
+            if attempt:
+                trial = _nearer_the_wall(objective, point, step, trial, length, too_long, bisections)
             needs_curvature = detail is not None and trial.curvature is None
             return objective.evaluate(trial.parameters, detail) if needs_curvature else trial
         # The minimum of the parabola through what we know, kept within sensible bounds.
@@ -217,10 +220,16 @@ def _search_line(
 
 
 def _nearer_the_wall(
-    objective: Objective, point: Point, step: Array, best: Point, length: float, too_long: float
+    objective: Objective,
+    point: Point,
+    step: Array,
+    best: Point,
+    length: float,
+    too_long: float,
+    bisections: int,
 ) -> Point:
-    """A weak ridge leaves rows deep in the loss's flat tail: walls that the Hessian sees only from near."""
-    for _ in range(_MOST_BISECTIONS):
+    """Rows deep in the loss's flat tail, by a weak ridge or a far value, are walls seen only from near."""
+    for _ in range(bisections):
         if np.vdot(best.gradient, step) > 0.3 * np.vdot(point.gradient, step):
             break
         middle = math.sqrt(length * too_long)
