@@ -128,8 +128,9 @@ def _needs_only_diagonal(objective: Likelihood) -> bool:
     engine, scaling = objective.engine, objective.basis.scaling
     if objective.loss.is_quadratic or objective.is_too_wide or type(engine) is not MemoryEngine:
         return False
-    is_many = scaling.size * objective.loss.n_scores > _FEW_PARAMETERS and 5 * scaling.size > engine.n_rows
-    if not is_many or weakness(objective) > _WEAK * engine.n_rows * scaling.size:
+    is_many = scaling.size * objective.loss.n_scores > _FEW_PARAMETERS and 3 * scaling.size > engine.n_rows
+    # Shifting copies the rows at every pass, and here the passes are many.
+    if not is_many or scaling.shift is not None or weakness(objective) > _WEAK * engine.n_rows * scaling.size:
         return False
     rows = scaling.rows(engine.rows.x.take(np.arange(0, engine.n_rows, -(-engine.n_rows // _PROBED_ROWS))))
     products = rows @ rows.T
