@@ -54,6 +54,11 @@ def softmax(scale: float, folder: Path) -> Contest:
     return path_contest(task, folder, peers.saga(task))
 
 
+@timed("l1-softmax-wide", "Softmax L1 path, 100 alphas, 400 x 3,000, 10 classes", target=1)
+def wide_softmax(scale: float, folder: Path) -> Contest:
+    return path_contest(tasks.path("softmax", 400 * scale, 3000), folder)
+
+
 @timed("l1-sparse", "L1 logistic path, 100 alphas, sparse 10,000 x 30,000", target=1)
 def sparse_path(scale: float, folder: Path) -> Contest:
     task = tasks.sparse_path(10_000 * scale, 30_000)
