@@ -164,3 +164,14 @@ def test_large_and_tiny_parts_are_encoded_alike(same_fit, tmp_path):
     for at, part in enumerate(table.iter_slices(9_990)):
         part.write_parquet(tmp_path / f"{at:02}.parquet")
     same_fit(sw.fit(tmp_path, memory="4MB"), sw.fit(table))
+
+
+@pytest.mark.parametrize(("last", "n_terms"), [("60-", 3), ("61-", 2), ("60", 2)])
+def test_ranges_are_told_from_negative_numbers_by_all_parts(same_fit, tmp_path, last, n_terms):
+    (folder := tmp_path / "parts").mkdir()
+    texts = [f"{cell},{at}.5\n{cell},{at * at}\n" for at, cell in enumerate(["50-", "55-", last])]
+    for at, text in enumerate(texts):
+        (folder / f"{at}.csv").write_text("age,y\n" + text)
+    (tmp_path / "whole.csv").write_text("age,y\n" + "".join(texts))
+    same_fit(model := sw.fit(folder), sw.fit(tmp_path / "whole.csv"))
+    assert len(model.coefficients()) == n_terms

@@ -276,3 +276,13 @@ def test_a_comment_inside_json_is_named(read):
 
 def test_fenced_json_in_a_cell_is_text(read):
     assert read('y,reply\n1,"See:\n```json\n{""a"": 1}\n```"\n2,no\n').n_rows == 2
+
+
+def test_a_header_that_starts_with_a_hash_is_no_comment_on_json(read):
+    assert read("#tags\ty\n{}\t1.5\n{}\t2\n").n_rows == 2
+
+
+def test_an_unnamed_column_of_an_arrow_file_labels_its_rows(tmp_path):
+    frame = pl.DataFrame({"": [7, 3, 9, 4, 1], "x": [1.0, 2, 4, 3, 6], "y": [1.5, 2, 3, 5, 4]})
+    frame.write_ipc(tmp_path / "a.arrow")
+    assert list(sw.fit(tmp_path / "a.arrow").to_dict()["coef"]) == ["(Intercept)", "x"]

@@ -118,7 +118,10 @@ def _by_pyarrow(source: Path | bytes, head: bytes, rows: slice) -> pl.DataFrame:
         for at, column in enumerate(table.columns):
             if polars_lacks(column.type):
                 table = table.set_column(at, table.column_names[at], polars_readable(column))
-        return pl.DataFrame(table)
+        frame = pl.DataFrame(table)
+        # polars has given a blank name one of its own.
+        frame.columns = table.column_names
+        return frame
     except (pa.ArrowException, ValueError) as error:
         raise OSError(error) from error
 

@@ -114,7 +114,6 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
             cells.remarks.append("numbers with leading zeros as categories")
             return None
         if numerals.are_ranges():
-            cells.remarks.append("ranges such as 55- as categories")
             return None
         _refuse_strays(cells, numerals.found, "number", stored=False)
         values, decimal = numerals.read(rules, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from slopewise.table.arrays import NUMBER, ArrayTable
 from slopewise.table.base import BOTH_MARKS, CellType, Column, Table
 from slopewise.table.names import check_same_columns, listed, quoted
 from slopewise.table.pieces import Piece
-from slopewise.table.spelling import MANY_WORDS, na_is_place
+from slopewise.table.spelling import MANY_WORDS, RANGE, na_is_place
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Outline:
     empty: frozenset[str]
     # Those whose text is only codes, such as 007, that another piece might take for numbers.
     codes: frozenset[str]
+    # Those whose text is only such as 55-, which other numbers would show to be negative.
+    ranges: frozenset[str]
     # Left out for a column of zeros, which fits any unit.
     clues: dict[str, frozenset[str]]
 
@@ -85,7 +88,8 @@ class Shard(Table):
             *(piece.name, table.names, table.n_rows, table.named, table.index_names, table.note, table.shown),
             types={name: column.type for name, column in columns.items()},
             empty=frozenset(name for name, column in columns.items() if not _has_values(column)),
-            codes=frozenset(name for name, column in columns.items() if _is_digits(column)),
+            codes=frozenset(name for name, column in columns.items() if _all_match("[0-9]+", column)),
+            ranges=frozenset(name for name, column in columns.items() if _all_match(RANGE, column)),
             clues={name: table.clues(name) for name, column in columns.items() if not _is_zeros(column)},
         )
         return cls(outline, columns, [(piece, table.n_rows)])
@@ -109,8 +113,8 @@ def _is_finite(values: Array) -> bool:
     )
 
 
-def _is_digits(column: Column) -> bool:
-    return bool(column.levels) and all(str(level).isdigit() for level in column.levels)
+def _all_match(pattern: str, column: Column) -> bool:
+    return bool(column.levels) and all(re.fullmatch(pattern, str(level)) for level in column.levels)
 
 
 def _is_zeros(column: Column) -> bool:
@@ -157,6 +161,8 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
         is_category or kind == "boolean" or all(name in o.codes for o in by_kind["text"])
     ):
         kind = "text"
+    if "number" in by_kind and not is_category and all(name in o.ranges for o in by_kind.get("text", ())):
+        kind = "number" if kind == "text" else kind
     words = {word for outline in outlines for word in outline.clues.get(name, ())}
     if kind == "text" and "number" in by_kind and not is_category and _is_one_stray(words):
         kind = "number"

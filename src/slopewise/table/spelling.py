@@ -32,6 +32,8 @@ TO_ASCII = dict(
 )
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 LEADING_ZERO = r"^0[0-9]+$"
+# The start of an age group or a period, where a trailing dash is no minus sign.
+RANGE = r"^(?:[0-9]?|10|1[89][0-9]|20[0-9])[05] ?-$"
 INFINITY = r"(?i)^[-+]?inf(?:inity)?$"
 # The backslash is the won or yen sign of CP949 and Shift-JIS.
 CURRENCY = r"(?:(?:US|R|A|C|NZ|HK)?\$|[€£¥₩₹₽₺₪฿円元원\\]|USD|EUR|GBP|KRW|JPY|CHF|kr\.?|zł)"
