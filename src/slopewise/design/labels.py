@@ -115,14 +115,14 @@ def match_labels(given: Sequence[Label], known: Sequence[Label], by_value: bool 
     if -1 in places:
         loose: dict[str, int] = {}
         for place, label in enumerate(known):
-            key = _GUARD.sub("", folded_label(label))
+            key = _loose_key(label)
             loose[key] = -1 if key in loose or _GENOTYPE.fullmatch(key) else place
         # True is 1, but only where one side is a real boolean.
         loose |= {str(int(label)): place for place, label in enumerate(known) if isinstance(label, bool)}
         for at, label in enumerate(given):
             if places[at] < 0:
                 as_number = exact.get(str(int(label)), -1) if isinstance(label, bool) else -1
-                places[at] = loose.get(_GUARD.sub("", folded_label(label)), as_number)
+                places[at] = loose.get(_loose_key(label), as_number)
     if by_value and -1 in places:
         values = {at: _value_of(given[at]) for at, place in enumerate(places) if place < 0}
         if any(value is not None for value in values.values()) and not any(map(_is_dotted_code, known)):
@@ -132,6 +132,10 @@ def match_labels(given: Sequence[Label], known: Sequence[Label], by_value: bool 
             for at, value in values.items():
                 places[at] = owners.get(value, -1)
     return np.array(places, dtype=np.intp)
+
+
+def _loose_key(label: Label) -> str:
+    return _GUARD.sub("", folded_label(label))
 
 
 def _is_dotted_code(label: Label) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from slopewise.design.basis import Scaling
 from slopewise.findings import Finding, listing
-from slopewise.fitting.far_rows import is_blurred, solve_despite_far_rows
+from slopewise.fitting.far_rows import solve_despite_far_rows
 from slopewise.fitting.firth import fit_firth
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge
@@ -43,7 +43,7 @@ def maximize_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | 
         return _fit_separated(problem, objective, separation)
     drift = _Drift(problem, objective)
     solution = solve(problem, objective, gram, drift.is_explained)
-    if drift.separation is None and is_blurred(solution) and drift.despite_far_rows:
+    if drift.separation is None and solution.is_blurred() and drift.despite_far_rows:
         return _estimate(*drift.despite_far_rows)
     # Among so many terms, it is the fit's end that shows a separation.
     is_unsettled = solution.status != "converged" and objective.basis.size > MOST_FIRTH_TERMS

@@ -18,7 +18,6 @@ from slopewise.engines.base import Engine
 from slopewise.engines.views import View
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
-from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.separation import find_separation
@@ -27,17 +26,7 @@ from slopewise.stats.separation import find_separation
 Limit = Callable[[Array], Array | float]
 
 _FAR = 1e5
-# A variance this large on the scaled columns leaves the standard errors too few digits.
-_MOST_VARIANCE = 1e9
 _ROWS_FOR_MEDIANS = 2000
-
-
-def is_blurred(solution: Solution) -> bool:
-    """Whether the fit failed or lost digits, as it does on a scale that a far row has set."""
-    hessian = solution.point.curvature
-    if solution.status != "converged":
-        return True
-    return isinstance(hessian, Hessian) and float(hessian.inverse().variances().sum()) > _MOST_VARIANCE
 
 
 def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood, Solution] | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from slopewise.design.basis import log_stretch
 from slopewise.findings import Finding
-from slopewise.fitting.far_rows import is_blurred, without_outweighing_rows
+from slopewise.fitting.far_rows import without_outweighing_rows
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import reach_of
 from slopewise.linalg import Array
@@ -40,7 +40,7 @@ class _Maximum:
     def rank(self) -> tuple[bool, float]:
         """The least is best. The determinant is that in the user's units, so that bases compare."""
         # A basis that loses digits must not win by its rounding.
-        extra = log_stretch(self.objective.likelihood.basis) + 0.01 * is_blurred(self.solution)
+        extra = log_stretch(self.objective.likelihood.basis) + 0.01 * self.solution.is_blurred()
         return not self.converged, round(self.solution.point.value + extra / self.objective.n, 10)
 
 

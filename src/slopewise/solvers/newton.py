@@ -26,6 +26,8 @@ _MOST_STRETCH = 2.5
 # After this many small steps in a row that gain none of what they promise, rounding is taken to be why.
 _MOST_IDLE = 3
 _RIDGE_BISECTIONS = 3
+# A variance this large on the scaled columns leaves the standard errors too few digits.
+_MOST_VARIANCE = 1e9
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,13 @@ class Solution:
     steps: int
     # The last point evaluated. When converged it is one negligible step from `parameters`.
     point: Point
+
+    def is_blurred(self, most_variance: float = _MOST_VARIANCE) -> bool:
+        """Whether the fit failed or lost digits, as it does on a scale that a far row has set."""
+        hessian = self.point.curvature
+        if self.status != "converged":
+            return True
+        return isinstance(hessian, Hessian) and float(hessian.inverse().variances().sum()) > most_variance
 
 
 def minimize(

@@ -51,6 +51,7 @@ def _of_sparse(x: Matrix, scaling: Scaling) -> ScaledColumns:
     is_filled = 2 * np.diff(columns.indptr) > x.n_rows
     centres = sparse.csc_array((scaling.centre * is_filled)[None])
     columns = columns - sparse.csc_array(np.ones((x.n_rows, 1))) @ centres
+    # The sweeps read a full column without its rows.
     columns.sort_indices()
     columns.data /= np.repeat(scaling.scale, np.diff(columns.indptr))
     squares = sparse.csc_array((columns.data**2, columns.indices, columns.indptr), columns.shape)

@@ -16,7 +16,6 @@ from slopewise.design.matrix import Matrix
 from slopewise.engines.views import View
 from slopewise.linalg import Array
 from slopewise.losses import Logistic
-from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.newton import Plan, minimize
 
@@ -122,17 +121,11 @@ def _apart_from_the_rest(objective: Likelihood, parameters: Array) -> Array | No
 
 def _settles(objective: Likelihood, parameters: Array) -> bool:
     """Whether a few more of Newton's steps reach a maximum, which shows far sooner that there is one."""
-    if (
-        parameters.size > _MOST_PARAMETERS
-        or objective.engine.n_rows * parameters.size**2 > _MOST_HESSIAN_WORK
-    ):
-        return False
-    solution = minimize(objective, parameters, Plan(most_steps=20))
-    hessian = solution.point.curvature
-    if solution.status != "converged" or not isinstance(hessian, Hessian):
+    size = parameters.size
+    if size > _MOST_PARAMETERS or objective.engine.n_rows * size**2 > _MOST_HESSIAN_WORK:
         return False
     # Along a separating direction the steps end only once rounding has swallowed all curvature.
-    return bool(hessian.inverse().variances().sum() < 1e12)
+    return not minimize(objective, parameters, Plan(most_steps=20)).is_blurred(most_variance=1e12)
 
 
 def _one_against_the_rest(k: int, block: Block) -> Block:

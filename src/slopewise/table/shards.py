@@ -161,10 +161,9 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
         is_category or kind == "boolean" or all(name in o.codes for o in by_kind["text"])
     ):
         kind = "text"
-    if "number" in by_kind and not is_category and all(name in o.ranges for o in by_kind.get("text", ())):
-        kind = "number" if kind == "text" else kind
     words = {word for outline in outlines for word in outline.clues.get(name, ())}
-    if kind == "text" and "number" in by_kind and not is_category and _is_one_stray(words):
+    may_be_numbers = kind == "text" and "number" in by_kind and not is_category
+    if may_be_numbers and (_is_one_stray(words) or all(name in o.ranges for o in by_kind["text"])):
         kind = "number"
     if kind == "text":
         return CellType("text", na_is_level=na_is_place(words))
