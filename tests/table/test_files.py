@@ -261,6 +261,7 @@ def test_an_order_that_cannot_be_read_is_mentioned(read, grades, monkeypatch):
         ("// rows\n%s", "Line 1 has a comment"),
         ("\n/* all\nrows */ %s", "Line 2 has a comment"),
         ("# rows\n%s", "Line 1 has a comment"),
+        ("# saved Jan 5, 2024\n%s", "Line 1 has a comment"),
         ("%s // rows", "Line [24] has a comment"),
     ],
 )

@@ -151,3 +151,14 @@ def test_columns_called_totals_are_not_totals(write, same_fit):
     path = write(totals=runs([1, 2, 4]), again=runs([3, 5]))
     path.write_text(path.read_text().replace("again", "totals"))
     same_fit(sw.fit(path, memory=SMALL), sw.fit(path))
+
+
+@pytest.mark.parametrize(("last", "are_ranges"), [("60-", True), ("61-", False)])
+def test_ranges_are_mentioned_only_if_all_parts_have_them(tmp_path, last, are_ranges):
+    (folder := tmp_path / "parts").mkdir()
+    texts = [f"{cell},{at}.5\n{cell},{at * at}\n" for at, cell in enumerate(["50-", "55-", last])]
+    for at, text in enumerate(texts):
+        (folder / f"{at}.csv").write_text("age,y\n" + text)
+    (whole := tmp_path / "whole.csv").write_text("age,y\n" + "".join(texts))
+    for source in folder, whole:
+        assert ("ranges such as 55- as categories" in str(sw.fit(source))) == are_ranges

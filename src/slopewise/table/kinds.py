@@ -19,6 +19,7 @@ from slopewise.table.spelling import (
     MISSING,
     MISSING_AMONG_VALUES,
     PADDING,
+    RANGES,
     Rules,
     na_is_place,
     place_clues,
@@ -68,7 +69,7 @@ def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category:
             raise
         column = None
     if column is None or (as_category and beyond_floats(column.values)):
-        cells.clues.clear()
+        cells.clues &= {RANGES}
         return _text(cells, rules, None)
     return column
 
@@ -114,6 +115,8 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
             cells.remarks.append("numbers with leading zeros as categories")
             return None
         if numerals.are_ranges():
+            cells.remarks.append(RANGES)
+            cells.clues.add(RANGES)
             return None
         _refuse_strays(cells, numerals.found, "number", stored=False)
         values, decimal = numerals.read(rules, None)

@@ -8,7 +8,7 @@ import polars as pl
 from slopewise.table.base import BOTH_MARKS, CellType
 from slopewise.table.cells import Cells, Floats, Mask, matching
 from slopewise.table.names import quoted
-from slopewise.table.spelling import CURRENCY, INFINITY, LEADING_ZERO, NUMBER, PADDING, RANGE, TO_ASCII, Rules
+from slopewise.table.spelling import CURRENCY, INFINITY, LEADING_ZERO, NUMBER, PADDING, TO_ASCII, Rules
 
 _MARK_NAMES = {".": "point", ",": "comma"}
 _FIX = "pass --decimal . or --decimal , or write all numbers one way"
@@ -53,8 +53,8 @@ class Numerals:
         return bool(matching(numbers, LEADING_ZERO).any() and matching(numbers, "^[0-9]+$").all())
 
     def are_ranges(self) -> bool:
-        """Whether they are all such as 55- or 1935-, which head age groups and periods."""
-        return bool(matching(self._cells.text, RANGE).all())
+        """Whether the numbers are all such as 55- or 1935-, which head age groups and periods."""
+        return bool(matching(self._text, "^(?:[0-9]?|10|1[89][0-9]|20[0-9])[05] ?-$")[self.found].all())
 
     def read(self, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None]:
         """Each distinct cell's value (NaN for a word), and the decimal mark if it is worth storing."""

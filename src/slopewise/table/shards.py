@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,7 +13,7 @@ from slopewise.table.arrays import NUMBER, ArrayTable
 from slopewise.table.base import BOTH_MARKS, CellType, Column, Table
 from slopewise.table.names import check_same_columns, listed, quoted
 from slopewise.table.pieces import Piece
-from slopewise.table.spelling import MANY_WORDS, RANGE, na_is_place
+from slopewise.table.spelling import MANY_WORDS, RANGES, na_is_place
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,6 @@ class Outline:
     empty: frozenset[str]
     # Those whose text is only codes, such as 007, that another piece might take for numbers.
     codes: frozenset[str]
-    # Those whose text is only such as 55-, which other numbers would show to be negative.
-    ranges: frozenset[str]
     # Left out for a column of zeros, which fits any unit.
     clues: dict[str, frozenset[str]]
 
@@ -88,8 +85,7 @@ class Shard(Table):
             *(piece.name, table.names, table.n_rows, table.named, table.index_names, table.note, table.shown),
             types={name: column.type for name, column in columns.items()},
             empty=frozenset(name for name, column in columns.items() if not _has_values(column)),
-            codes=frozenset(name for name, column in columns.items() if _all_match("[0-9]+", column)),
-            ranges=frozenset(name for name, column in columns.items() if _all_match(RANGE, column)),
+            codes=frozenset(name for name, column in columns.items() if _is_digits(column)),
             clues={name: table.clues(name) for name, column in columns.items() if not _is_zeros(column)},
         )
         return cls(outline, columns, [(piece, table.n_rows)])
@@ -113,8 +109,8 @@ def _is_finite(values: Array) -> bool:
     )
 
 
-def _all_match(pattern: str, column: Column) -> bool:
-    return bool(column.levels) and all(re.fullmatch(pattern, str(level)) for level in column.levels)
+def _is_digits(column: Column) -> bool:
+    return bool(column.levels) and all(str(level).isdigit() for level in column.levels)
 
 
 def _is_zeros(column: Column) -> bool:
@@ -143,6 +139,9 @@ def whole_outline(outlines: Sequence[Outline], categories: Sequence[str] = ()) -
         if (cells := _whole_type(name, outlines, name in categories)) is not None:
             types[name] = cells
     remarks = list(dict.fromkeys(remark for o in outlines for remark in (o.note or "").split("; ") if remark))
+    texts = [name for name, cells in types.items() if cells.kind == "text"]
+    if RANGES in remarks and not any(RANGES in o.clues.get(name, ()) for o in outlines for name in texts):
+        remarks.remove(RANGES)
     if len(encodings := [remark for remark in remarks if remark.endswith(" text")]) > 1:
         raise InputError(f"Parts of the table read as {listed(encodings)}; pass --encoding.")
     n_rows = sum(outline.n_rows for outline in outlines)
@@ -163,7 +162,7 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
         kind = "text"
     words = {word for outline in outlines for word in outline.clues.get(name, ())}
     may_be_numbers = kind == "text" and "number" in by_kind and not is_category
-    if may_be_numbers and (_is_one_stray(words) or all(name in o.ranges for o in by_kind["text"])):
+    if may_be_numbers and (_is_one_stray(words) or all(RANGES in o.clues[name] for o in by_kind["text"])):
         kind = "number"
     if kind == "text":
         return CellType("text", na_is_level=na_is_place(words))

@@ -22,6 +22,8 @@ MISSING = frozenset(
 )
 # Stands among clues for a column with too many words to be place codes.
 MANY_WORDS = "many words"
+# A remark that is also a clue, as numbers in another part of the table would show the dash to be a minus.
+RANGES = "ranges such as 55- as categories"
 _SALES_REGIONS = ("EMEA", "APAC", "LATAM")
 # In any case. Among words, these may be real levels.
 MISSING_AMONG_VALUES = frozenset(("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "."))
@@ -32,8 +34,6 @@ TO_ASCII = dict(
 )
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 LEADING_ZERO = r"^0[0-9]+$"
-# The start of an age group or a period, where a trailing dash is no minus sign.
-RANGE = r"^(?:[0-9]?|10|1[89][0-9]|20[0-9])[05] ?-$"
 INFINITY = r"(?i)^[-+]?inf(?:inity)?$"
 # The backslash is the won or yen sign of CP949 and Shift-JIS.
 CURRENCY = r"(?:(?:US|R|A|C|NZ|HK)?\$|[€£¥₩₹₽₺₪฿円元원\\]|USD|EUR|GBP|KRW|JPY|CHF|kr\.?|zł)"

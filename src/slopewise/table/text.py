@@ -86,8 +86,8 @@ def _detect(data: Data) -> str:
 
 def json_opening(data: Data) -> bytes | None:
     """The bracket that opens JSON objects, even below comments or in a code fence. None for other text."""
-    # A line of # with a separator may be a table's header.
-    gap = rb"(?:\s|//.*|\#[^\t,;|\n]*\n|/\*(?s:.*?)\*/)*+"
+    # "#tags,y" is a table's header, but "# rows, sorted" is a comment.
+    gap = rb"(?:\s|//.*|\#(?:\#* [^\t\n]*|[^\t,;|\n]*)\n|/\*(?s:.*?)\*/)*+"
     # A fence below a quote may be in a cell of a CSV file.
     above = rb'(?:\xef\xbb\xbf)?(?:(?:[^"\n]*\n)*? *(?:```|~~~).*\n)??'
     found = re.match(rb'%b%b(\[%b)?\{%b["}]' % (above, gap, gap, gap), data[:4096])
