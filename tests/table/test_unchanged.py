@@ -1,6 +1,8 @@
 """Values mean the same whatever holds them, and pass through to the output unchanged."""
 
 import datetime as dt
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -171,6 +173,16 @@ def test_times_with_an_offset_are_read_in_parts(tmp_path, cells, rows):
     table = pa.table({"c": pa.array(np.arange(10) * 86400, pa.timestamp("s", "-03:30"))})
     parquet.write_table(table, path := tmp_path / "t.parquet", row_group_size=3)
     assert cells(columnar.read_columnar(path, DEFAULT_RULES, rows=rows).column("c")) == [*range(10)][rows]
+
+
+def test_ordinary_parquet_does_not_load_pyarrow(tmp_path):
+    times = pa.array([0, 86400], pa.timestamp("s", "+09:00"))
+    parquet.write_table(pa.table({"2020-2021": ["a", "b"], "t": times}), path := tmp_path / "t[1].parquet")
+    code = (
+        "import sys; from slopewise.table.files import read_table; "
+        "print(read_table(sys.argv[1]).column('t').values, 'pyarrow' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "[0. 1.] False\n"
 
 
 def test_an_offset_asks_for_pyarrow_where_it_is_absent(tmp_path, monkeypatch):

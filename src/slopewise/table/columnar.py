@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from base64 import b64decode
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
@@ -19,7 +21,7 @@ from slopewise.table.series import SeriesTable
 from slopewise.table.spelling import Rules
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1\0", b"\xff\xff\xff\xff"
-_UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+_UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError)
 
 
 def is_columnar(head: bytes, tail: bytes) -> bool:
@@ -86,15 +88,25 @@ def _is_for_pyarrow(source: Path | bytes, head: bytes) -> bool:
 
     It keeps ordinary Parquet, of which it can read a part without decoding the rows before it.
     """
-    if not find_spec("pyarrow"):
+    if not find_spec("pyarrow") or (head.startswith(_PARQUET) and _is_ordinary(source)):
         return False
     import pyarrow as pa
 
     try:
-        reader = _open(source, head)
-        return not head.startswith(_PARQUET) or any(map(polars_lacks, reader.schema_arrow.types))
+        _open(source, head)
     except (pa.ArrowException, OSError, ValueError):
         return False  # Such as polars' own 128-bit integers.
+    return True
+
+
+def _is_ordinary(parquet: Path | bytes) -> bool:
+    """The opposite of `polars_lacks`, without the time that importing pyarrow takes."""
+    # polars would panic on parsing a zone such as +05:30, so the schema is first searched for one.
+    schema = b64decode(pl.read_parquet_metadata(parquet).get("ARROW:schema", ""))
+    if re.search(rb"\0[-+]\d\d:?[1-5]\d\0", schema):
+        return False
+    types = _scan_parquet(parquet).collect_schema().dtypes()
+    return not any(isinstance(kind, pl.Decimal) and kind.precision > 38 for kind in types)
 
 
 def _open(source: Path | bytes, head: bytes) -> Any:
@@ -115,14 +127,15 @@ def _by_pyarrow(source: Path | bytes, head: bytes, rows: slice) -> pl.DataFrame:
             return pl.DataFrame()
         table = pa.Table.from_batches(batches)
         table.validate(full=True)
+        names = table.column_names
         for at, column in enumerate(table.columns):
             if polars_lacks(column.type):
-                table = table.set_column(at, table.column_names[at], polars_readable(column))
-        frame = pl.DataFrame(table)
-        # polars has given a blank name one of its own.
-        frame.columns = table.column_names
+                table = table.set_column(at, names[at], polars_readable(column))
+        # polars would give a blank name one of its own.
+        frame = pl.DataFrame(table.rename_columns([str(at) for at in range(len(names))]))
+        frame.columns = names
         return frame
-    except (pa.ArrowException, ValueError) as error:
+    except pa.ArrowException as error:
         raise OSError(error) from error
 
 
