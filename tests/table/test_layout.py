@@ -246,3 +246,17 @@ def test_tabs_among_runs_of_spaces(read, contents):
         "weight": [3504, 3693, 4000],
         "name": ["buick 320", "ford", "vw"],
     }
+
+
+@pytest.mark.parametrize("third", ["[0],inv_volts,inv_power", ",,class"])
+def test_a_row_of_codes_below_the_units_is_skipped(read, contents, third):
+    rows = "".join(f"m{at},{at}.5,{at * at}\n" for at in range(6))
+    table = read(f"name,volts,power\nUnits,V,W\n{third}\n{rows}")
+    assert contents(table)["power"] == [0, 1, 4, 9, 16, 25]
+    assert table.note == "skipped the units on lines 2, 3"
+
+
+def test_a_stray_below_the_units_is_not_skipped(read):
+    rows = "".join(f"m{at},{at}.5,{at * at}\n" for at in range(6))
+    with pytest.raises(InputError, match="'broken' on line 3"):
+        read(f"name,volts,power\nUnits,V,W\nm,,broken\n{rows}").column("power")

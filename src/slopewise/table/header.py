@@ -48,7 +48,7 @@ class Head:
             # A row passed over as a title may be all the header there is: "# x,y", or one with too few names.
             above = rows[top - 1] if top else None
             if self._names_columns(rows[top], insisted=bool(header)):
-                return rows[top], top + 1 + self._has_units(top)
+                return rows[top], self._below_units(top)
             if above and (names := self._as_last_resort(above)):
                 return names, top
             if header:
@@ -159,12 +159,16 @@ class Head:
             return row if len(cells) == self._width and self._is_wordy(row) else None
         return row if _filled(row) > 1 and not any(map(is_value, cells)) else None
 
-    def _has_units(self, top: int) -> bool:
-        """Whether the row under the names gives units. One word alone is more likely a stray."""
-        if top + 2 >= len(self._rows):
-            return False
-        row = self._rows[top + 1]
-        if len(row.cells) != self._width or not self._is_wordy(row) or row.cells == self._rows[top].cells:
-            return False
-        bracketed = [cell for cell in row.cells if re.fullmatch(r"[(\[].*[)\]]|-", cell)]
-        return len(self._tally(row)[1]) >= 2 or len(bracketed) == _filled(row)
+    def _below_units(self, top: int) -> int:
+        """The first row past any units under the names, and past the types or codes that may follow them."""
+        at = top + 1
+        for row in self._rows[at:-1][:3]:
+            if len(row.cells) != self._width or not self._is_wordy(row) or row.cells == self._rows[top].cells:
+                break
+            bracketed = [cell for cell in row.cells if re.fullmatch(r"[(\[].*[)\]]|-", cell)]
+            # One word is more likely a stray, unless it is all that a row below the units holds.
+            is_lone = at > top + 1 and _filled(row) == 1
+            if not (len(self._tally(row)[1]) >= 2 or len(bracketed) == _filled(row) or is_lone):
+                break
+            at += 1
+        return at

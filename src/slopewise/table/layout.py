@@ -237,8 +237,8 @@ def _remarks(
         remarks.append(f"skipped the text above line {top.line}")
     if names is None:
         remarks.append("no header, so the columns are x1, x2, ...")
-    elif rows[first - 1].line != names.line:
-        remarks.append(f"skipped the units on line {rows[first - 1].line}")
+    elif units := [str(row.line) for row in rows[:first] if row.line > names.line]:
+        remarks.append(f"skipped the units on line{'s' * (len(units) > 1)} {', '.join(units)}")
     if names and names.cells[0] and sample and len(sample[0]) > len(names.cells) and sample[0][-1]:
         remarks.append("the header is one name short, so the first column is taken for row labels")
     return tuple(remarks)
