@@ -162,3 +162,10 @@ def test_ranges_are_mentioned_only_if_all_parts_have_them(tmp_path, last, are_ra
     (whole := tmp_path / "whole.csv").write_text("age,y\n" + "".join(texts))
     for source in folder, whole:
         assert ("ranges such as 55- as categories" in str(sw.fit(source))) == are_ranges
+
+
+@pytest.mark.parametrize("na", [[], ["NA"]])
+def test_codes_in_one_part_make_codes_of_all(tmp_path, na):
+    for at, cell in enumerate(["007", "120", "130"]):
+        (tmp_path / f"{at}.csv").write_text(f"zip,y\n{cell},{at}.5\n{cell},{at * at}\n")
+    assert list(sw.fit(tmp_path, na=na).to_dict()["coef"])[1:] == ["zip=120", "zip=130"]

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from slopewise.cli import export, fit, lesson, score
+from slopewise.cli.terminal import remark
 from slopewise.errors import InputError
-from slopewise.table.names import printable
 
 app = typer.Typer(
     help="Fit linear, logistic and softmax regression to a table.",
@@ -64,5 +64,5 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    print(f"slopewise: {printable(message)}", file=sys.stderr)
+    remark(f"slopewise: {message}")
     sys.exit(2)

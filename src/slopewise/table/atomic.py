@@ -30,20 +30,20 @@ def is_stream(path: PathLike) -> bool:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
         raise
     except OSError as error:
         reason = (error.strerror or str(error)).lower()
-        raise InputError(printable(f"Cannot write {path}: {reason}.")) from error
+        raise InputError(printable(f"Cannot {verb} {path}: {reason}.")) from error
 
 
 def check_writable(path: PathLike) -> None:
     """Refuse a path where no file can be written."""
     path = expanded(path)
-    with _explained(path):
+    with explained("write", path):
         if is_stream(path):
             return
         if path.is_dir():
@@ -59,7 +59,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file to write to, which takes the place of `path` only if the block succeeds."""
     path = expanded(path)
     check_writable(path)
-    with _explained(path):
+    with explained("write", path):
         if is_stream(path):
             # Appending leaves alone what a redirected /dev/stdout already holds.
             with path.open("ab") as file:

@@ -15,7 +15,7 @@ import polars as pl
 
 from slopewise.errors import InputError
 from slopewise.table.extensions import disguised, unwrapped
-from slopewise.table.frames import from_frame, polars_lacks, polars_readable
+from slopewise.table.frames import from_frame, polars_readable
 from slopewise.table.names import listed
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling import Rules
@@ -100,7 +100,7 @@ def _is_for_pyarrow(source: Path | bytes, head: bytes) -> bool:
 
 
 def _is_ordinary(parquet: Path | bytes) -> bool:
-    """The opposite of `polars_lacks`, without the time that importing pyarrow takes."""
+    """Whether no column needs `polars_readable`, told without the time that importing pyarrow takes."""
     # polars would panic on parsing a zone such as +05:30, so the schema is first searched for one.
     schema = b64decode(pl.read_parquet_metadata(parquet).get("ARROW:schema", ""))
     if re.search(rb"\0[-+]\d\d:?[1-5]\d\0", schema):
@@ -129,8 +129,8 @@ def _by_pyarrow(source: Path | bytes, head: bytes, rows: slice) -> pl.DataFrame:
         table.validate(full=True)
         names = table.column_names
         for at, column in enumerate(table.columns):
-            if polars_lacks(column.type):
-                table = table.set_column(at, names[at], polars_readable(column))
+            if (readable := polars_readable(column)) is not column:
+                table = table.set_column(at, names[at], readable)
         # polars would give a blank name one of its own.
         frame = pl.DataFrame(table.rename_columns([str(at) for at in range(len(names))]))
         frame.columns = names

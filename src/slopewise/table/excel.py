@@ -7,6 +7,7 @@ import polars as pl
 
 from slopewise.errors import InputError
 from slopewise.table.names import check_width, folded, listed, quoted
+from slopewise.table.series import in_days
 
 
 def sheet_as_csv(data: bytes, sheet: str | int | None, decimal: str | None) -> tuple[bytes, list[str]]:
@@ -75,7 +76,7 @@ def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> list[
                 natives[text.name].is_not_null(), cells
             )
         if spans is not None:
-            days = pl.Series(spans[text.name].dt.total_milliseconds().to_numpy() / 86400e3, nan_to_null=True)
+            days = in_days(spans[text.name])
             if (row := (days * early[text.name].cast(pl.Int8).replace(0, None)).arg_max()) is not None:
                 if _is_duration(book, name, text.name, row):
                     spelled = days.cast(pl.String).str.replace(".", decimal or ".", literal=True)

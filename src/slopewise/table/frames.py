@@ -44,26 +44,18 @@ def _levels(given: list[object]) -> list[Label]:
     return [level if isinstance(level, Label) else str(level) for level in map(plain_value, given)]
 
 
-def polars_lacks(kind: Any) -> bool:
-    """Of an Arrow type. polars takes offsets from UTC only in whole hours."""
-    from pyarrow import types
-
-    odd_offset = types.is_timestamp(kind) and re.match("[-+](?!..:?00)", kind.tz or "")
-    return bool(odd_offset or types.is_decimal256(kind) or types.is_run_end_encoded(kind))
-
-
 def polars_readable(column: Any) -> Any:
-    """An Arrow column in a type that polars has."""
+    """An Arrow column in a type that polars has. It takes offsets from UTC only in whole hours."""
     import pyarrow as pa
 
     if pa.types.is_run_end_encoded(column.type):
         from pyarrow import compute
 
         column = compute.run_end_decode(column)
-    if not polars_lacks(kind := column.type):
-        return column
-    if pa.types.is_timestamp(kind):
+    if pa.types.is_timestamp(kind := column.type) and re.match("[-+](?!..:?00)", kind.tz or ""):
         return column.cast(pa.timestamp(kind.unit, "UTC"))
+    if not pa.types.is_decimal256(kind):
+        return column
     try:
         return column.cast(pa.decimal128(38, min(kind.scale, 38)))
     except pa.ArrowInvalid:

@@ -15,6 +15,7 @@ from slopewise.table.cells import Cells, Floats, Mask, factorize, matching
 from slopewise.table.dates import Dates
 from slopewise.table.numerals import Numerals
 from slopewise.table.spelling import (
+    CODES,
     MANY_WORDS,
     MISSING,
     MISSING_AMONG_VALUES,
@@ -69,7 +70,7 @@ def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category:
             raise
         column = None
     if column is None or (as_category and beyond_floats(column.values)):
-        cells.clues &= {RANGES}
+        cells.clues &= {CODES, RANGES}
         return _text(cells, rules, None)
     return column
 
@@ -111,12 +112,9 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
         return None if np.isnan(truth).any() else Column(cells.name, CellType("boolean"), cells.spread(truth))
     numerals = Numerals(cells)
     if _mostly(cells, numerals.found):
-        if numerals.are_codes():
-            cells.remarks.append("numbers with leading zeros as categories")
-            return None
-        if numerals.are_ranges():
-            cells.remarks.append(RANGES)
-            cells.clues.add(RANGES)
+        if reason := numerals.as_labels():
+            cells.remarks.append(reason)
+            cells.clues.add(reason)
             return None
         _refuse_strays(cells, numerals.found, "number", stored=False)
         values, decimal = numerals.read(rules, None)

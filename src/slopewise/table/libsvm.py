@@ -15,13 +15,13 @@ from slopewise.linalg import Array
 from slopewise.table.arrays import ArrayTable, refuse_dates, table_of_columns
 from slopewise.table.base import Table
 from slopewise.table.names import quoted
-from slopewise.table.spelling import DEFAULT_RULES, Rules
+from slopewise.table.spelling import DEFAULT_RULES, PLAIN, Rules
 from slopewise.table.text import Data
 
 # Every index up to the largest gets a name and a coefficient, so one stray index could fill memory.
 MAX_INDEX = 5_000_000
 _CHUNK_BYTES = 2**22
-_NUMBER = rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))"
+_NUMBER = rb"(?:%b|[-+]?(?i:nan|inf(?:inity)?))" % PLAIN.encode()
 # Several labels are recognised only to be refused by name.
 _LABEL = rb"(?:%b|\d+(?:,\d+)++)" % _NUMBER
 _OPENING = re.compile(

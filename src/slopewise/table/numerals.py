@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from slopewise.table import spelling
 from slopewise.table.base import BOTH_MARKS, CellType
 from slopewise.table.cells import Cells, Floats, Mask, matching
 from slopewise.table.names import quoted
 from slopewise.table.spelling import CURRENCY, INFINITY, LEADING_ZERO, NUMBER, PADDING, TO_ASCII, Rules
 
+# Ages and years in fives, whose trailing dash is no minus sign.
+_RANGE = "^(?:[0-9]?|10|1[89][0-9]|20[0-9])[05] ?-$"
 _MARK_NAMES = {".": "point", ",": "comma"}
 _FIX = "pass --decimal . or --decimal , or write all numbers one way"
 
@@ -47,14 +50,12 @@ class Numerals:
         self.found: Mask = self._fits["."] | self._fits[","]
         self.percent: Mask = matching(self._text, "%") & self.found
 
-    def are_codes(self) -> bool:
-        """Whether the numbers are all bare digits, some with a leading zero, as postcodes are."""
+    def as_labels(self) -> str | None:
+        """Why the numbers are no amounts: they are like postcodes, or head age groups and periods."""
         numbers = self._text.filter(self.found)
-        return bool(matching(numbers, LEADING_ZERO).any() and matching(numbers, "^[0-9]+$").all())
-
-    def are_ranges(self) -> bool:
-        """Whether the numbers are all such as 55- or 1935-, which head age groups and periods."""
-        return bool(matching(self._text, "^(?:[0-9]?|10|1[89][0-9]|20[0-9])[05] ?-$")[self.found].all())
+        if matching(numbers, LEADING_ZERO).any() and matching(numbers, "^[0-9]+$").all():
+            return spelling.CODES
+        return spelling.RANGES if matching(numbers, _RANGE).all() else None
 
     def read(self, rules: Rules, stored: CellType | None) -> tuple[Floats, str | None]:
         """Each distinct cell's value (NaN for a word), and the decimal mark if it is worth storing."""

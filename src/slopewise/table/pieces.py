@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 
 from slopewise.errors import InputError, NoRowsError
+from slopewise.table.atomic import explained
 from slopewise.table.base import Table
 from slopewise.table.folders import hive_keys
 from slopewise.table.names import printable
@@ -115,14 +115,14 @@ class File:
         if layout is None:
             return [self]
         start, size = len(head) - len(head.split(b"\n", layout.line - 1)[-1]), self.stamp[0]
-        with _readable(self.path), self.path.open("rb") as file:
+        with explained("read", self.path), self.path.open("rb") as file:
             cuts = {row_start(file, start + (size - start) * i // count, layout) for i in range(1, count)}
         # Notes and totals at the end stay with some rows, by which they can be told for what they are.
         bounds = [start, *sorted(cut for cut in cuts if start < cut < size - 2**12), size]
         return [TextRows(self, replace(layout, start=start), a, b) for a, b in pairwise(bounds)]
 
     def read(self, start: int, stop: int) -> bytes:
-        with _readable(self.path), self.path.open("rb") as file:
+        with explained("read", self.path), self.path.open("rb") as file:
             file.seek(start)
             data = file.read(stop - start)
         self.check()
@@ -190,7 +190,7 @@ class TextRows:
         if file.stamp[0] >= _LEAST_COMPILED_BYTES and not (located or file.expected):
             from slopewise.table.plain import PlainTable, read_plain
 
-            with _readable(file.path), file.path.open("rb", buffering=0) as stream:
+            with explained("read", file.path), file.path.open("rb", buffering=0) as stream:
                 columns = read_plain(stream, self.start, self.stop, self.layout)
             file.check()
             if columns is not None:
@@ -251,14 +251,6 @@ class Partition:
 
 
 def _stamp(path: Path) -> tuple[int, int]:
-    with _readable(path):
+    with explained("read", path):
         status = path.stat()
     return status.st_size, status.st_mtime_ns
-
-
-@contextmanager
-def _readable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(printable(f"Cannot read {path}: {(error.strerror or '').lower()}.")) from None

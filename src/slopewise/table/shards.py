@@ -13,7 +13,7 @@ from slopewise.table.arrays import NUMBER, ArrayTable
 from slopewise.table.base import BOTH_MARKS, CellType, Column, Table
 from slopewise.table.names import check_same_columns, listed, quoted
 from slopewise.table.pieces import Piece
-from slopewise.table.spelling import MANY_WORDS, RANGES, na_is_place
+from slopewise.table.spelling import CODES, MANY_WORDS, RANGES, na_is_place
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,6 @@ class Outline:
     types: dict[str, CellType]
     # Those with no value, and so no say.
     empty: frozenset[str]
-    # Those whose text is only codes, such as 007, that another piece might take for numbers.
-    codes: frozenset[str]
     # Left out for a column of zeros, which fits any unit.
     clues: dict[str, frozenset[str]]
 
@@ -85,7 +83,6 @@ class Shard(Table):
             *(piece.name, table.names, table.n_rows, table.named, table.index_names, table.note, table.shown),
             types={name: column.type for name, column in columns.items()},
             empty=frozenset(name for name, column in columns.items() if not _has_values(column)),
-            codes=frozenset(name for name, column in columns.items() if _is_digits(column)),
             clues={name: table.clues(name) for name, column in columns.items() if not _is_zeros(column)},
         )
         return cls(outline, columns, [(piece, table.n_rows)])
@@ -107,10 +104,6 @@ def _is_finite(values: Array) -> bool:
     return values.dtype.kind != "f" or bool(
         np.isfinite(values @ np.ones(values.shape[1], values.dtype)).all()
     )
-
-
-def _is_digits(column: Column) -> bool:
-    return bool(column.levels) and all(str(level).isdigit() for level in column.levels)
 
 
 def _is_zeros(column: Column) -> bool:
@@ -156,13 +149,12 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
     if not by_kind:
         return None
     kind = max(by_kind, key=lambda kind: sum(outline.n_rows for outline in by_kind[kind]))
-    if "text" in by_kind and (
-        is_category or kind == "boolean" or all(name in o.codes for o in by_kind["text"])
-    ):
+    clues = [outline.clues[name] for outline in by_kind.get("text", ())]
+    if clues and (is_category or kind == "boolean" or all(CODES in own for own in clues)):
         kind = "text"
     words = {word for outline in outlines for word in outline.clues.get(name, ())}
     may_be_numbers = kind == "text" and "number" in by_kind and not is_category
-    if may_be_numbers and (_is_one_stray(words) or all(RANGES in o.clues[name] for o in by_kind["text"])):
+    if may_be_numbers and (_is_one_stray(words) or all(RANGES in own for own in clues)):
         kind = "number"
     if kind == "text":
         return CellType("text", na_is_level=na_is_place(words))
@@ -183,7 +175,7 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
 
 def _is_one_stray(words: set[str]) -> bool:
     """A lone word among numbers is a marker to ask about, however many rows it fills."""
-    return len(words) == 1 and not next(iter(words)).isdigit() and words != {MANY_WORDS}
+    return len(words) == 1 and words.isdisjoint((CODES, MANY_WORDS))
 
 
 def join_shards(shards: Sequence[Shard], outline: Outline) -> Shard:

@@ -22,8 +22,8 @@ MISSING = frozenset(
 )
 # Stands among clues for a column with too many words to be place codes.
 MANY_WORDS = "many words"
-# A remark that is also a clue, as numbers in another part of the table would show the dash to be a minus.
-RANGES = "ranges such as 55- as categories"
+# Remarks that are also clues, as they bear on how the numbers in a table's other parts are read.
+CODES, RANGES = "numbers with leading zeros as categories", "ranges such as 55- as categories"
 _SALES_REGIONS = ("EMEA", "APAC", "LATAM")
 # In any case. Among words, these may be real levels.
 MISSING_AMONG_VALUES = frozenset(("na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "."))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -197,18 +197,16 @@ def _write_parquet(outputs: Iterator[Output], file: BinaryIO) -> None:
     """Of a table in several parts, text stays text: a later part could hold a word among the numbers."""
     first = next(outputs)
     if (second := next(outputs, None)) is None:
-        # polars would report a full disk as a damaged file.
-        _gathered([first]).write_parquet(buffer := io.BytesIO())
-        file.write(buffer.getbuffer())
+        file.write(_as_parquet(_gathered([first]), "zstd"))
         return
     with tempfile.TemporaryDirectory(prefix="slopewise-") as folder:
         types = {}
         for place, output in enumerate(chain([first, second], outputs)):
-            _set_aside(output.frame, path := Path(folder, str(place)))
+            (path := Path(folder, str(place))).write_bytes(_as_parquet(output.frame))
             types[path] = _fitting_types(output.frame)
         if clashes := _clashes(types.values()):
             for path in types:
-                _set_aside(_with_text(pl.read_parquet(path.read_bytes()), clashes), path)
+                path.write_bytes(_as_parquet(_with_text(pl.read_parquet(path.read_bytes()), clashes)))
         scans = [pl.scan_parquet(path, glob=False) for path in types]
         try:
             pl.concat(scans, how="vertical_relaxed").sink_parquet(file)
@@ -216,9 +214,10 @@ def _write_parquet(outputs: Iterator[Output], file: BinaryIO) -> None:
             raise OSError(str(error).splitlines()[0]) from None
 
 
-def _set_aside(frame: pl.DataFrame, path: Path) -> None:
-    frame.write_parquet(buffer := io.BytesIO(), compression="lz4")
-    path.write_bytes(buffer.getbuffer())
+def _as_parquet(frame: pl.DataFrame, compression: Literal["lz4", "zstd"] = "lz4") -> memoryview:
+    """In memory, as polars would report a full disk as a damaged file."""
+    frame.write_parquet(buffer := io.BytesIO(), compression=compression)
+    return buffer.getbuffer()
 
 
 def _series(values: NDArray[Any] | list[Any]) -> pl.Series:
