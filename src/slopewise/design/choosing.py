@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slopewise.design.target import is_whole
 from slopewise.errors import InputError
 from slopewise.findings import Finding, flag, listing
 from slopewise.linalg import Array
@@ -76,7 +77,8 @@ class Profile:
         n_present = len(values) - (0 if column.is_complete else int(np.count_nonzero(missing_cells(column))))
         if column.type.kind != "number":
             return cls(len(values), n_present, len(column.levels) if column.type.kind == "text" else None)
-        identifies = bool(_IDENTIFIER.fullmatch(column.name)) and _are_distinct_whole_numbers(values)
+        identifies = bool(_IDENTIFIER.fullmatch(column.name)) and is_whole(values)
+        identifies = identifies and len(np.unique(values)) == len(values)
         first, last = float(values[0]), float(values[-1])
         counts = last - first == len(values) - 1 and np.all(np.diff(values) == 1)
         return cls(len(values), n_present, None, identifies, first if counts else None)
@@ -142,7 +144,7 @@ def possible_weights(
         return []
     name, counts = names[0], columns[names[0]].coded[0]
     others = [column for other, column in columns.items() if other != name]
-    if len(counts) <= 2 or counts[0] < 0 or not np.array_equal(counts, np.rint(counts)):
+    if len(counts) <= 2 or counts[0] < 0 or not is_whole(counts):
         return []
     if not others or not all(column.name in categories or len(column.coded[0]) <= 2 for column in others):
         return []
@@ -162,8 +164,4 @@ def possible_weights(
 
 def _is_few_valued(values: Array) -> bool:
     values = values[~np.isnan(values)]
-    return np.array_equal(values, np.rint(values)) and len(np.unique(values)) <= 6
-
-
-def _are_distinct_whole_numbers(values: Array) -> bool:
-    return np.array_equal(values, np.rint(values)) and len(np.unique(values)) == len(values)
+    return is_whole(values) and len(np.unique(values)) <= 6

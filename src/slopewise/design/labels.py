@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 
@@ -18,6 +18,8 @@ from slopewise.table.base import CellType, Column, Label
 from slopewise.table.names import quoted
 from slopewise.table.spelling import iso_moment
 
+# A date is a count of days, and its label is exact to the second.
+SECONDS_PER_DAY = 86_400
 # AA, Aa, aa, A/a, AaBb: the case of a genotype is its meaning.
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
 # An exponent needs its sign, as 2E3 is more often a code.
@@ -44,7 +46,7 @@ def _labels_of(distinct: Array, kind: str) -> list[Label]:
     if kind == "boolean":
         return [bool(value) for value in distinct]
     if kind == "date":
-        moments = np.round(distinct * 86_400).astype("datetime64[s]")
+        moments = np.round(distinct * SECONDS_PER_DAY).astype("datetime64[s]")
         return [str(moment).removesuffix("T00:00:00") for moment in moments]
     if np.all((distinct == np.round(distinct)) & (np.abs(distinct) < 1e18)):
         return [int(value) for value in distinct.tolist()]
@@ -54,7 +56,9 @@ def _labels_of(distinct: Array, kind: str) -> list[Label]:
 
 def number_of(label: Label, kind: str) -> float:
     """The value that a label stands for, in a column that is not text."""
-    return int(np.datetime64(str(label), "s").astype(np.int64)) / 86_400 if kind == "date" else float(label)
+    if kind != "date":
+        return float(label)
+    return int(np.datetime64(str(label), "s").astype(np.int64)) / SECONDS_PER_DAY
 
 
 def used_labels(
@@ -65,45 +69,46 @@ def used_labels(
         totals = np.array([np.count_nonzero(codes == code) for code in range(len(labels))], np.float64)
     else:
         totals = np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(labels) + 1)[1:].astype(np.float64)
-    counts = totals.tolist()
-    groups: dict[str, list[int]] = defaultdict(list)
+    total_of = totals.tolist().__getitem__
+    alike: dict[str, list[int]] = defaultdict(list)
     for index in np.flatnonzero(totals).tolist():
-        groups[folded_label(labels[index])].append(index)
-    cased_letters = [key for key, group in groups.items() if len(group) > 1 and len(key) == 1]
+        alike[folded_label(labels[index])].append(index)
+    merged = dict(sorted((max(group, key=total_of), group) for group in _same_meaning(alike, labels)))
+    changes = [(labels[at], labels[best]) for best, group in merged.items() for at in group if at != best]
+    dotted = [labels[max(alike[key], key=total_of)] for key in alike if key[-1:] == "." and key[:-1] in alike]
+    weight = np.array([sum(map(total_of, group)) for group in merged.values()])
+    return [labels[best] for best in merged], weight, _similar_labels(name, changes, dotted)
+
+
+def _same_meaning(alike: Mapping[str, list[int]], labels: Sequence[Label]) -> Iterator[list[int]]:
+    """The groups of labels that fold alike, split again where their case is their meaning."""
+    cased_letters = [key for key, group in alike.items() if len(group) > 1 and len(key) == 1]
     # A lone A against a, or much of an alphabet in both cases, is a code too.
-    letters_are_codes = len(groups) == 1 or len(cased_letters) >= 6
-    merged: list[list[int]] = []
-    for key, group in groups.items():
+    letters_are_codes = len(alike) == 1 or len(cased_letters) >= 6
+    for key, group in alike.items():
         if len(group) > 1 and (_GENOTYPE.fullmatch(key) or (letters_are_codes and key in cased_letters)):
             spellings = defaultdict(list)
             for index in group:
                 spellings[str(labels[index]).strip()].append(index)
-            merged += spellings.values()
+            yield from spellings.values()
         else:
-            merged.append(group)
-    groups_by_winner = dict(sorted((max(group, key=counts.__getitem__), group) for group in merged))
-    changes = [
-        f"{quoted(str(labels[index]))} as {quoted(str(labels[winner]))}"
-        for winner, group in groups_by_winner.items()
-        for index in group
-        if index != winner
-    ]
-    findings = []
+            yield group
+
+
+def _similar_labels(name: str, changes: list[tuple[Label, Label]], dotted: list[Label]) -> list[Finding]:
+    messages = []
     if changes:
-        message = f"In {name}, {listing(changes)} {'was' if len(changes) == 1 else 'were'} counted"
-        message += ", as they differ only by case, spaces or typography; rename them to keep them apart."
-        findings.append(Finding("similar_labels", [name], message))
-    dotted = [
-        max(group, key=counts.__getitem__)
-        for key, group in groups.items()
-        if key.endswith(".") and key[:-1] in groups
-    ]
+        pairs = listing([f"{quoted(str(old))} as {quoted(str(new))}" for old, new in changes])
+        messages.append(
+            f"In {name}, {pairs} {'was' if len(changes) == 1 else 'were'} counted, "
+            "as they differ only by case, spaces or typography; rename them to keep them apart."
+        )
     if dotted:
-        message = f"In {name}, only a full stop sets {listing([quoted(str(labels[at])) for at in dotted])} "
-        message += "apart from another value; if they mean the same, remove it."
-        findings.append(Finding("similar_labels", [name], message))
-    weight = np.array([sum(map(counts.__getitem__, group)) for group in groups_by_winner.values()])
-    return [labels[winner] for winner in groups_by_winner], weight, findings
+        messages.append(
+            f"In {name}, only a full stop sets {listing([quoted(str(label)) for label in dotted])} "
+            "apart from another value; if they mean the same, remove it."
+        )
+    return [Finding("similar_labels", [name], message) for message in messages]
 
 
 def match_labels(given: Sequence[Label], known: Sequence[Label], by_value: bool = True) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from slopewise.design.expressions import Expression
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label, used_labels
@@ -64,14 +65,11 @@ def learn_target(
             f"The target {quoted(name)} is {quoted(only)} in every row used, so nothing can be learned."
         )
     if options.model is not None and not LOSSES[options.model].classifies:
+        subject = f"A {options.model} model"
         if options.positive is not None or base is not None or is_labels:
-            raise InputError(
-                f"A {options.model} model takes {quoted(name)} as amounts, so it cannot be given classes."
-            )
+            raise InputError(f"{subject} takes {quoted(name)} as amounts, so it cannot be given classes.")
         if not numeric:
-            raise InputError(
-                f"A {options.model} model needs a numeric target, but {quoted(name)} holds labels."
-            )
+            raise InputError(f"{subject} needs a numeric target, but {quoted(name)} holds labels.")
         return options.model, plain, []
     asked = options.model is not None or options.positive is not None or options.class_weight is not None
     asked = asked or options.firth or is_labels or base is not None
@@ -80,7 +78,7 @@ def learn_target(
     whole = whole and is_whole(column.coded[0] if high - low <= 9 else column.values)
     shares = numeric and not whole and low >= 0 and high <= 1
     if shares and (options.model == "logistic" or (grouped and options.model is None)):
-        return "logistic", msgspec.structs.replace(plain, classes=[0, 1], proportions=True), []
+        return "logistic", replace(plain, classes=[0, 1], proportions=True), []
     if column.type.kind in ("number", "date") and not asked:
         if column.type.kind == "date" or not whole:
             return "linear", plain, []
@@ -97,12 +95,8 @@ def learn_target(
         findings.append(Finding("assumed_model", [name], message + "use --model linear if they are amounts."))
     target = _with_classes(plain, classes, tally.n_rows, options)
     model = options.model or ("logistic" if len(target.classes or []) == 2 else "softmax")
-    if model == "softmax" and base is not None:
-        target = msgspec.structs.replace(target, base=require_label(base, target.classes or [], name))
-    elif base is not None and require_label(base, target.classes or [], name) == 1:
-        if options.positive is not None:
-            raise InputError(f"{label_text(base)} cannot be both the positive class and the reference.")
-        target = msgspec.structs.replace(target, classes=(target.classes or [])[::-1])
+    if base is not None:
+        target = _with_base(target, model, base, options)
     lonely = [label_text(label) for label, total in zip(classes, totals, strict=True) if total == 1]
     if lonely and not target.against_rest and tally.n_rows >= 10:
         message = f"Only one row has {name} = {listing(lonely)}, too few to learn from; "
@@ -134,7 +128,7 @@ def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options:
             )
         place = require_label(options.positive, classes, name)
         rest = classes[1 - place] if len(classes) == 2 else f"not {label_text(classes[place])}"
-        return msgspec.structs.replace(plain, classes=[rest, classes[place]], against_rest=len(classes) > 2)
+        return replace(plain, classes=[rest, classes[place]], against_rest=len(classes) > 2)
     if options.model == "logistic" and len(classes) > 2:
         raise InputError(
             f"A logistic model needs two classes but {name} has {len(classes):,}; use --model softmax, "
@@ -145,7 +139,17 @@ def _with_classes(plain: Target, classes: Sequence[Label], n_rows: int, options:
             f"The target {name} has {len(classes):,} different values in {n_rows:,} rows, too many to be "
             f"classes (the limit is half the rows, and {MAX_CLASSES:,}); check that it is the right column."
         )
-    return msgspec.structs.replace(plain, classes=list(classes))
+    return replace(plain, classes=list(classes))
+
+
+def _with_base(target: Target, model: str, base: Label, options: Options) -> Target:
+    classes = target.classes or []
+    place = require_label(base, classes, target.name)
+    if model == "softmax":
+        return replace(target, base=place)
+    if place == 1 and options.positive is not None:
+        raise InputError(f"{label_text(base)} cannot be both the positive class and the reference.")
+    return replace(target, classes=classes[::-1]) if place == 1 else target
 
 
 def is_grouped(shares: Array, weights: Array | None) -> bool:

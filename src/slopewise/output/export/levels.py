@@ -9,7 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slopewise.design.labels import folded_label, label_text, match_labels, number_spellings
+from slopewise.design.labels import (
+    SECONDS_PER_DAY,
+    folded_label,
+    label_text,
+    match_labels,
+    number_of,
+    number_spellings,
+)
 from slopewise.table.base import Label
 from slopewise.table.kinds import tidied
 from slopewise.table.spelling import MISSING
@@ -54,10 +61,9 @@ def text_spellings(levels: Sequence[Label]) -> Spellings:
 
 def number_keys(levels: Sequence[Label], kind: str) -> dict[float, int]:
     """The place of each number, boolean or date (in seconds) among the levels."""
+    keys = {number_of(level, kind): place for place, level in enumerate(levels)}
     if kind == "date":
-        seconds = np.array(levels, dtype="datetime64[s]").astype(np.int64).tolist()
-        return {float(second): place for place, second in enumerate(seconds)}
-    keys = {float(level): place for place, level in enumerate(levels)}
+        return {float(round(days * SECONDS_PER_DAY)): place for days, place in keys.items()}
     # A column of single precision holds the level 0.1 as 0.10000000149.
     singles = {np.float32(key): key for key in keys if key % 1}
     return keys | {

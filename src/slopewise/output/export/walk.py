@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from slopewise.design.expressions import Call, Expression, columns_in, evaluate, is_comparison
+from slopewise.design.labels import SECONDS_PER_DAY
 from slopewise.design.recipe import Effect, Factor, Source
 from slopewise.errors import InputError
 from slopewise.linalg import Array
@@ -153,7 +154,7 @@ class Walk(ABC, Generic[Value]):
     def _level_code(self, source: Source, keys: dict[float, int], filling: int | None) -> Value:
         value = self._column(source, None)
         if source.type.kind == "date":
-            seconds = self.apply("*", value, self.constant(86_400))
+            seconds = self.apply("*", value, self.constant(SECONDS_PER_DAY))
             value = self.apply("floor", self.apply("+", seconds, self.constant(0.5)))
         code = self.number_code(value, keys)
         if filling is None:
