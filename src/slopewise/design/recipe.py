@@ -114,19 +114,33 @@ class Recipe(msgspec.Struct, frozen=True):
             yield effect, range(start, stop)
             start = stop
 
+    def factors(self) -> list[Factor]:
+        return [factor for effect in self.effects for factor in effect.factors]
+
+    def categories(self) -> dict[str, Factor]:
+        """By the name of their column."""
+        return {str(factor.value): factor for factor in self.factors() if factor.levels is not None}
+
     def idle(self, left_out: Collection[int]) -> set[int]:
         """The places in `effects` of those with no coefficient at all, as constant or collinear ones."""
         gone = set(left_out)
         return {at for at, (_, places) in enumerate(self.places()) if gone.issuperset(places)}
 
+    def inputs(self, but: Collection[int] = ()) -> list[str]:
+        """The columns that the effects read, `but` for the effects at these places."""
+        return input_names(effect for at, effect in enumerate(self.effects) if at not in but)
+
+    def offset_columns(self) -> set[str]:
+        return {name for offset in self.offsets for name in columns_in(offset)}
+
     def needed(self, idle: Collection[int]) -> list[Source]:
         """The sources that a prediction depends on."""
         if not idle:
             return self.sources
-        names = self.columns_of(effect for at, effect in enumerate(self.effects) if at not in idle)
+        names = self.offset_columns().union(self.inputs(but=idle))
         return [source for source in self.sources if source.name in names]
 
-    def columns_of(self, effects: Iterable[Effect]) -> set[str]:
-        """Those that these effects and the offsets read."""
-        values = [factor.value for effect in effects for factor in effect.factors]
-        return {name for value in (*values, *self.offsets) for name in columns_in(value)}
+
+def input_names(effects: Iterable[Effect]) -> list[str]:
+    factors = (factor for effect in effects for factor in effect.factors)
+    return list(dict.fromkeys(name for factor in factors for name in columns_in(factor.value)))

@@ -18,10 +18,11 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.findings import listing
 from slopewise.linalg import Array
+from slopewise.model.figures import label_columns
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
 from slopewise.stats.metrics import block_scores
-from slopewise.stats.significance import critical_value, two_sided_p
+from slopewise.stats.significance import wald_figures
 from slopewise.table.arrays import NUMBER
 from slopewise.table.base import Column
 
@@ -47,11 +48,9 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
     """
     recipe, given = rows.record.recipe, _Averages.of(rows)
     held, comparisons = given.holding_comparisons()
-    factors = [factor for effect in recipe.effects for factor in effect.factors]
-    categories = {factor.value: factor for factor in factors if factor.levels is not None}
-    compared = {name for factor in factors if factor.name in comparisons for name in columns_in(factor.value)}
-    held_recipe = held.rows.record.recipe
-    amounts = held_recipe.columns_of(held_recipe.effects)
+    categories = recipe.categories()
+    compared = {name for f in recipe.factors() if is_comparison(f.value) for name in columns_in(f.value)}
+    amounts = held.recipe.offset_columns().union(held.recipe.inputs())
     effects: dict[str, Array] = {}
     skipped = []
     for source in recipe.sources:
@@ -91,12 +90,16 @@ class _Averages:
             raise InputError("No row has every column that the model needs.")
         return cls(rows, columns, weights / weights.sum())
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.rows.record.recipe
+
     def holding_comparisons(self) -> tuple[_Averages, dict[str, str]]:
         """With each comparison as a column of its own, since a slope across its jump would mean nothing.
 
         Also the name of that column for each factor that is a comparison.
         """
-        recipe, more = self.rows.record.recipe, {}
+        recipe, more = self.recipe, {}
 
         def held(value: Expression) -> Expression:
             if is_comparison(value):
@@ -112,7 +115,7 @@ class _Averages:
         record = evolve(
             self.rows.record, recipe=evolve(recipe, sources=sources, effects=effects, offsets=offsets)
         )
-        names = {f.name: repr(f.value) for e in recipe.effects for f in e.factors if is_comparison(f.value)}
+        names = {f.name: repr(f.value) for f in recipe.factors() if is_comparison(f.value)}
         return _Averages(replace(self.rows, record=record), self.columns | more, self.weights), names
 
     def changes(self, source: Source, factor: Factor) -> dict[str, Array]:
@@ -139,7 +142,7 @@ class _Averages:
         return self.at(name, values + step, 2 * step) - self.at(name, values - step, 2 * step)
 
     def at(self, name: str, values: Array | float, divisor: Array | float = 1.0) -> Array:
-        cells = next(source.type for source in self.rows.record.recipe.sources if source.name == name)
+        cells = next(source.type for source in self.recipe.sources if source.name == name)
         return self._average(Column(name, cells, np.full(len(self.weights), values)), divisor)
 
     def _average(self, column: Column, divisor: Array | float = 1.0) -> Array:
@@ -151,7 +154,7 @@ class _Averages:
 
     def _numbers(self, value: Expression) -> Array:
         """As the model reads them, gaps filled. A gap that stays is 0, in a row that weighs nothing."""
-        alone = Recipe(self.rows.record.recipe.sources, [Effect((Factor("", value),))])
+        alone = Recipe(self.recipe.sources, [Effect((Factor("", value),))])
         return np.asarray(encode(alone, self.columns, len(self.weights), self.rows.fill).x.dense[:, 0])
 
 
@@ -168,20 +171,15 @@ def _mean_and_gradient(record: Record, block: Block) -> Array:
 
 def _table(record: Record, effects: dict[str, Array], level: float) -> dict[str, list[Any]]:
     n_scores, inference = len(record.coef), record.inference
-    table: dict[str, list[Any]] = {"term": list(effects) * n_scores, "effect": []}
-    if record.model == "softmax":
-        table = {"class": [name for name in record.target.class_names() for _ in effects], **table}
+    table = label_columns(record, list(effects), range(n_scores))
     if not effects:
-        return table
+        return table | {"effect": []}
     values = np.stack(list(effects.values()), axis=1).reshape(n_scores * len(effects), -1)
     effect = values[:, 0]
     figures = {"effect": effect}
     if inference is not None and inference.root is not None:
         se = np.linalg.norm(values[:, 1:] @ inference.root, axis=1)
-        se[se == 0] = np.nan
-        half = critical_value(level, inference.df_residual) * se
-        p = two_sided_p(effect / se, inference.df_residual)
-        figures |= {"se": se, "p": p, "low": effect - half, "high": effect + half}
+        figures |= wald_figures(effect, np.where(se == 0, np.nan, se), inference.df_residual, level)
     if record.left_out and record.penalty is None:
         # A term that was left out moves nothing, but its effect is unknown, not zero.
         effect[(effect == 0) & np.isnan(figures.get("se", np.nan))] = np.nan

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,8 +11,8 @@ import numpy as np
 
 from slopewise.linalg import Array
 from slopewise.model.evaluation import Evaluation
-from slopewise.model.record import Record
-from slopewise.stats.significance import critical_value, two_sided_p
+from slopewise.model.record import Inference, Record
+from slopewise.stats.significance import two_sided_p, wald_figures
 
 
 def coefficient_figures(record: Record, level: float = 0.95) -> dict[str, Array]:
@@ -21,35 +22,41 @@ def coefficient_figures(record: Record, level: float = 0.95) -> dict[str, Array]
     figures, inference = {"coef": coef}, record.inference
     with np.errstate(all="ignore"):
         if inference is not None:
-            se, df = inference.se, inference.df_residual
-            half = critical_value(level, df) * se
-            figures |= {"se": se, "z" if df is None else "t": coef / se, "p": two_sided_p(coef / se, df)}
-            low, high = coef - half, coef + half
-            if inference.ratio_statistic is not None:
-                figures["p_lr"] = two_sided_p(np.sqrt(inference.ratio_statistic), None)
-                if level != 0.95:
-                    # Profiles need the rows, and a Wald interval in their place would mislead.
-                    low[~np.isnan(figures["p_lr"])] = high[~np.isnan(figures["p_lr"])] = np.nan
-                elif inference.profile_low is not None and inference.profile_high is not None:
-                    low = np.where(np.isnan(figures["p_lr"]), low, inference.profile_low)
-                    high = np.where(np.isnan(figures["p_lr"]), high, inference.profile_high)
-            figures |= {"low": low, "high": high}
+            figures |= _inferred(coef, inference, level)
         if record.model == "logistic" or record.base_class is not None:
             names = {"coef": "odds_ratio", "low": "odds_ratio_low", "high": "odds_ratio_high"}
             figures |= {names[name]: np.exp(figures[name]) for name in names if name in figures}
     return figures
 
 
+def _inferred(coef: Array, inference: Inference, level: float) -> dict[str, Array]:
+    se, df = inference.se, inference.df_residual
+    figures = {"se": se, "z" if df is None else "t": coef / se} | wald_figures(coef, se, df, level)
+    if inference.ratio_statistic is not None:
+        figures["p_lr"] = two_sided_p(np.sqrt(inference.ratio_statistic), None)
+        for end, profile in ("low", inference.profile_low), ("high", inference.profile_high):
+            # Profiles at another level need the rows, and a Wald interval in their place would mislead.
+            known = profile if level == 0.95 and profile is not None else np.nan
+            figures[end] = np.where(np.isnan(figures["p_lr"]), figures.pop(end), known)
+    return figures
+
+
+def label_columns(record: Record, terms: list[str], scores: Sequence[int]) -> dict[str, list[Any]]:
+    """The start of a table with a row for each term (softmax: each class and term)."""
+    if record.model != "softmax":
+        return {"term": terms}
+    classes = record.target.class_names()
+    return {"class": [classes[score] for score in scores for _ in terms], "term": terms * len(scores)}
+
+
 def coefficient_table(record: Record, level: float = 0.95) -> dict[str, list[Any]]:
-    """One row for each term (softmax: each class and term), with None where a figure does not exist."""
+    """It holds None where a figure does not exist."""
     first, scores = int(not record.intercept), record.listed_scores()
-    terms = record.recipe.term_names()[first:]
-    table: dict[str, list[Any]] = {"term": terms * len(scores)}
-    if record.model == "softmax":
-        classes = record.target.class_names()
-        table = {"class": [classes[score] for score in scores for _ in terms], **table}
+    table = label_columns(record, record.recipe.term_names()[first:], scores)
     for name, values in coefficient_figures(record, level).items():
-        table[name] = [_finite(value) for value in values[scores, first:].ravel().tolist()]
+        table[name] = [
+            cell if math.isfinite(cell) else None for cell in values[scores, first:].ravel().tolist()
+        ]
     return table
 
 
@@ -95,7 +102,3 @@ def evaluation_dict(result: Evaluation) -> dict[str, Any]:
         **result.quality.to_dict(),
         "findings": msgspec.to_builtins(result.findings),
     }
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

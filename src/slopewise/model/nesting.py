@@ -35,7 +35,7 @@ def is_nested(small: Record, large: Record) -> bool:
     for term in ours.keys() & theirs.keys():
         if math.dist(ours[term], theirs[term]) > _TOLERANCE * ours[term][1]:
             return False
-    categories = [f for effect in large.recipe.effects for f in effect.factors if f.levels is not None]
+    categories = [factor for factor in large.recipe.factors() if factor.levels is not None]
     baselines = {_key(f): f.levels[f.baseline] for f in categories if f.levels and f.baseline is not None}
     spanned = {part for factors in _products(large) for part in _parts(factors, baselines)}
 

@@ -94,6 +94,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         has_base = self.model == "softmax" and self.method == "mle"
         return self.target.class_names()[self.target.base] if has_base else None
 
+    def active_inputs(self) -> list[str]:
+        """The input columns, less those that the fit left out."""
+        return self.recipe.inputs(but=self.recipe.idle(self.left_out))
+
     def listed_scores(self) -> list[int]:
         """The rows of `coef` that users see: all but the base class."""
         base = None if self.base_class is None else self.target.base

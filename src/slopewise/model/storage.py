@@ -77,7 +77,7 @@ def _to_array(kind: type, values: Any) -> Any:
 def _check_consistent(record: Record) -> None:
     """What the types alone cannot promise, and scoring relies on."""
     recipe, target, inference = record.recipe, record.target, record.inference
-    factors = [factor for effect in recipe.effects for factor in effect.factors]
+    factors = recipe.factors()
     kinds = {source.name: source.type.kind for source in recipe.sources}
     numbers = [*recipe.offsets, *(factor.value for factor in factors if factor.levels is None)]
     width = inputs = 1 + sum(effect.width for effect in recipe.effects)

@@ -111,9 +111,7 @@ def coefficients_section(record: Record) -> Section:
             "levels; --json or coefficients() has all."
         )
         table = {name: [cells[row] for row in rows] for name, cells in table.items()}
-    baselines = [
-        f.baseline_name for effect in record.recipe.effects for f in effect.factors if f.baseline_name
-    ]
+    baselines = [factor.baseline_name for factor in record.recipe.factors() if factor.baseline_name]
     if record.base_class is not None:
         baselines.insert(0, f"{record.target.name}={record.base_class}")
     if baselines:

@@ -88,6 +88,11 @@ def _whitened(coef: Array, root: Array) -> Array | None:
     return whitened if rank == len(coef) else None
 
 
+def wald_figures(estimate: Array, se: Array, df: float | None, level: float) -> dict[str, Array]:
+    half = critical_value(level, df) * se
+    return {"se": se, "p": two_sided_p(estimate / se, df), "low": estimate - half, "high": estimate + half}
+
+
 def two_sided_p(statistic: Array, df: float | None) -> Array:
     """From Student's t, or the normal distribution where `df` is None."""
     if df is None:

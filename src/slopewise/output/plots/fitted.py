@@ -22,7 +22,7 @@ from slopewise.output.plots.canvas import (
     short,
 )
 from slopewise.output.plots.classes import outcome
-from slopewise.output.plots.inputs import Input, Inputs, active_inputs
+from slopewise.output.plots.inputs import Input, Inputs
 from slopewise.output.plots.subject import NoSuchPlot, Subject, binned_means, dots_note, source_of
 
 _MAP_POINTS = 240
@@ -30,7 +30,7 @@ _MOST_LABELLED_DOTS = 8
 
 
 def fit(subject: Subject) -> Canvas:
-    record, names = subject.record, active_inputs(subject.record)
+    record, names = subject.record, subject.record.active_inputs()
     if not 1 <= len(names) <= 2:
         raise NoSuchPlot(f"The fit can be drawn for one or two inputs, and this model has {len(names):,}.")
     inputs = Inputs(record, names, subject.sets[0])
@@ -43,7 +43,7 @@ def fit(subject: Subject) -> Canvas:
     else:
         canvas, caption = _regions(subject, inputs)
     inputs.axes[0].mark(canvas.axes.xaxis)
-    if record.recipe.offsets_given or record.recipe.columns_of([]).difference(names):
+    if record.recipe.offsets_given or record.recipe.offset_columns().difference(names):
         caption += " The offset is held at its median, so rows with another offset lie off the fit."
     return canvas.finish(caption + dots_note(inputs.part))
 

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib.axis import Axis
 
-from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels
-from slopewise.design.recipe import Effect
 from slopewise.linalg import Array
 from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
@@ -97,8 +95,8 @@ class Inputs:
     def _input(self, name: str) -> Input:
         column = self.columns[name]
         values = column.values[self.part.places]
-        factors = [factor for effect in self.record.recipe.effects for factor in effect.factors]
-        levels = next((f.levels for f in factors if f.value == name and f.levels is not None), None)
+        category = self.record.recipe.categories().get(name)
+        levels = None if category is None else category.levels
         if levels is None and column.type.kind == "boolean":
             levels = [False, True]
         if levels is None:
@@ -116,17 +114,6 @@ class Inputs:
         along = np.full(len(values), np.nan)
         along[known] = at
         return Input(column, along, [levels[place] for place in present], values[known[first]])
-
-
-def active_inputs(record: Record) -> list[str]:
-    """The input columns, less those that the fit left out."""
-    idle = record.recipe.idle(record.left_out)
-    return input_names([effect for at, effect in enumerate(record.recipe.effects) if at not in idle])
-
-
-def input_names(effects: list[Effect]) -> list[str]:
-    factors = (factor for effect in effects for factor in effect.factors)
-    return list(dict.fromkeys(name for factor in factors for name in columns_in(factor.value)))
 
 
 def _columns(part: Judged) -> dict[str, Column]:

@@ -7,12 +7,12 @@ from matplotlib.ticker import MaxNLocator
 
 from slopewise.design.encoding import take_rows
 from slopewise.design.matrix import Matrix
+from slopewise.design.recipe import input_names
 from slopewise.linalg import Array
 from slopewise.model.figures import coefficient_figures
 from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
 from slopewise.output.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, label_ticks, log_ticks, short
-from slopewise.output.plots.inputs import input_names
 from slopewise.output.plots.subject import Judged, NoSuchPlot, Subject, rows_phrase, source_of
 from slopewise.stats.metrics import block_scores
 
@@ -105,7 +105,7 @@ def influence(subject: Subject) -> tuple[list[str], Array]:
     owners = np.repeat(np.arange(len(effects)), np.array([effect.width for effect in effects], dtype=np.intp))
     sizes = _network_influence(subject, owners) if record.hidden else _part_spreads(record, owners)
     if parts_overlap(record) and subject.rows:
-        names = input_names([effects[at] for at in np.argsort(-sizes, kind="stable")])
+        names = input_names(effects[at] for at in np.argsort(-sizes, kind="stable"))
         return names, _column_influence(subject, names)
     return [effect.name for effect in effects], sizes
 

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
+from slopewise.design.recipe import input_names
 from slopewise.findings import counted, listing
 from slopewise.model.figures import coefficient_figures
 from slopewise.model.record import Record
 from slopewise.output.layout import number
 from slopewise.output.plots.classes import event
-from slopewise.output.plots.inputs import active_inputs, input_names
 from slopewise.output.plots.subject import NoSuchPlot, Subject, rows_phrase
 from slopewise.output.plots.terms import influence, is_flag, parts_overlap
 from slopewise.output.summary import headline, reading_line, rows_line
@@ -21,7 +21,7 @@ _TOO_FEW_TO_SPLIT = 20
 
 
 def what_was_fitted(record: Record) -> str:
-    names = active_inputs(record)
+    names = record.active_inputs()
     inputs = f"It reads {listing(names, 10 if len(names) <= 10 else 4)}" if names else "It has no inputs"
     inputs += ", and adds an offset" * bool(record.recipe.offsets or record.recipe.offsets_given)
     return " ".join([f"{headline(record)}. {inputs}. {rows_line(record)}.", *reading_line(record.reading)])
@@ -109,7 +109,8 @@ def _reading_of(subject: Subject, strongest: str) -> list[str]:
     reading = ((e, at) for e, at in record.recipe.places() if strongest in (e.name, *input_names([e])))
     effect, places = next(reading)
     factor, others = effect.factors[0], [other for other in record.recipe.effects if other is not effect]
-    if len(effect.factors) > 1 or record.recipe.columns_of(others).intersection(input_names([effect])):
+    read_elsewhere = record.recipe.offset_columns().union(input_names(others))
+    if len(effect.factors) > 1 or read_elsewhere.intersection(input_names([effect])):
         return []
     place = places[int(np.argmax(np.abs(record.coef[0, places] * record.term_spread[places])))]
     step = 1.0
