@@ -2,12 +2,7 @@
 
 from slopewise.findings import counted, listing
 from slopewise.model.record import Record
-from slopewise.output.layout import Section, number
-
-
-def descent_phrase(record: Record) -> str:
-    assert record.descent is not None
-    return "by gradient descent" + (" (Adam)" if record.descent.solver == "adam" else "")
+from slopewise.output.layout import number
 
 
 def cost_name(record: Record) -> str:
@@ -15,7 +10,7 @@ def cost_name(record: Record) -> str:
     return name + " plus the penalty" * (record.penalty is not None)
 
 
-def descent_sections(record: Record) -> list[Section]:
+def descent_lines(record: Record) -> list[str]:
     if (descent := record.descent) is None:
         return []
     lines = []
@@ -31,5 +26,4 @@ def descent_sections(record: Record) -> list[Section]:
     lines.append(f"{counted(len(descent.history) - 1, 'epoch')} {rows}, with {step}{momentum}.")
     first, last = (number(value, 6 if value < 1e4 else 4) for value in descent.history[[0, -1]])
     change = f"stayed at {first}" if first == last else f"went from {first} to {last}"
-    lines.append(f"The cost ({cost_name(record)}) {change}.")
-    return [Section("Training", lines)]
+    return [*lines, f"The cost ({cost_name(record)}) {change}."]

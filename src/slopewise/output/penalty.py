@@ -1,22 +1,18 @@
 """The summary's words on penalties and cross-validation."""
 
 import numpy as np
-from msgspec.structs import replace
 
-from slopewise.model.record import Record
-from slopewise.model.selection import Curve
-from slopewise.output.layout import Grid, Section, number
-from slopewise.stats.metrics import Quality
+from slopewise.model.record import Penalty, Record
+from slopewise.model.selection import Curve, Selection
+from slopewise.output.layout import Grid, number
 
 _CURVE_ROWS = 7
 
 
-def penalty_phrase(record: Record) -> str:
-    penalty = record.penalty
-    assert penalty is not None
+def penalty_phrase(penalty: Penalty, selection: Selection | None) -> str:
     kind = {0.0: "a ridge", 1.0: "a lasso"}.get(penalty.l1_ratio, "an elastic-net")
     details = [f"alpha = {penalty.alpha:.4g}"]
-    if record.selection is not None and record.selection.curve is not None:
+    if selection is not None and selection.curve is not None:
         details[0] += " by cross-validation"
     if 0 < penalty.l1_ratio < 1:
         details.append(f"l1_ratio = {penalty.l1_ratio:g}")
@@ -25,7 +21,7 @@ def penalty_phrase(record: Record) -> str:
     return f"with {kind} penalty ({', '.join(details)})"
 
 
-def selection_sections(record: Record) -> list[Section]:
+def penalty_parts(record: Record) -> list[str | Grid]:
     """What the penalty kept, and how alpha was chosen. The folds' figures go beside the training ones."""
     parts: list[str | Grid] = []
     if record.method == "penalized" and record.penalty is not None and record.penalty.l1_ratio:
@@ -40,21 +36,12 @@ def selection_sections(record: Record) -> list[Section]:
             parts.append(
                 f"--alpha {curve.alpha_1se:.4g} is the strongest penalty within one standard error of it."
             )
-    return [Section("Penalty", parts)]
-
-
-def cross_validated(record: Record) -> dict[str, Quality]:
-    """A column for the table of quality figures, if there were folds."""
-    if (selection := record.selection) is None:
-        return {}
-    return {f"{selection.folds}-fold CV": replace(record.training, figures=selection.figures, confusion=None)}
+    return parts
 
 
 def _curve_grid(curve: Curve, loss_name: str) -> Grid:
-    best, simplest = (
-        int(np.abs(curve.alphas - alpha).argmin()) for alpha in (curve.best_alpha, curve.alpha_1se)
-    )
-    marks = {simplest: "within 1 SE", best: "best"}
+    alphas = curve.alphas.tolist()
+    marks = {alphas.index(curve.alpha_1se): "within 1 SE", alphas.index(curve.best_alpha): "best"}
     shown = sorted({*np.linspace(0, len(curve.alphas) - 1, _CURVE_ROWS).round().astype(int).tolist(), *marks})
     rows = [
         [marks.get(row, ""), f"{curve.alphas[row]:.4g}", number(curve.loss[row]), number(curve.se[row])]

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from slopewise.findings import counted, listing
 from slopewise.model.effects import MarginalEffects
 from slopewise.model.figures import coefficient_table
 from slopewise.model.record import Record
-from slopewise.output.descent import descent_phrase, descent_sections
+from slopewise.output.descent import descent_lines
 from slopewise.output.layout import Grid, Section, grid_of, number, p_value
-from slopewise.output.penalty import cross_validated, penalty_phrase, selection_sections
+from slopewise.output.penalty import penalty_parts, penalty_phrase
 from slopewise.output.shortlist import shortlist
 from slopewise.stats.metrics import Quality
 from slopewise.stats.significance import Test
@@ -44,15 +46,13 @@ _LIKELIHOOD_NAMES = {
 
 
 def summary(record: Record) -> list[Section]:
-    qualities = {"training": record.training} | cross_validated(record)
-    qualities |= {"held out": record.held_out} if record.held_out else {}
     sections = [
         Section(None, [headline(record), rows_line(record), *reading_line(record.reading)]),
-        *descent_sections(record),
+        Section("Training", descent_lines(record)),
         *([] if record.hidden else [coefficients_section(record)]),
-        *selection_sections(record),
+        Section("Penalty", penalty_parts(record)),
         tests_section(record),
-        *quality_sections(record, qualities),
+        *quality_sections(record, qualities_of(record)),
         Section("Findings", [f"- {finding.message}" for finding in record.findings]),
     ]
     return [section for section in sections if section.parts]
@@ -72,10 +72,13 @@ def headline(record: Record) -> str:
 
 
 def _method(record: Record) -> str:
+    phrases = []
     if record.descent is not None:
-        return descent_phrase(record) + (f" {penalty_phrase(record)}" if record.penalty else "")
+        phrases.append("by gradient descent" + " (Adam)" * (record.descent.solver == "adam"))
     if record.penalty is not None:
-        return penalty_phrase(record)
+        phrases.append(penalty_phrase(record.penalty, record.selection))
+    if phrases:
+        return " ".join(phrases)
     if record.method == "firth":
         return "by Firth's penalized likelihood"
     return "by least squares" if record.loss.is_quadratic else "by maximum likelihood"
@@ -92,9 +95,15 @@ def rows_line(record: Record) -> str:
     return line + (f"; {record.held_out.n_rows:,} held out" if record.held_out else "")
 
 
-def coefficients_section(record: Record) -> Section:
+def coefficients_section(record: Record, *, wide: bool = False) -> Section:
+    """A `wide` table has room for the odds ratios' own intervals."""
     table, notes = coefficient_table(record), []
     hidden = {"odds_ratio_low", "odds_ratio_high"}
+    if wide and "odds_ratio_low" in table:
+        table["its 95% interval"] = [
+            "" if None in ends else " to ".join(number(end, 3) for end in ends)
+            for ends in zip(table["odds_ratio_low"], table["odds_ratio_high"], strict=True)
+        ]
     if "p_lr" in table:
         profiled = [value is not None for value in table["p_lr"]]
         table["p"] = [None if done else p for done, p in zip(profiled, table["p"], strict=True)]
@@ -130,15 +139,11 @@ def coefficient_notes(record: Record) -> list[str]:
 
 
 def tests_section(record: Record) -> Section:
-    parts: list[str | Grid] = []
-    if (inference := record.inference) is not None:
-        tests = [("all terms", inference.null_test), *inference.joint_tests.items()]
-        rows = [
-            _test_row(name, test) for name, test in tests if test and (test.df > 1 or name == "all terms")
-        ]
-        if rows:
-            parts.append(Grid(["", "test", "statistic", "df", "p"], rows[:_MOST_ROWS], 2))
-    return Section("Tests", parts)
+    if (inference := record.inference) is None:
+        return Section("Tests", [])
+    tests = [("all terms", inference.null_test), *inference.joint_tests.items()]
+    rows = [_test_row(name, test) for name, test in tests if test and (test.df > 1 or name == "all terms")]
+    return Section("Tests", [Grid(["", "test", "statistic", "df", "p"], rows[:_MOST_ROWS], 2)] * bool(rows))
 
 
 def _test_row(name: str, test: Test) -> list[str]:
@@ -146,28 +151,41 @@ def _test_row(name: str, test: Test) -> list[str]:
     return [name, test.name, number(test.statistic), df, p_value(test.p)]
 
 
+def qualities_of(record: Record) -> dict[str, Quality]:
+    """The figures of each set of rows that the fit has scored."""
+    found = {"training": record.training}
+    if (cv := record.selection) is not None:
+        found[f"{cv.folds}-fold CV"] = replace(record.training, figures=cv.figures, confusion=None)
+    return found | ({"held out": record.held_out} if record.held_out else {})
+
+
 def quality_sections(record: Record, qualities: Mapping[str, Quality]) -> list[Section]:
-    """The figures of each set of rows side by side, then the confusion matrix of the last."""
+    """The figures of each set of rows side by side, then the confusion matrix of the last that has one."""
+    likelihood = likelihood_line(record) if "training" in qualities else []
+    sections = [Section("Fit", [quality_grid(qualities), *likelihood])]
+    classes = record.target.class_names()
+    matrices = {name: quality.confusion for name, quality in qualities.items() if quality.confusion}
+    if matrices and len(classes) <= _MOST_CONFUSION_CLASSES:
+        name, counts = matrices.popitem()
+        rows = [[label, *map(number, row)] for label, row in zip(classes, counts, strict=True)]
+        grid = Grid(["actual \\ predicted", *classes], rows)
+        sections.append(Section(f"Confusion matrix ({name})", [grid]))
+    return sections
+
+
+def quality_grid(qualities: Mapping[str, Quality]) -> Grid:
     rows = [
         [label, *(number(quality.figures.get(name)) for quality in qualities.values())]
         for name, label in _FIGURE_NAMES.items()
         if any(name in quality.figures for quality in qualities.values())
     ]
-    parts: list[str | Grid] = [Grid(["", *qualities], rows)]
-    figures = record.figures if "training" in qualities else {}
-    if said := [
-        f"{label} {number(figures[key], 6)}" for key, label in _LIKELIHOOD_NAMES.items() if key in figures
-    ]:
-        parts.append(", ".join(said))
-    sections = [Section("Fit", parts)]
-    name, quality = max(list(qualities.items())[::-1], key=lambda item: item[1].confusion is not None)
-    classes = record.target.class_names()
-    if quality.confusion is not None and len(classes) <= _MOST_CONFUSION_CLASSES:
-        rows = [[label, *map(number, row)] for label, row in zip(classes, quality.confusion, strict=True)]
-        sections.append(
-            Section(f"Confusion matrix ({name})", [Grid(["actual \\ predicted", *classes], rows)])
-        )
-    return sections
+    return Grid(["", *qualities], rows)
+
+
+def likelihood_line(record: Record) -> list[str]:
+    figures = record.figures
+    said = [f"{name} {number(figures[key], 6)}" for key, name in _LIKELIHOOD_NAMES.items() if key in figures]
+    return [", ".join(said)] if said else []
 
 
 def effects_section(effects: MarginalEffects) -> Section:

@@ -46,10 +46,8 @@ def precision_recall(subject: Subject) -> Canvas:
     canvas, rankings = _ranked(subject, "Precision and recall")
     lines, labels = [], []
     for ranking in rankings:
-        recall, precision = (
-            ranking.hits / ranking.hits[-1],
-            ranking.hits / (ranking.hits + ranking.false_alarms),
-        )
+        recall = ranking.hits / ranking.hits[-1]
+        precision = ranking.hits / (ranking.hits + ranking.false_alarms)
         x, y = _thinned(np.append(0, recall), np.append(precision[0], precision))
         lines += canvas.axes.plot(x, y, color=ranking.colour, linewidth=1.8, drawstyle="steps-pre")
         canvas.axes.axhline(precision[-1], color=ranking.colour, linewidth=0.9, linestyle="--")
@@ -63,7 +61,7 @@ def precision_recall(subject: Subject) -> Canvas:
 
 
 def calibration(subject: Subject) -> Canvas:
-    subject.require("logistic", "softmax")
+    subject.require_classes()
     canvas, softmax = _unit_square("Calibration", source_of(*subject.sets)), subject.record.model == "softmax"
     lines = []
     for part, marker in zip(subject.sets, MARKERS, strict=False):
@@ -94,7 +92,7 @@ def calibration(subject: Subject) -> Canvas:
 
 
 def confusion(subject: Subject) -> Canvas:
-    subject.require("logistic", "softmax")
+    subject.require_classes()
     name, quality = list(subject.qualities.items())[-1]
     counts, classes = np.array(quality.confusion), subject.record.target.class_names()
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
@@ -142,7 +140,7 @@ def _unit_square(title: str, source: str) -> Canvas:
 
 def _ranked(subject: Subject, title: str) -> tuple[Canvas, list[_Ranking]]:
     """Logistic: a curve for each set of rows. Softmax: one for each class, on the last set."""
-    subject.require("logistic", "softmax")
+    subject.require_classes()
     sets = subject.sets if subject.record.model == "logistic" else subject.sets[-1:]
     rankings = []
     for name, colour, chance, truth, weights in _contests(subject):

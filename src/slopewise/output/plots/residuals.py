@@ -1,4 +1,4 @@
-"""How a linear model errs."""
+"""How a model of amounts errs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _ROWS_PER_BIN = 30
 
 
 def predicted(subject: Subject) -> Canvas:
-    subject.require("linear")
+    subject.require(not subject.record.loss.classifies, "linear")
     target = subject.record.target
     canvas = Canvas("Actual against predicted", source_of(*subject.sets))
     _scatter(canvas, subject, [part.block.y for part in subject.sets])
@@ -29,7 +29,7 @@ def predicted(subject: Subject) -> Canvas:
 
 
 def residuals(subject: Subject) -> Canvas:
-    subject.require("linear")
+    subject.require(not subject.record.loss.classifies, "linear")
     first = subject.sets[0]
     canvas = Canvas("Residuals", source_of(*subject.sets))
     _scatter(canvas, subject, [_errors(part) for part in subject.sets])
@@ -44,7 +44,7 @@ def residuals(subject: Subject) -> Canvas:
 
 
 def qq(subject: Subject) -> Canvas:
-    subject.require("linear")
+    subject.require(subject.record.loss.is_quadratic, "linear")
     canvas = Canvas("Normal Q-Q plot of the residuals", source_of(*subject.sets))
     handles = []
     for part, marker in zip(subject.sets, MARKERS, strict=False):

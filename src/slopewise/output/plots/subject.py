@@ -82,6 +82,7 @@ class Subject:
         self.record = record
         # A held-out set in which no row could be scored has no figures and no plots.
         self.rows = {name: part for name, part in rows.items() if name != "held out" or record.held_out}
+        self._known: dict[str, tuple[Block, Array, Coverage]] = {}
 
     @cached_property
     def followed(self) -> Array:
@@ -104,45 +105,44 @@ class Subject:
                 "This plot is drawn from rows, and a model that was saved, or fitted in parts, holds none; "
                 "pass the data too, or a sample of it."
             )
-        return [self._judged(name, rows) for name, rows in self.rows.items()]
+        return [self._judged(name) for name in self.rows]
 
     @cached_property
-    def given(self) -> tuple[Quality, list[Finding]] | None:
-        """The evaluation of rows that were not part of the fit."""
-        if (rows := self.rows.get("given")) is None:
-            return None
-        block, _, coverage = _labelled(rows)
-        return judge(self.record, MemoryEngine(block), 0.5), coverage.findings()
-
-    @property
     def qualities(self) -> dict[str, Quality]:
         """The figures of each set of rows. The last is the fairest test."""
-        given = self.given[0] if self.given else None
-        found = {"training": self.record.training, "held out": self.record.held_out, "given": given}
+        found = {"training": self.record.training, "held out": self.record.held_out}
+        if "given" in self.rows:
+            found["given"] = judge(self.record, MemoryEngine(self._labelled("given")[0]), 0.5)
         return {name: quality for name, quality in found.items() if quality is not None}
 
-    def require(self, *models: str) -> None:
-        if self.record.model not in models:
-            wanted = " and ".join(models)
-            raise NoSuchPlot(f"This plot is for {wanted} models, and this one is {self.record.model}.")
+    @property
+    def given_findings(self) -> list[Finding]:
+        return self._labelled("given")[2].findings() if "given" in self.rows else []
 
-    def _judged(self, name: str, rows: NewRows) -> Judged:
-        block, usable, _ = _labelled(rows)
+    def require(self, applies: bool, models: str) -> None:
+        if not applies:
+            raise NoSuchPlot(f"This plot is for {models} models, and this one is {self.record.model}.")
+
+    def require_classes(self) -> None:
+        self.require(self.record.loss.classifies, "logistic and softmax")
+
+    def _labelled(self, name: str) -> tuple[Block, Array, Coverage]:
+        if name not in self._known:
+            block, usable, coverage = labelled_rows(self.rows[name])
+            if block is None:
+                raise coverage.no_rows()
+            self._known[name] = block, usable, coverage
+        return self._known[name]
+
+    def _judged(self, name: str) -> Judged:
+        rows, (block, usable, _) = self.rows[name], self._labelled(name)
         with single_threaded_blas():
-            pieces = MemoryEngine(block, rows.options.threads).sum(
-                partial(_means, self.record, self.followed)
-            )
+            engine = MemoryEngine(block, rows.options.threads)
+            pieces = engine.sum(partial(_means, self.record, self.followed))
         mean, called, confidence = (np.concatenate(part, axis=-1) for part in zip(*pieces, strict=True))
         if not np.isfinite(mean).all():
             raise NoSuchPlot("Some predictions are too large to be numbers, so they cannot be drawn.")
         return Judged(name, rows, block, np.flatnonzero(usable), mean, called, confidence)
-
-
-def _labelled(rows: NewRows) -> tuple[Block, Array, Coverage]:
-    block, usable, coverage = labelled_rows(rows)
-    if block is None:
-        raise coverage.no_rows()
-    return block, usable, coverage
 
 
 def _means(record: Record, followed: Array, block: Block) -> list[tuple[Array, Array, Array]]:

@@ -189,9 +189,9 @@ def _centred(scores: Array) -> Array:
 
 
 def _score_name(record: Record) -> str:
-    return {"logistic": "log odds", "softmax": "class score"}.get(record.model) or short(
-        record.target.name, 18
-    )
+    if record.loss.is_quadratic:
+        return short(record.target.name, 18)
+    return {"logistic": "log odds", "softmax": "class score"}.get(record.model, "the linear predictor")
 
 
 def _tall_canvas(title: str, source: str, n_rows: float) -> Canvas:

@@ -13,17 +13,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from PIL import Image
 
-from slopewise.model.figures import coefficient_table
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
-from slopewise.output.descent import descent_sections
-from slopewise.output.layout import Grid, Section, as_html, number
-from slopewise.output.penalty import cross_validated, selection_sections
+from slopewise.output import summary
+from slopewise.output.descent import descent_lines
+from slopewise.output.layout import Section, as_html
+from slopewise.output.penalty import penalty_parts
 from slopewise.output.plots import KINDS
 from slopewise.output.plots.canvas import Canvas
 from slopewise.output.plots.subject import NoSuchPlot, Subject
 from slopewise.output.report import lead
-from slopewise.output.summary import coefficients_section, quality_sections, tests_section
 from slopewise.table.atomic import PathLike, check_writable, refuse_overwrite, replacing
 from slopewise.table.names import printable
 
@@ -73,9 +72,7 @@ def _page(subject: Subject) -> str:
         "What matters most": lead.what_matters(subject),
     }
     findings = [finding.message for finding in record.findings]
-    findings += [
-        f"Of the given rows: {finding.message}" for finding in (subject.given[1] if subject.given else [])
-    ]
+    findings += [f"Of the given rows: {finding.message}" for finding in subject.given_findings]
     return environment.get_template("page.html").render(
         title=f"{'Network' if record.hidden else record.model.capitalize()} model of {record.target.name}",
         answers={question: answer for question, answer in answers.items() if answer},
@@ -100,34 +97,16 @@ def _chapters(subject: Subject) -> list[_Chapter]:
         return _Chapter(title, plots, Markup(as_html(sections) if sections else ""), tables_first)
 
     shapes = ["fit", *["importance"] * (len(record.recipe.effects) > 2), "coefficients"]
-    terms = [] if record.hidden else [_coefficients(record), tests_section(record)]
-    qualities = {"training": record.training} | cross_validated(record) | subject.qualities
-    figures = [
-        part if not isinstance(part, str) else f"On the training rows: {part}."
-        for part in quality_sections(record, qualities)[0].parts
-    ]
+    terms = [] if record.hidden else [summary.coefficients_section(record, wide=True)]
     checks = ["predicted", "residuals", "qq", "confusion", "roc", "precision_recall", "calibration"]
+    figures = summary.quality_grid(summary.qualities_of(record) | subject.qualities)
+    likelihood = [f"On the training rows: {line}." for line in summary.likelihood_line(record)]
     return [
-        chapter("The model", shapes, terms, tables_first=False),
-        chapter("How well it fits", checks, [Section(None, figures)]),
-        chapter("Training", ["cost"], [Section(None, s.parts) for s in descent_sections(record)]),
-        chapter("The penalty", ["cv", "path"], [Section(None, s.parts) for s in selection_sections(record)]),
+        chapter("The model", shapes, [*terms, summary.tests_section(record)], tables_first=False),
+        chapter("How well it fits", checks, [Section(None, [figures, *likelihood])]),
+        chapter("Training", ["cost"], [Section(None, descent_lines(record))]),
+        chapter("The penalty", ["cv", "path"], [Section(None, penalty_parts(record))]),
     ]
-
-
-def _coefficients(record: Record) -> Section:
-    """The summary's table and, as a page has room for them, the odds ratios' own intervals."""
-    section, table = coefficients_section(record), coefficient_table(record)
-    grid, *notes = section.parts
-    if not isinstance(grid, Grid) or "odds_ratio_low" not in table:
-        return section
-    names = zip(*(table[name] for name in ("class", "term") if name in table), strict=True)
-    intervals = {
-        name: "" if None in ends else " to ".join(number(end, 3) for end in ends)
-        for name, *ends in zip(names, table["odds_ratio_low"], table["odds_ratio_high"], strict=True)
-    }
-    rows = [[*row, intervals[tuple(row[: grid.n_labels])]] for row in grid.rows]
-    return Section(section.title, [Grid([*grid.header, "its 95% interval"], rows, grid.n_labels), *notes])
 
 
 def _with_flags(sentence: str) -> Markup:
