@@ -16,12 +16,7 @@ from slopewise.design.expressions import columns_in
 from slopewise.design.labels import respelled
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Effect, Factor, Recipe
-from slopewise.design.roles import (
-    checked_weights,
-    computed_column,
-    given_offsets,
-    refuse_infinite,
-)
+from slopewise.design.roles import checked_weights, computed_column, given_offsets, refuse_infinite
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import counted
@@ -108,15 +103,7 @@ class NewRows:
 
     def encode(self, columns: dict[str, Column] | None = None) -> Encoded:
         recipe, table = self.record.recipe, self.table
-        encoded = None
-        if columns is None and isinstance(table, ArrayTable) and _uses_whole_array(recipe, table):
-            x = Matrix.of(table.values)
-            suspects = map_rows(suspect_rows, x, threads=self.options.threads)
-            encoded = Encoded(
-                x, None, gaps_in_matrix(x, [source.name for source in recipe.sources], suspects)
-            )
-            if encoded.gaps and not is_sparse(table.values):
-                encoded = None
+        encoded = self._encode_array() if columns is None else None
         encoded = encoded or self.encode_columns(columns or self.columns(), table.n_rows, self.fill)
         if recipe.offsets_given != (self.options.offset is not None):
             needed = "needs offset=, as it was fitted with" if recipe.offsets_given else "was fitted without"
@@ -127,6 +114,20 @@ class NewRows:
                 raise InputError(f"This model takes {counted(len(self.record.coef), 'offset')} for each row.")
         return encoded
 
+    def _encode_array(self) -> Encoded | None:
+        """None where the columns must be read one by one, as those of a dense array with gaps are."""
+        if (values := self._whole_array) is None:
+            return None
+        x, names = Matrix.of(values), [source.name for source in self.record.recipe.sources]
+        gaps = gaps_in_matrix(x, names, map_rows(suspect_rows, x, threads=self.options.threads))
+        return None if gaps and not is_sparse(values) else Encoded(x, None, gaps)
+
+    @cached_property
+    def _whole_array(self) -> Any:
+        """The table's array, if it is the design matrix as it stands."""
+        table, recipe = self.table, self.record.recipe
+        return table.values if isinstance(table, ArrayTable) and _uses_whole_array(recipe, table) else None
+
     def encode_columns(self, columns: dict[str, Column], n_rows: int, fill: bool) -> Encoded:
         """Idle effects keep their places among the terms, but read zeros, so they leave no gaps."""
         recipe = self.record.recipe
@@ -136,12 +137,12 @@ class NewRows:
         return encode(recipe, columns, n_rows, fill)
 
     def score(self) -> Scored:
-        record, table = self.record, self.table
+        record = self.record
         has_offset = record.recipe.offsets_given or self.options.offset is not None
         # Under a coefficient that is not zero, a gap shows in the score, so one reading will do.
         shows_gaps = not record.hidden and not has_offset and record.coef[0, 1:].all()
-        if shows_gaps and isinstance(table, ArrayTable) and _uses_whole_array(record.recipe, table):
-            scored = Scored.of(record, Encoded(Matrix.of(table.values)), self.options.threads)
+        if shows_gaps and self._whole_array is not None:
+            scored = Scored.of(record, Encoded(Matrix.of(self._whole_array)), self.options.threads)
             if np.isfinite(scored.scores).all():
                 return scored
         return Scored.of(self.record, self.encode(), self.options.threads)
