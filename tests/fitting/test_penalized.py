@@ -420,3 +420,21 @@ def test_a_lasso_takes_few_steps_on_columns_that_a_sample_can_miss(n_rows, n_col
     model = sw.LogisticRegression(alpha=1e-4, l1_ratio=1).fit(X, y)
     assert violation(X, y, np.column_stack([model.intercept_, model.coef_]), 1e-4, 1) < 1e-3
     assert not model.findings_ and model.n_iter_[0] < 25
+
+
+@pytest.mark.parametrize(
+    ("model", "distance", "l1_ratio"), [("linear", 1e6, 0), ("linear", 1e9, 1), ("logistic", 1e9, 1)]
+)
+def test_a_path_that_rounding_holds_up_does_not_spin(model, distance, l1_ratio, monkeypatch):
+    X, y = draw(model, 30, 12)
+    steps, solve = [], proximal.Tracker.solve
+
+    def counted(*given):
+        stop = solve(*given)
+        steps.append(stop.steps)
+        return stop
+
+    monkeypatch.setattr(proximal.Tracker, "solve", counted)
+    with pytest.warns(match="stopped short"):
+        sw.path(X + distance, y, np.geomspace(1, 1e-4, 40), l1_ratio=l1_ratio, intercept=False)
+    assert sum(steps) < 20_000

@@ -14,7 +14,7 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.hessians import MOST_COUPLED, has_room_for_blocks, is_sparse
-from slopewise.objectives.likelihood import Likelihood
+from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.solvers.coordinate import is_swept
 from slopewise.solvers.local_model import MOST_SOLVED, ElasticNet, minimum_within_signs
 from slopewise.solvers.scaled_columns import ScaledColumns
@@ -42,17 +42,28 @@ def suits_columns(objective: Likelihood) -> bool:
 
 
 class ColumnModel:
-    is_whole = False
+    """Steers as `KeptHessian` does."""
 
-    def __init__(self, objective: Likelihood) -> None:
+    is_whole, trust, strictness = False, 0.1, 1.0
+
+    def __init__(self, objective: Likelihood, parameters: Array) -> None:
         assert isinstance(objective.engine, MemoryEngine)
         self.objective, self.crawls, scaling = objective, False, objective.basis.scaling
         self.rows = scaling.prepare(objective.engine.rows)
         self.columns = ScaledColumns.of(self.rows.x, scaling)
         self.means, self.sweeps_since_solve = self.columns.means, 0
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
+        self._measure(parameters)
 
-    def measure(self, parameters: Array) -> None:
+    def follow(self, last: Point, point: Point, *, struggling: bool, arrived: bool) -> None:
+        if not self.objective.loss.is_quadratic:
+            self._measure(point.parameters)
+
+    def renew(self, parameters: Array, *, is_inherited: bool) -> bool:
+        """It is never stale."""
+        return False
+
+    def _measure(self, parameters: Array) -> None:
         objective, rows = self.objective, self.rows
         self.chances = np.ascontiguousarray(
             objective.loss.mean(rows.scores(objective.basis.expand(parameters)))

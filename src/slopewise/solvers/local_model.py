@@ -37,6 +37,9 @@ class LocalModel:
     """Blocks along the Hessian's diagonal, plus the BFGS corrections learned since they were measured."""
 
     def __init__(self, blocks: Array) -> None:
+        self.reset(blocks)
+
+    def reset(self, blocks: Array) -> None:
         self.blocks = np.ascontiguousarray(blocks)
         diagonals = np.einsum("bjj->bj", self.blocks)
         # Keeps the model invertible where columns repeat or classes move together.

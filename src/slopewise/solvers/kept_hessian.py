@@ -1,0 +1,97 @@
+"""The Hessian that steers a penalized fit: corrected by each step, and measured again once it is stale."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from slopewise.linalg import Array
+from slopewise.objectives.hessians import hessian_blocks, is_sparse
+from slopewise.objectives.likelihood import Likelihood, Point
+from slopewise.objectives.quadratic import Quadratic
+from slopewise.objectives.written_out import written_out
+from slopewise.solvers.local_model import LocalModel, nearly_repeat
+
+# Multiply-adds below which a new Hessian at every step is the cheapest way.
+_CHEAP_HESSIAN = 2e6
+_ROWS_PER_TERM = 40
+_MOST_PAIRS = 20
+# With fewer columns than this, X'WX is no faster in single precision.
+_LEAST_ROUNDED = 200
+# The share of the usual tolerance for sweeps along nearly equal columns, where each gains next to nothing.
+_STRICT = 1e-8
+
+
+class KeptHessian(LocalModel):
+    """`rough` allows sweeps in single precision. `overlapping` asks for the whole Hessian, not its blocks."""
+
+    def __init__(
+        self, objective: Likelihood | Quadratic, parameters: Array, *, rough: bool, overlapping: bool = False
+    ) -> None:
+        n_scores, size = parameters.shape
+        self.objective, self.overlapping, self.share = objective, overlapping, 1.0
+        self.is_cheap, self.small = False, None
+        if (
+            isinstance(objective, Likelihood)
+            and objective.engine.n_rows * parameters.size**2 < _CHEAP_HESSIAN
+        ):
+            self.is_cheap, self.small = True, written_out(objective)
+        self.pairs: list[tuple[Array, Array]] = []
+        self.rows_per_term = _ROWS_PER_TERM if n_scores == 1 else _ROWS_PER_TERM // 3
+        is_tall = isinstance(objective, Quadratic) or objective.engine.n_rows > 4 * size
+        # Well-conditioned columns can be summed in single precision even if the sweeps need double.
+        is_large = isinstance(objective, Likelihood) and is_tall and size > _LEAST_ROUNDED
+        self.precision = np.float32 if rough else np.float64
+        self.is_rounded = (rough or is_large) and not overlapping
+        self.strictness = _STRICT if overlapping else 1.0
+        self._measure(parameters)
+        if self.is_rounded and nearly_repeat(self.blocks[0, :size, :size], jointly=is_tall):
+            self.is_rounded, self.strictness = False, _STRICT if rough else 1.0
+            self._measure(parameters)
+
+    @property
+    def trust(self) -> float:
+        """The less of the Hessian the model holds, the further it can understate what is left to gain."""
+        if isinstance(self.objective, Quadratic):
+            return 0.1
+        return 1.0 if self.is_whole else 0.1 if self.blocks.shape[1] > 1 else 0.003
+
+    def follow(self, last: Point, point: Point, *, struggling: bool, arrived: bool) -> None:
+        """After a step. `arrived` says that it ends a long way, over which the Hessian has changed much."""
+        if isinstance(self.objective, Quadratic):
+            return
+        pair = (point.parameters - last.parameters).ravel(), (point.gradient - last.gradient).ravel()
+        self.pairs.append(pair)
+        patience = 1 if self.is_cheap and self.is_whole else _MOST_PAIRS
+        # Rare flags and heavy tails fool a sample, which shows as slow progress.
+        if resamples := struggling and (self.share < 1 or self.is_rounded):
+            self.rows_per_term, self.is_rounded = 4 * self.rows_per_term, self.is_rounded and self.share < 1
+        if arrived and self.is_whole:
+            self._measure(point.parameters)
+        elif resamples or len(self.pairs) >= patience:
+            self._measure(point.parameters, n_kept=patience // 4)
+        else:
+            self.learn(*pair)
+
+    def renew(self, parameters: Array, *, is_inherited: bool) -> bool:
+        """After a step that failed. Says whether the Hessian could be old, or its sample too small."""
+        if may_help := is_inherited or bool(self.pairs) or self.share < 1:
+            self.rows_per_term *= 4
+            self._measure(parameters)
+        return may_help
+
+    def _measure(self, parameters: Array, n_kept: int = 0) -> None:
+        """Start afresh, and learn the latest `n_kept` steps again."""
+        objective = self.objective
+        if isinstance(objective, Quadratic):
+            return self.reset(objective.matrix[None].copy())
+        if not (is_sparse(objective) or self.is_cheap):
+            self.share = min(self.rows_per_term * max(parameters.shape[1], 100) / objective.engine.n_rows, 1)
+        if self.small:
+            blocks = self.small.hessian_at(parameters)[None]
+        else:
+            rough = self.is_rounded and not self.is_cheap
+            blocks = hessian_blocks(objective, parameters, self.share, rough, self.overlapping)
+        self.reset(blocks.astype(np.promote_types(blocks.dtype, self.precision), copy=False))
+        self.pairs = self.pairs[len(self.pairs) - n_kept :]
+        for pair in self.pairs:
+            self.learn(*pair)
