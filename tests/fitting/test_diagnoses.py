@@ -298,6 +298,14 @@ def test_xor_has_no_signal_until_it_has_an_interaction():
     assert sw.fit(table, formula="y ~ a*b").predict(table).tolist() == table["y"]
 
 
+@pytest.mark.parametrize("shape", [(60_000, 2), (5000, 20), (2000, 40)])
+def test_an_exact_sum_of_correlated_columns_is_a_perfect_fit(shape):
+    rng = np.random.default_rng(0)
+    X = np.round(1000 * (rng.normal(size=shape) + 10 * rng.normal(size=(shape[0], 1)) + 30))
+    assert list(found(sw.fit(X, X[:, 0] + X[:, 1]))) == ["perfect_fit"]
+    assert not found(sw.fit(X, X[:, 0] + X[:, 1] + 1e-8 * rng.normal(size=len(X))))
+
+
 def test_an_exact_line_has_no_standard_errors():
     model = sw.fit([1, 2, 3], [3, 5, 7])
     assert model.to_dict()["coef"] == pytest.approx({"(Intercept)": 1, "x1": 2})

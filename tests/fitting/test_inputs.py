@@ -250,6 +250,12 @@ def test_coefficients_that_cannot_fit_in_memory_are_refused(fit, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"solver": "gd"}, {"alpha": "cv"}])
-def test_a_target_too_large_to_square_is_refused(options):
-    with pytest.raises(sw.InputError, match=r"The target .* too large to square"):
-        sw.fit(np.arange(6.0), 1e200 * np.array([1, 3, 2, 5, 4, 8]), **options)
+@pytest.mark.parametrize(("unit", "fault"), [(1e200, "large"), (1e-170, "small")])
+def test_a_target_that_cannot_be_squared_is_refused(options, unit, fault):
+    with pytest.raises(sw.InputError, match=rf"The target .* too {fault} to square"):
+        sw.fit(np.arange(6.0), unit * np.array([1, 3, 2, 5, 4, 8]), **options)
+
+
+def test_a_column_too_small_to_square_is_not_just_called_constant():
+    model = sw.fit(np.arange(6.0)[:, None] ** [1, 2] * [1, 1e-170], [1.5, 3, 2, 5, 4, 8])
+    assert "x2 is the same in every row used or too near 0 to square" in model.findings[0].message

@@ -18,7 +18,7 @@ from slopewise.fitting.fallbacks import (
 )
 from slopewise.fitting.firth import fit_firth
 from slopewise.fitting.left_out import explain
-from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.problem import TOO_SMALL, Estimate, Problem
 from slopewise.fitting.smooth import sample_for
 from slopewise.losses import Squared
 from slopewise.objectives.absorbed import Absorbed
@@ -58,7 +58,9 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
     if constant:
         names = np.array(problem.term_names(), dtype=object)[constant].tolist()
         verb = "is" if len(names) == 1 else "are"
-        message = f"{listing(names)} {verb} the same in every row used, and so {verb} left out."
+        sizes = problem.moments.size[constant]
+        or_tiny = " or too near 0 to square" * bool(np.any((sizes > 0) & (sizes < TOO_SMALL)))
+        message = f"{listing(names)} {verb} the same in every row used{or_tiny}, and so {verb} left out."
         estimate.findings.append(Finding("constant", names, message))
         estimate.left_out = sorted(estimate.left_out + constant)
     return estimate

@@ -30,6 +30,8 @@ from slopewise.table.names import quoted
 _LEAST_BYTES_PER_COEFFICIENT = 48
 # Below this, no fit pays for asking how much memory there is.
 _SURELY_AVAILABLE = 2**26
+# The squares of values below this lose their digits to underflow.
+TOO_SMALL = 1e-150
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Problem:
             raise InputError(
                 f"{name} holds NaN, infinity or values too large to square; correct or rescale it."
             )
+        if 0 < np.hypot(moments.target_size, moments.target_mean[0]) < TOO_SMALL:
+            raise InputError("The target holds values too small to square; rescale it.")
         return moments
 
     def require_room(self) -> None:

@@ -24,7 +24,8 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
     """Coefficients in the user's units, from a point that holds the exact Hessian."""
     hessian, basis = start.curvature, objective.basis
     assert hessian is not None
-    parameters = start.parameters - hessian.solve(start.gradient)
+    step = hessian.solve(start.gradient)
+    parameters = start.parameters - step
     # Absorbed levels have been cleared as well conditioned, and have no root written out.
     if isinstance(hessian, Full):
         # X'X in the user's units has the inverse root @ root.T / total_weight.
@@ -33,7 +34,9 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
         small = objective.engine.n_stored <= _SMALL_TABLE
         if condition > _HARMFUL_CONDITION or (small and condition > 100):
             return _refine(objective, basis.to_user(parameters), root, start.value)
-        if condition <= _HARMLESS_CONDITION and not small:
+        # The solver's own error must not pass for the residuals of a perfect fit.
+        leaves_residuals = np.vdot(step, start.gradient) / 2 < (1 - 1e-9) * start.value
+        if condition <= _HARMLESS_CONDITION and leaves_residuals and not small:
             return basis.to_user(parameters)
     return basis.to_user(parameters - hessian.solve(objective.evaluate(parameters).gradient))
 
