@@ -29,3 +29,25 @@ def test_a_term_that_was_left_out_has_no_effect_rather_than_one_of_zero(rows):
     effects = dict(model.marginal_effects()["term", "effect"].rows())
     assert effects["twice"] is None and effects["site=z"] is None
     assert effects == pytest.approx(dict(model.coefficients()["term", "coef"].rows()[1:]))
+
+
+@pytest.fixture(scope="module")
+def flagged():
+    rng = np.random.default_rng(0)
+    flag, z = rng.integers(0, 2, 200).astype(float), rng.normal(size=200)
+    return pl.DataFrame({"flag": flag, "z": z, "y": 2 * flag + z + rng.normal(size=200)})
+
+
+def test_a_slope_at_zero_is_the_coefficient_however_large_the_target(flagged):
+    model = sw.fit(flagged.with_columns(pl.col("y") + 1e8))
+    expected = model.coefficients()["coef"].to_list()[1:]
+    assert model.marginal_effects()["effect"].to_list() == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"hidden": [3], "epochs": 30}])
+def test_slopes_do_not_depend_on_the_origin_of_another_column(flagged, options):
+    def effects(origin):
+        frame = flagged.with_columns(z=100 * pl.col("z") + origin, y=pl.col("y") > 1)
+        return sw.fit(frame, **options).marginal_effects().select(pl.col("^(effect|se)$")).to_numpy()
+
+    np.testing.assert_allclose(effects(1.7e9), effects(0), rtol=1e-4)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from slopewise.design.block import Block
 from slopewise.design.encoding import encode
 from slopewise.design.expressions import Call, Expression, columns_in, is_comparison
 from slopewise.design.labels import label_text, number_of
-from slopewise.design.recipe import Effect, Factor, Recipe, Source
+from slopewise.design.recipe import Effect, Factor, Recipe, Source, input_names
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.findings import listing
@@ -21,7 +22,7 @@ from slopewise.linalg import Array
 from slopewise.model.figures import label_columns
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
-from slopewise.stats.metrics import block_scores
+from slopewise.model.scoring import scores_from
 from slopewise.stats.significance import wald_figures
 from slopewise.table.arrays import NUMBER
 from slopewise.table.base import Column
@@ -68,7 +69,7 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
     for term, name in comparisons.items():
         effects[term] = held.at(name, 1.0) - held.at(name, 0.0)
     note = f"Marginal effects skip {listing(skipped)}." if skipped else None
-    return MarginalEffects(_table(rows.record, effects, level), note)
+    return MarginalEffects(_table(rows.record, effects, given.centre, level), note)
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class _Averages:
     columns: dict[str, Column]
     # They sum to 1, and are 0 for a row that cannot be scored.
     weights: Array
+    # The gradient is taken on terms less this, as a far origin would cost its differences their digits.
+    centre: Array
 
     @classmethod
     def of(cls, rows: NewRows) -> _Averages:
@@ -88,7 +91,10 @@ class _Averages:
         )
         if not weights.any():
             raise InputError("No row has every column that the model needs.")
-        return cls(rows, columns, weights / weights.sum())
+        centre = np.zeros_like(rows.record.term_mean)
+        plain = [places[0] for effect, places in rows.record.recipe.places() if not effect.is_categorical]
+        centre[plain] = rows.record.term_mean[plain]
+        return cls(rows, columns, weights / weights.sum(), centre)
 
     @property
     def recipe(self) -> Recipe:
@@ -116,7 +122,7 @@ class _Averages:
             self.rows.record, recipe=evolve(recipe, sources=sources, effects=effects, offsets=offsets)
         )
         names = {f.name: repr(f.value) for f in recipe.factors() if is_comparison(f.value)}
-        return _Averages(replace(self.rows, record=record), self.columns | more, self.weights), names
+        return replace(self, rows=replace(self.rows, record=record), columns=self.columns | more), names
 
     def changes(self, source: Source, factor: Factor) -> dict[str, Array]:
         levels, baseline = factor.levels or [], factor.baseline or 0
@@ -150,7 +156,18 @@ class _Averages:
         if self.weights[encoded.unusable()].any():
             raise _NoEffectError("a transform has no slope or value in some rows, as sqrt has no slope at 0")
         block = Block(encoded.x, self.weights, self.weights / divisor, offset=encoded.offset)
-        return MemoryEngine(block).sum(partial(_mean_and_gradient, self.rows.record))
+        moved = np.zeros(block.x.width, dtype=bool)
+        moved[self._places.get(column.name, [])] = True
+        return MemoryEngine(block).sum(partial(_mean_and_gradient, self.rows.record, moved, self.centre))
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        """Those of the terms that read each column."""
+        found: dict[str, list[int]] = defaultdict(list)
+        for effect, places in self.recipe.places():
+            for name in input_names([effect]):
+                found[name].extend(places)
+        return found
 
     def _numbers(self, value: Expression) -> Array:
         """As the model reads them, gaps filled. A gap that stays is 0, in a row that weighs nothing."""
@@ -158,18 +175,26 @@ class _Averages:
         return np.asarray(encode(alone, self.columns, len(self.weights), self.rows.fill).x.dense[:, 0])
 
 
-def _mean_and_gradient(record: Record, block: Block) -> Array:
-    """For each score, the weighted sum of the mean and then of its gradient in the coefficients."""
-    mean = record.loss.mean(block_scores(record.layers, block))
+def _mean_and_gradient(record: Record, moved: Array, centre: Array, block: Block) -> Array:
+    """For each score, the weighted sum of the mean and then of its gradient in the coefficients.
+
+    Only differences in the `moved` terms count. The others are summed apart, or the rounding of a large
+    intercept would swamp a small step, and in a linear model they cancel.
+    """
+    x, first = block.x.shifted(), record.layers[0]
+    sums = x.times(first * moved)
+    if record.hidden or not record.loss.is_quadratic:
+        sums += x.times(first * ~moved)
+    mean = record.loss.mean(scores_from(record, sums) + (0.0 if block.offset is None else block.offset))
     totals = block.weigh(mean).sum(axis=1, keepdims=True)
     if record.covariance_root is None:
         return np.asarray(totals)
-    slopes = record.loss.second_derivatives(mean)
-    gradients = [block.x.transpose_times(block.weigh(slope)).ravel() for slope in slopes]
+    slopes, centred = record.loss.second_derivatives(mean), x.shifted(centre)
+    gradients = [centred.transpose_times(block.weigh(slope)).ravel() for slope in slopes]
     return np.hstack([totals, gradients])
 
 
-def _table(record: Record, effects: dict[str, Array], level: float) -> dict[str, list[Any]]:
+def _table(record: Record, effects: dict[str, Array], centre: Array, level: float) -> dict[str, list[Any]]:
     n_scores, inference = len(record.coef), record.inference
     table = label_columns(record, list(effects), range(n_scores))
     if not effects:
@@ -178,7 +203,9 @@ def _table(record: Record, effects: dict[str, Array], level: float) -> dict[str,
     effect = values[:, 0]
     figures = {"effect": effect}
     if inference is not None and inference.root is not None:
-        se = np.linalg.norm(values[:, 1:] @ inference.root, axis=1)
+        root = inference.root.reshape(*record.coef.shape, -1).copy()
+        root[:, 0] += centre @ root
+        se = np.linalg.norm(values[:, 1:] @ root.reshape(inference.root.shape), axis=1)
         figures |= wald_figures(effect, np.where(se == 0, np.nan, se), inference.df_residual, level)
     if record.left_out and record.penalty is None:
         # A term that was left out moves nothing, but its effect is unknown, not zero.

@@ -54,9 +54,8 @@ def coefficient_table(record: Record, level: float = 0.95) -> dict[str, list[Any
     first, scores = int(not record.intercept), record.listed_scores()
     table = label_columns(record, record.recipe.term_names()[first:], scores)
     for name, values in coefficient_figures(record, level).items():
-        table[name] = [
-            cell if math.isfinite(cell) else None for cell in values[scores, first:].ravel().tolist()
-        ]
+        cells = values[scores, first:].ravel().tolist()
+        table[name] = [cell if math.isfinite(cell) else None for cell in cells]
     return table
 
 

@@ -11,12 +11,14 @@ import numpy as np
 from slopewise.design.block import Block
 from slopewise.design.choosing import by_column
 from slopewise.design.encoding import Encoded
+from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import counted
 from slopewise.linalg import Array, quadratic_rows
 from slopewise.losses import Logistic, class_probabilities
 from slopewise.model.record import Record
+from slopewise.predictors.network import layer_scores, silu
 from slopewise.stats.metrics import block_scores, predicted_class
 from slopewise.stats.significance import critical_value
 
@@ -127,6 +129,11 @@ class Scored:
 def _scores(record: Record, block: Block) -> list[Array]:
     with np.errstate(all="ignore"):
         return [block_scores(record.layers, block)]
+
+
+def scores_from(record: Record, first: Array) -> Array:
+    """The scores without their offsets, from the sums of the first layer."""
+    return layer_scores(record.layers[1:], Matrix(silu(np, first)[0].T)) if record.hidden else first
 
 
 def _link_and_variance(roots: Array, block: Block) -> tuple[Array, Array]:

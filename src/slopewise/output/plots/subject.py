@@ -23,7 +23,6 @@ from slopewise.stats.metrics import Quality, block_scores
 # Held-out dots are drawn over the others, and must not bury them.
 _MOST_DOTS, _MOST_HELD_OUT_DOTS = 2000, 500
 _DOTS_PER_RARE_CLASS = 20
-_ADJECTIVES = {"held out": "held-out"}
 
 
 class NoSuchPlot(InputError):
@@ -154,7 +153,7 @@ def _means(record: Record, followed: Array, block: Block) -> list[tuple[Array, A
 
 
 def rows_phrase(name: str, count: int) -> str:
-    return counted(count, f"{_ADJECTIVES.get(name, name)} row")
+    return counted(count, name.replace(" ", "-") + " row")
 
 
 def source_of(*sets: Judged) -> str:

@@ -6,15 +6,13 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from slopewise.design.encoding import take_rows
-from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import input_names
 from slopewise.linalg import Array
 from slopewise.model.figures import coefficient_figures
 from slopewise.model.record import Record
-from slopewise.model.scoring import Scored
+from slopewise.model.scoring import Scored, scores_from
 from slopewise.output.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, label_ticks, log_ticks, short
 from slopewise.output.plots.subject import Judged, NoSuchPlot, Subject, rows_phrase, source_of
-from slopewise.stats.metrics import block_scores
 
 _MOST_BARS = 15
 _MOST_INTERVALS = 24
@@ -169,17 +167,15 @@ def _column_influence(subject: Subject, names: list[str]) -> Array:
 def _network_influence(subject: Subject, owners: Array) -> Array:
     record, part = subject.record, subject.sets[0]
     picks, order = _sample(part)
-    block, layers = part.block.take(picks), record.layers
-    before = block_scores(layers, block)
+    x, first = part.block.x.take(picks), record.layers[0]
+    sums = x.times(first)
+    before = scores_from(record, sums)
     sizes = np.zeros(len(record.recipe.effects))
-    reach = np.bincount(owners, (np.abs(layers[0]).sum(axis=0) * record.term_spread)[1:], len(sizes))
+    reach = np.bincount(owners, (np.abs(first).sum(axis=0) * record.term_spread)[1:], len(sizes))
     for effect in np.argsort(-reach, kind="stable")[:_MOST_SHUFFLED]:
         # The effect's share of the first layer is swapped between rows; the other layers follow.
-        share = block.x.times(layers[0] * np.append(False, owners == effect))
-        first = block.x.times(layers[0]) - share + share[:, order]
-        passed = np.hstack([np.zeros((len(first), 1)), np.eye(len(first))])
-        after = block_scores([passed, *layers[1:]], block.with_x(Matrix(first.T)))
-        sizes[effect] = _shift(after - before)
+        share = x.times(first * np.append(False, owners == effect))
+        sizes[effect] = _shift(scores_from(record, sums + (share[:, order] - share)) - before)
     return sizes
 
 
