@@ -32,3 +32,15 @@ def test_wald_statistics_keep_their_digits_when_coefficients_move_together(apart
     assert significance.wald_test(
         root @ whitened, Covariance(root, np.zeros(len(root))), None
     ).statistic == pytest.approx(25, rel=1e-7)
+
+
+@pytest.mark.parametrize(("is_sandwich", "n_lacking"), [(False, 0), (False, 2), (True, 0), (True, 2)])
+@pytest.mark.parametrize("n_levels", [5, 40])
+def test_wald_statistics_of_absorbed_levels_are_those_of_the_whole_matrix(is_sandwich, n_lacking, n_levels):
+    rng = np.random.default_rng(0)
+    coef, shared = rng.normal(size=n_levels), rng.normal(size=(n_levels, 3))
+    own = rng.uniform(1, 2, n_levels) * (np.arange(n_levels) >= n_lacking)
+    partner = shared + is_sandwich * 0.1 * rng.normal(size=shared.shape)
+    matrix = (shared @ partner.T + partner @ shared.T) / 2 + np.diag(own**2)
+    test = significance.wald_test(coef, Covariance(shared, own, partner if is_sandwich else None), None)
+    assert test.statistic == pytest.approx(coef @ np.linalg.solve(matrix, coef), rel=1e-10)

@@ -38,7 +38,10 @@ class Test(msgspec.Struct, frozen=True):
 
 
 def wald_test(coef: Array, covariance: Covariance, df_residual: float | None) -> Test | None:
-    """That all of `coef` are zero, given their covariance."""
+    """That all of `coef` are zero, given their covariance.
+
+    `_whitened` suits any covariance. The other two spare absorbed levels a matrix over all of them.
+    """
     shared, own = covariance.shared, covariance.own
     if covariance.partner is not None and own.any():
         whitened = _whitened_sandwich(coef, covariance, covariance.partner)
@@ -55,7 +58,10 @@ def wald_test(coef: Array, covariance: Covariance, df_residual: float | None) ->
 
 
 def _whitened_levels(coef: Array, root: Array, own: Array) -> Array:
-    """The shortest z with [diag(own), root] z = coef, from equations no larger than the root is wide."""
+    """The shortest z with [diag(own), root] z = coef, from equations no larger than the root is wide.
+
+    `_whitened_sandwich` would do, but takes many times as long beside a second large category.
+    """
     coef, root = coef / own, root / own[:, None]
     shared = np.linalg.solve(np.eye(root.shape[1]) + root.T @ root, coef @ root)
     return np.append(coef - root @ shared, shared)
@@ -67,13 +73,13 @@ def _whitened_sandwich(coef: Array, covariance: Covariance, partner: Array) -> A
     (lacking,) = np.nonzero(covariance.own == 0)
     unit = np.where(covariance.own > 0, covariance.own, np.sqrt(covariance.variances()))[:, None]
     borrowed = np.arange(len(coef))[:, None] == lacking
-    axes, sides = np.linalg.qr(np.hstack([covariance.shared / unit, partner / unit, borrowed]))
-    left, right, back = np.hsplit(sides, [partner.shape[1], 2 * partner.shape[1]])
-    half, coef = left @ right.T / 2, coef / unit[:, 0]
+    # The triangle holds all four parts on axes that span them.
+    parts = [covariance.shared / unit, partner / unit, borrowed, coef[:, None] / unit]
+    triangle, width = np.linalg.qr(np.hstack(parts), mode="r"), partner.shape[1]
+    left, right, back, along = np.hsplit(triangle, [width, 2 * width, -1])
+    half = left @ right.T / 2
     root = inverse_root(np.eye(len(half)) + half + half.T - back @ back.T)
-    if root is None or np.vdot(root, root) > 1e12:
-        return None
-    return np.append(coef - axes @ (along := coef @ axes), along @ root)
+    return None if root is None or np.vdot(root, root) > 1e12 else along[:, 0] @ root
 
 
 def _whitened(coef: Array, root: Array) -> Array | None:
