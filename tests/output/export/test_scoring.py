@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import unicodedata
+import warnings
 
 import msgspec
 import numpy as np
@@ -287,6 +288,25 @@ def test_text_that_may_hold_thousands_is_not_read_as_a_fraction(database, missin
     text = database(model, pl.DataFrame({"x": ["1.234", " -12.500 ", "0.125", "1.5", "7"]}), missing=missing)
     assert text["prediction"] == pytest.approx([None, None, 0.25, 3, 14])
     assert database(model, pl.DataFrame({"x": [1.234]}))["prediction"] == pytest.approx([2.468])
+
+
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+def test_a_column_that_was_read_with_both_decimal_marks(database, tmp_path, missing):
+    (tmp_path / "a.csv").write_text("x;y\n1,5;3\n2,25;4,5\n")
+    (tmp_path / "b.csv").write_text("x;y\n3.5;7\n4.75;9.5\n")
+    model = sw.fit(tmp_path, missing=missing)
+    assert model._record.recipe.sources[0].type.decimal == ".,"
+    for cells in [1.5, 1.234, -12.5, 1234.0, None], ["1.5", "0.125", "1234.567", "7", "NA"]:
+        frame = pl.DataFrame({"x": cells})
+        with warnings.catch_warnings(action="ignore"):
+            expected = model.predict(frame)
+        assert expected[0] == pytest.approx(3)
+        np.testing.assert_allclose(np.array(database(model, frame)["prediction"], float), expected)
+    # Neither guesses whether the mark parts thousands.
+    assert database(model, pl.DataFrame({"x": ["1.234", "1,234"]}))["prediction"] == [None, None]
+    (tmp_path / "new.csv").write_text("id;x\n1;1.234\n")
+    with pytest.raises(sw.InputError, match="decimals or thousands"):
+        model.predict(tmp_path / "new.csv")
 
 
 @pytest.mark.parametrize("missing", ["drop", "fill"])
