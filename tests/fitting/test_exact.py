@@ -261,14 +261,15 @@ def test_a_softmax_offset_that_a_term_can_absorb_only_moves_that_term():
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_many_levels_as_codes_equal_written_out_dummies(model):
+@pytest.mark.parametrize("options", [{"robust": "hc3"}, {"weights": np.linspace(0.1, 3, 20_000)}])
+def test_many_levels_as_codes_equal_written_out_dummies(model, options):
     x, y = sample(model, 20_000, 2)
     codes = np.random.default_rng(0).integers(0, 15, len(y))
     table = {"a": x[:, 0], "group": codes, "b": x[:, 1], "y": y}
-    coded = sw.fit(table, categorical="group", model=model, robust="hc3")
+    coded = sw.fit(table, categorical="group", model=model, **options)
     dummies = np.column_stack([x[:, 0], codes[:, None] == np.arange(1, 15), x[:, 1]])
     for form in dummies, sparse.csr_array(dummies):
-        written = sw.fit(form, y, model=model, robust="hc3")
+        written = sw.fit(form, y, model=model, **options)
         for name in "coef", "se":
             assert column(coded, name) == pytest.approx(column(written, name), rel=2e-6, abs=1e-9)
 

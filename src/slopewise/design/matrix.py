@@ -179,6 +179,8 @@ class Matrix:
 
     def gram_columns(self, weights: Array, places: Array) -> Array:
         """The columns of X' W X at these rising places, which leave out none but sparse columns."""
+        if self.has_compiled_gram() and self.width**2 < self.n_stored:
+            return self.gram(weights)[:, places]
         dense_at, sparse_at = self.ones_and_dense_at, np.arange(self.width)[self.sparse_at]
         some = np.flatnonzero(np.isin(sparse_at, places, kind="table"))
         dense_to, sparse_to = np.searchsorted(places, dense_at), np.searchsorted(places, sparse_at[some])

@@ -47,7 +47,7 @@ def screened_path(
     """The answer at each alpha, from the largest down."""
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
-    if unscreened := _is_long_way_in(objective, len(queue) - len(alphas)):
+    if unscreened := _is_better_whole(objective, len(queue) - len(alphas)):
         queue = [(alpha, tolerance, True) for alpha in alphas]
     spent, failed = 0, np.zeros(0, dtype=np.intp)
     while queue:
@@ -101,11 +101,15 @@ def _with_lead_in(alphas: Sequence[float], last: float, tolerance: float) -> lis
     return queue
 
 
-def _is_long_way_in(objective: Likelihood, n_lead_ins: int) -> bool:
-    """Whether a tall, dense table's whole Hessian costs less than that many working sets."""
+def _is_better_whole(objective: Likelihood, n_lead_ins: int) -> bool:
+    """Whether a tall table's whole Hessian costs less than working sets would."""
     engine = objective.engine
-    is_tall = engine.n_rows > 2 * engine.width and not is_sparse(objective)
-    return is_tall and has_room_for_blocks(objective) and engine.width < _COLUMNS_PER_LEAD_IN * n_lead_ins
+    if not has_room_for_blocks(objective):
+        return False
+    if is_sparse(objective):
+        # A pass spends its time on each row's loss, which confirming a working set would take again.
+        return engine.n_stored > engine.width**2
+    return engine.n_rows > 2 * engine.width and engine.width < _COLUMNS_PER_LEAD_IN * n_lead_ins
 
 
 def _working_set(parameters: Array, entry: Array, alpha: float) -> Array:

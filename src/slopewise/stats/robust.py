@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -102,16 +102,18 @@ class _Rows:
     leverages: Covariance | None
 
     def meat(self, block: Block) -> Array:
-        meat = np.zeros((len(self.free) * self.basis.size,) * 2)
+        n_free, x = len(self.free), block.x
+        meat = np.zeros((n_free * self.basis.size,) * 2)
         # Sparse rows written out would cost the square of their width each.
-        stays_sparse = len(self.free) == 1 and block.x.sparse is not None
-        step = max(500_000 // (len(meat) * len(self.free)), 64)
-        for piece in [block] if stays_sparse else block.split(step):
+        stays_sparse = x.sparse is not None and (n_free == 1 or 4 * x.n_stored < x.n_rows * x.width)
+        step = 2_000_000 // n_free**2 if stays_sparse else 500_000 // (len(meat) * n_free)
+        for piece in block.split(max(step, 64)):
             x = self.basis.prepare(piece).x
             rows = None if stays_sparse else self.basis.pull(x.to_array())
             for residual in self._residuals(piece, self._mean(piece), x, rows):
                 if rows is None:
-                    meat += pull_gram(self.basis, x.gram(residual[:, 0] ** 2))
+                    grams = _of_pairs(partial(_squared_gram, self.basis, x), residual.T)
+                    meat += grams.transpose(0, 2, 1, 3).reshape(meat.shape)
                 else:
                     gradients = (residual[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
                     meat += gradients.T @ gradients
@@ -151,13 +153,29 @@ class _Rows:
             yield residual if spare is None else np.linalg.solve(spare, residual[:, :, None])[:, :, 0]
 
 
+def _of_pairs(square: Callable[[Array], Array], items: Sequence[Array] | Array) -> Array:
+    """The product of each pair of items, from a function that can only square: 2ab = (a + b)² - a² - b²."""
+    squares = [square(item) for item in items]
+    products = np.empty((len(items), len(items), *squares[0].shape))
+    for a, item in enumerate(items):
+        products[a, a] = squares[a]
+        for b in range(a):
+            products[a, b] = products[b, a] = (square(item + items[b]) - squares[a] - squares[b]) / 2
+    return products
+
+
+def _squared_gram(basis: Basis, x: Matrix, residuals: Array) -> Array:
+    return pull_gram(basis, x.gram(residuals**2))
+
+
 def _forms(basis: Basis, x: Matrix, rows: Array | None, inverse: Covariance) -> Array:
     """X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
-    root = inverse.shared
+    parts = np.split(inverse.shared, len(inverse.shared) // basis.size)
     if rows is None:
         of_level = x.squared().times(basis.expand(inverse.own[None]) ** 2)[0] if inverse.own.any() else 0.0
-        return np.asarray(x.squared_scores(basis.expand(root.T)) + of_level)[:, None, None]
-    projected = np.stack([rows @ part for part in np.split(root, len(root) // basis.size)], axis=1)
+        forms = _of_pairs(x.squared_scores, [basis.expand(part.T) for part in parts]) + of_level
+        return forms.transpose(2, 0, 1)
+    projected = np.stack([rows @ part for part in parts], axis=1)
     return np.asarray(projected @ projected.transpose(0, 2, 1))
 
 
