@@ -90,7 +90,7 @@ class Model:
     def predict_proba(self, data: Any, **options: Any) -> Array:
         """One column of probabilities for each of `classes`."""
         if self.classes is None:
-            raise InputError("A linear model has no probabilities; use predict.")
+            raise InputError(f"A {self._record.model} model has no probabilities; use predict.")
         return self._score(data, options, Scored.probabilities)
 
     def evaluate(

@@ -50,3 +50,14 @@ def test_the_statistic_does_not_depend_on_the_coding():
 def test_other_values_under_the_same_name_are_not_nested(small, large):
     others = ROWS | {name: np.r_[ROWS[name][:100], ROWS[name][:100]] for name in "xka"}
     assert against(sw.fit(others, formula=f"y ~ {small}"), sw.fit(ROWS, formula=f"y ~ {large}"))["p"] is None
+
+
+def test_two_offsets_with_the_same_mean_are_told_apart():
+    rows = ROWS | {"early": np.repeat([1.0, 0.0], 100), "odd": np.tile([0.0, 1.0], 100)}
+    small, same, other = (
+        sw.fit(rows, formula=f"y ~ {terms}")
+        for terms in ("k + offset(odd)", "k + x + offset(odd)", "k + x + offset(early)")
+    )
+    assert against(small, same)["test"] == "F"
+    assert against(small, other)["test"] is None
+    assert not [name for name in small.to_dict() if "offset" in name]

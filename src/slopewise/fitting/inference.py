@@ -70,6 +70,9 @@ class Assessment:
         figures["parameters"] = k
         if self.problem.has_offset:
             figures["offset_total"] = float(f"{self.problem.mean_offset.sum():.10g}")
+            figures["offset_by_target"] = self.problem.engine.sum(
+                partial(_offset_by_target, self.problem.loss)
+            )
         if self.problem.loss.is_quadratic:
             if n > k:
                 figures["sigma"] = math.sqrt(2 * total / self.quality.total_weight * n / (n - k))
@@ -205,6 +208,11 @@ def no_signal(problem: Problem, fit_loss: float, df: int, n: float, is_penalized
         "try interactions (--formula 'y ~ a*b') or a hidden layer (--hidden 8)."
     )
     return [Finding("no_signal", [], message)]
+
+
+def _offset_by_target(loss: Loss, block: Block) -> float:
+    """It tells apart two offsets with the same mean."""
+    return block.total(np.sum(block.offset * loss.observed(block.y), axis=0))
 
 
 def _constant_and_saturated(loss: Loss, block: Block) -> tuple[float, float]:

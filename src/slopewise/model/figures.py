@@ -77,7 +77,7 @@ def to_dict(record: Record) -> dict[str, Any]:
             result[name] = {}
             for row, (term, value) in enumerate(zip(terms, values, strict=True)):
                 (result[name] if classes is None else result[name].setdefault(classes[row], {}))[term] = value
-    result |= {name: value for name, value in record.figures.items() if name != "offset_total"}
+    result |= {name: value for name, value in record.figures.items() if not name.startswith("offset_")}
     result |= record.training.to_dict()
     if record.penalty is not None:
         result |= msgspec.structs.asdict(record.penalty)

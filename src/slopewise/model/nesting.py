@@ -30,6 +30,10 @@ def is_nested(small: Record, large: Record) -> bool:
         return False
     if small.figures.get("offset_total") != large.figures.get("offset_total"):
         return False
+    # Not every model file holds this figure.
+    by_target = [record.figures.get("offset_by_target") for record in (small, large)]
+    if by_target[0] is not None and by_target[1] is not None and not math.isclose(by_target[0], by_target[1]):
+        return False
     # Names are not enough, because two arrays both have an x1.
     ours, theirs = _moments(small), _moments(large)
     for term in ours.keys() & theirs.keys():
