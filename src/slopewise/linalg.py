@@ -150,9 +150,3 @@ def cholesky_solver(matrix: Array) -> Callable[[Array], Array]:
         return x
 
     return solve
-
-
-def quadratic_rows(rows: Array, root: Array) -> Array:
-    """x' F F' x for each row x."""
-    projected = rows @ root
-    return np.asarray(np.einsum("ij,ij->i", projected, projected))

@@ -21,7 +21,6 @@ from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
 from slopewise.objectives.single import in_single_precision
 from slopewise.options import Options
-from slopewise.solvers.newton import Plan, minimize
 from slopewise.solvers.proximal import Stop
 from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
 
@@ -124,11 +123,9 @@ class Course:
         return Estimate(self.coef(stop), "penalized", stop.converged, stop.steps, findings, penalty=penalty)
 
     def _constant(self) -> Array:
-        """The best model without slopes, which offsets keep from having a closed form."""
-        problem, start = self.problem, self.problem.start(self.scaling)
-        if problem.has_offset and problem.intercept and not problem.loss.is_quadratic:
-            alone = problem.likelihood(self.scaling.keeping(np.arange(1)))
-            start[:, :1] = minimize(alone, start[:, :1], Plan(None, gap_tolerance=1e-22)).parameters
+        start = self.problem.start(self.scaling)
+        if self.problem.has_offset:
+            start[:, : int(self.problem.intercept)] = self.problem.best_constant
         return start
 
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:

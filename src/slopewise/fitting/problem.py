@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from slopewise.design.basis import Basis, Scaling
 from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine
 from slopewise.engines.opening import available_memory
+from slopewise.engines.views import View
 from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.linalg import Array
@@ -86,22 +88,33 @@ class Problem:
         return Likelihood(self.engine, self.loss, basis, self.moments.total_weight, ridge, sample)
 
     def start(self, basis: Basis) -> Array:
-        """The parameters of the best constant."""
+        """The parameters of the best constant, or with offsets nearly."""
         parameters = np.zeros((self.loss.n_scores, basis.size))
         if self.intercept:
             parameters[:, 0] = self.loss.link(self.moments.target_mean) - self.mean_offset
         return parameters
 
     @cached_property
+    def best_constant(self) -> Array:
+        """The intercepts, if any, of the best model without slopes. Offsets leave them no closed form."""
+        start = self.start(self._without_slopes.basis)
+        if not (self.intercept and self.has_offset) or self.loss.is_quadratic:
+            return start
+        return minimize(self._without_slopes, start, Plan(most_steps=30)).parameters
+
+    @cached_property
+    def _without_slopes(self) -> Likelihood:
+        size = int(self.intercept)
+        scaling = Scaling(1, np.arange(size), np.zeros(size), np.ones(size))
+        rows = View(self.engine, _without_columns, self.engine.n_rows, 1)
+        return replace(self.likelihood(scaling), engine=rows)
+
+    @cached_property
     def null_loss(self) -> float:
         """The total loss of the intercept and offsets alone, weighted as the fit is."""
         moments = self.moments
         if self.has_offset or not self.intercept:
-            scaling = moments.scaling(True).keeping(np.arange(int(self.intercept)))
-            objective, start = self.likelihood(scaling), self.start(scaling)
-            if self.intercept:
-                start = minimize(objective, start, Plan(most_steps=30)).parameters
-            return objective.evaluate(start).value * moments.total_weight
+            return self._without_slopes.evaluate(self.best_constant).value * moments.total_weight
         if not self.loss.classifies:
             terms, score = self.loss.terms, self.loss.link(moments.target_mean)
             return self.engine.sum(lambda block: block.total(terms(np, score, block.y)[0]))
@@ -121,6 +134,10 @@ class Problem:
             return np.zeros(self.loss.n_scores)
         total = self.engine.sum(lambda block: block.weigh(np.asarray(block.offset)).sum(axis=1))
         return np.asarray(total / self.moments.total_weight)
+
+
+def _without_columns(block: Block) -> Block:
+    return block.with_x(Matrix(np.empty((block.x.n_rows, 0))))
 
 
 def _count_rows(block: Block) -> tuple[float, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,6 +17,8 @@ from slopewise.design.expressions import Call, Expression, columns_in, is_compar
 from slopewise.design.labels import label_text, number_of
 from slopewise.design.recipe import Effect, Factor, Recipe, Source, input_names
 from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.threads import single_threaded_blas
+from slopewise.engines.views import rows_of
 from slopewise.errors import InputError
 from slopewise.findings import listing
 from slopewise.linalg import Array
@@ -26,6 +29,8 @@ from slopewise.model.scoring import scores_from
 from slopewise.stats.significance import wald_figures
 from slopewise.table.arrays import NUMBER
 from slopewise.table.base import Column
+
+Values = Array | float
 
 # Each level takes a pass over the rows.
 _MOST_LEVELS = 200
@@ -42,6 +47,7 @@ class _NoEffectError(Exception):
     """Says why."""
 
 
+@single_threaded_blas()
 def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
     """A slope for each number, and a change from the baseline for each level and each truth value.
 
@@ -59,7 +65,7 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
             if source.name in categories:
                 effects |= given.changes(source, categories[source.name])
             elif source.type.kind == "boolean":
-                effects[source.name] = given.at(source.name, 1.0) - given.at(source.name, 0.0)
+                effects[source.name] = given.change(source.name)
             elif source.name in amounts:
                 effects[source.name] = held.slope(source.name)
             elif source.name not in compared:
@@ -67,7 +73,7 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
         except _NoEffectError as reason:
             skipped.append(f"{source.name} ({reason})")
     for term, name in comparisons.items():
-        effects[term] = held.at(name, 1.0) - held.at(name, 0.0)
+        effects[term] = held.change(name)
     note = f"Marginal effects skip {listing(skipped)}." if skipped else None
     return MarginalEffects(_table(rows.record, effects, given.centre, level), note)
 
@@ -82,19 +88,23 @@ class _Averages:
     weights: Array
     # The gradient is taken on terms less this, as a far origin would cost its differences their digits.
     centre: Array
+    # With no column changed: the centred terms and the offsets, and the sums of the first layer.
+    unchanged: Block
+    sums: Array
 
     @classmethod
     def of(cls, rows: NewRows) -> _Averages:
-        columns, weights = rows.columns(), rows.weights()
-        weights = np.where(
-            rows.encode(columns).unusable(), 0.0, 1.0 if weights is None else np.nan_to_num(weights)
-        )
+        record, columns, weights = rows.record, rows.columns(), rows.weights()
+        encoded = rows.encode(columns)
+        weights = np.where(encoded.unusable(), 0.0, 1.0 if weights is None else np.nan_to_num(weights))
         if not weights.any():
             raise InputError("No row has every column that the model needs.")
-        centre = np.zeros_like(rows.record.term_mean)
-        plain = [places[0] for effect, places in rows.record.recipe.places() if not effect.is_categorical]
-        centre[plain] = rows.record.term_mean[plain]
-        return cls(rows, columns, weights / weights.sum(), centre)
+        centre = np.zeros_like(record.term_mean)
+        plain = [places[0] for effect, places in record.recipe.places() if not effect.is_categorical]
+        centre[plain] = record.term_mean[plain]
+        unchanged = Block(encoded.x.shifted(centre), weights, offset=encoded.offset)
+        sums = encoded.x.shifted().times(record.layers[0])
+        return cls(rows, columns, weights / weights.sum(), centre, unchanged, sums)
 
     @property
     def recipe(self) -> Recipe:
@@ -130,10 +140,12 @@ class _Averages:
             raise _NoEffectError(f"{len(levels):,} levels; the limit is {_MOST_LEVELS}")
         if source.type.kind == "text":
             codes = np.zeros(len(self.weights), np.int32)
-            at = [self._average(Column(source.name, source.type, codes, (label,))) for label in levels]
+            at = self._averages(
+                source.name, (Column(source.name, source.type, codes, (label,)) for label in levels)
+            )
         else:
             # As a number, since other terms may use it as one.
-            at = [self.at(source.name, number_of(label, source.type.kind)) for label in levels]
+            at = self.at(source.name, [number_of(label, source.type.kind) for label in levels])
         return {
             f"{source.name}={label_text(label)}": at[place] - at[baseline]
             for place, label in enumerate(levels)
@@ -145,53 +157,71 @@ class _Averages:
         # A step in proportion to each value stays inside the domain of a logarithm or root.
         spread = float(np.std(values[self.weights > 0])) or 1.0
         step = 1e-4 * np.clip(np.abs(values), 1e-4 * spread, spread)
-        return self.at(name, values + step, 2 * step) - self.at(name, values - step, 2 * step)
+        return self.change(name, values - step, values + step, 2 * step)
 
-    def at(self, name: str, values: Array | float, divisor: Array | float = 1.0) -> Array:
+    def change(self, name: str, old: Values = 0.0, new: Values = 1.0, divisor: Values = 1.0) -> Array:
+        before, after = self.at(name, [old, new], divisor)
+        return np.asarray(after - before)
+
+    def at(self, name: str, choices: Sequence[Values], divisor: Values = 1.0) -> list[Array]:
         cells = next(source.type for source in self.recipe.sources if source.name == name)
-        return self._average(Column(name, cells, np.full(len(self.weights), values)), divisor)
+        columns = (Column(name, cells, np.full(len(self.weights), values)) for values in choices)
+        return self._averages(name, columns, divisor)
 
-    def _average(self, column: Column, divisor: Array | float = 1.0) -> Array:
-        encoded = self.rows.encode({**self.columns, column.name: column})
-        if self.weights[encoded.unusable()].any():
-            raise _NoEffectError("a transform has no slope or value in some rows, as sqrt has no slope at 0")
-        block = Block(encoded.x, self.weights, self.weights / divisor, offset=encoded.offset)
-        moved = np.zeros(block.x.width, dtype=bool)
-        moved[self._places.get(column.name, [])] = True
-        return MemoryEngine(block).sum(partial(_mean_and_gradient, self.rows.record, moved, self.centre))
+    def _averages(self, name: str, changed: Iterable[Column], divisor: Values = 1.0) -> list[Array]:
+        """With each of these in the column's place. Only the terms that read it are formed again."""
+        record, (effects, places) = self.rows.record, self._readers[name]
+        terms = partial(self.rows.encode_columns, n_rows=len(self.weights), fill=self.rows.fill, only=effects)
+        own = np.append(0, places).astype(np.intp)
+        first, others = record.layers[0][:, own] * (own > 0), None
+        # The others are summed apart, or the rounding of a large intercept would swamp a small step. In a
+        # linear model they cancel.
+        if record.hidden or not record.loss.is_quadratic:
+            others = self.sums - terms(self.columns).x.shifted().times(first)
+        averages = []
+        for column in changed:
+            encoded = terms({**self.columns, name: column})
+            if self.weights[encoded.unusable()].any():
+                raise _NoEffectError(
+                    "a transform has no slope or value in some rows, as sqrt has no slope at 0"
+                )
+            offset = self.unchanged.offset if encoded.offset is None else encoded.offset
+            rows = Block(encoded.x, self.weights, self.weights / divisor, offset=offset)
+            engine = MemoryEngine(rows, self.rows.options.threads, len(record.coef))
+            averages.append(engine.sum(partial(self._mean_and_gradient, own, first, others)))
+        return averages
+
+    def _mean_and_gradient(self, own: Array, first: Array, others: Array | None, block: Block) -> Array:
+        """For each score, the weighted sum of the mean and then of its gradient in the coefficients."""
+        record, here, sums = self.rows.record, rows_of(block), block.x.shifted().times(first)
+        if others is not None:
+            sums += others[:, here]
+        mean = record.loss.mean(scores_from(record, sums) + (0.0 if block.offset is None else block.offset))
+        totals = block.weigh(mean).sum(axis=1, keepdims=True)
+        if record.covariance_root is None:
+            return np.asarray(totals)
+        slopes = block.weigh(record.loss.second_derivatives(mean)).reshape(len(mean) ** 2, -1)
+        if others is None:
+            gradients = np.zeros(record.coef.shape)
+        else:
+            gradients = self.unchanged.x.take(here).transpose_times(slopes)
+        gradients[:, own] = block.x.shifted(self.centre[own]).transpose_times(slopes)
+        return np.hstack([totals, gradients.reshape(len(mean), -1)])
 
     @cached_property
-    def _places(self) -> dict[str, list[int]]:
-        """Those of the terms that read each column."""
-        found: dict[str, list[int]] = defaultdict(list)
-        for effect, places in self.recipe.places():
+    def _readers(self) -> dict[str, tuple[list[int], list[int]]]:
+        """For each column, the places of the effects that read it, and those of their terms."""
+        found: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for at, (effect, places) in enumerate(self.recipe.places()):
             for name in input_names([effect]):
-                found[name].extend(places)
+                found[name][0].append(at)
+                found[name][1].extend(places)
         return found
 
     def _numbers(self, value: Expression) -> Array:
         """As the model reads them, gaps filled. A gap that stays is 0, in a row that weighs nothing."""
         alone = Recipe(self.recipe.sources, [Effect((Factor("", value),))])
         return np.asarray(encode(alone, self.columns, len(self.weights), self.rows.fill).x.dense[:, 0])
-
-
-def _mean_and_gradient(record: Record, moved: Array, centre: Array, block: Block) -> Array:
-    """For each score, the weighted sum of the mean and then of its gradient in the coefficients.
-
-    Only differences in the `moved` terms count. The others are summed apart, or the rounding of a large
-    intercept would swamp a small step, and in a linear model they cancel.
-    """
-    x, first = block.x.shifted(), record.layers[0]
-    sums = x.times(first * moved)
-    if record.hidden or not record.loss.is_quadratic:
-        sums += x.times(first * ~moved)
-    mean = record.loss.mean(scores_from(record, sums) + (0.0 if block.offset is None else block.offset))
-    totals = block.weigh(mean).sum(axis=1, keepdims=True)
-    if record.covariance_root is None:
-        return np.asarray(totals)
-    slopes, centred = record.loss.second_derivatives(mean), x.shifted(centre)
-    gradients = [centred.transpose_times(block.weigh(slope)).ravel() for slope in slopes]
-    return np.hstack([totals, gradients])
 
 
 def _table(record: Record, effects: dict[str, Array], centre: Array, level: float) -> dict[str, list[Any]]:

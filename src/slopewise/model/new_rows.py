@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,11 +128,16 @@ class NewRows:
         table, recipe = self.table, self.record.recipe
         return table.values if isinstance(table, ArrayTable) and _uses_whole_array(recipe, table) else None
 
-    def encode_columns(self, columns: dict[str, Column], n_rows: int, fill: bool) -> Encoded:
-        """Idle effects keep their places among the terms, but read zeros, so they leave no gaps."""
+    def encode_columns(
+        self, columns: dict[str, Column], n_rows: int, fill: bool, only: Sequence[int] | None = None
+    ) -> Encoded:
+        """All effects, or `only` those at these places. Idle ones read zeros, so they leave no gaps."""
         recipe = self.record.recipe
-        if self.idle:
-            effects = [_on_zeros(e) if at in self.idle else e for at, e in enumerate(recipe.effects)]
+        if self.idle or only is not None:
+            chosen = range(len(recipe.effects)) if only is None else only
+            effects = [
+                _on_zeros(recipe.effects[at]) if at in self.idle else recipe.effects[at] for at in chosen
+            ]
             recipe, columns = replace(recipe, effects=effects), columns | {_ZEROS: _zeros(n_rows)}
         return encode(recipe, columns, n_rows, fill)
 

@@ -15,13 +15,14 @@ from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import counted
-from slopewise.linalg import Array, quadratic_rows
+from slopewise.linalg import Array
 from slopewise.losses import Logistic, class_probabilities
 from slopewise.model.record import Record
 from slopewise.predictors.network import layer_scores, silu
 from slopewise.stats.metrics import block_scores, predicted_class
 from slopewise.stats.significance import critical_value
 
+_CACHED_PRODUCTS = 200_000
 FILL_ADVICE = "; --missing fill scores rows with missing values or new levels"
 
 
@@ -98,12 +99,7 @@ class Scored:
         if kind == "prediction" and "sigma" not in record.figures:
             raise InputError("Prediction intervals are for linear models; ask for a confidence interval.")
         roots = np.stack(np.split(inference.root, len(record.coef)))
-        rows = Block(self.encoded.x, np.empty(len(self.unusable)), offset=self.scores)
-        with np.errstate(all="ignore"):
-            pieces = [
-                _link_and_variance(roots, piece) for piece in rows.split(max(2**20 // roots[:, 0].size, 16))
-            ]
-        centre, variance = (np.hstack(part) for part in zip(*pieces, strict=True))
+        centre, variance = map_rows(partial(_link_and_variance, roots), self.encoded.x, self.scores)
         if kind == "prediction":
             variance = variance + record.figures["sigma"] ** 2
         half = critical_value(level, inference.df_residual) * np.sqrt(variance)
@@ -136,21 +132,29 @@ def scores_from(record: Record, first: Array) -> Array:
     return layer_scores(record.layers[1:], Matrix(silu(np, first)[0].T)) if record.hidden else first
 
 
-def _link_and_variance(roots: Array, block: Block) -> tuple[Array, Array]:
+@np.errstate(all="ignore")
+def _link_and_variance(roots: Array, block: Block) -> list[Array]:
     """The block's offset holds its scores. Softmax gives each class's log odds against the rest."""
-    scores, x = block.offset, block.x.shifted()
-    assert scores is not None
-    if len(scores) == 1:
-        return scores, quadratic_rows(x.to_array(), roots[0])[None, :]
-    projected = np.stack([x.times(root.T) for root in roots])
-    centre, variance = np.empty((2, *scores.shape))
-    for own in range(len(scores)):
-        others = np.delete(scores, own, axis=0)
-        rest = np.logaddexp.reduce(others, axis=0)
-        gradient = np.insert(-np.exp(others - rest), own, 1.0, axis=0)
-        centre[own] = scores[own] - rest
-        variance[own] = np.square(np.einsum("kn,kdn->dn", gradient, projected)).sum(axis=0)
-    return centre, variance
+    (n_scores, width, depth), found = roots.shape, []
+    stacked = roots.transpose(0, 2, 1).reshape(-1, width)
+    for piece in block.split(max(_CACHED_PRODUCTS // len(stacked), 16)):
+        scores, projected = piece.offset, piece.x.shifted().times(stacked)
+        assert scores is not None
+        if n_scores > 1:
+            scores, gradients = _against_the_rest(scores)
+            projected = (gradients.T @ projected.T.reshape(-1, n_scores, depth).copy()).transpose(1, 2, 0)
+        projected = projected.reshape(n_scores, depth, -1)
+        found.append(np.array([scores, np.einsum("kdn,kdn->kn", projected, projected)]))
+    return found
+
+
+def _against_the_rest(scores: Array) -> tuple[Array, Array]:
+    """Each class's log odds, and their derivatives as scores x classes x rows."""
+    is_own = np.eye(len(scores), dtype=bool)[:, :, None]
+    others = np.where(is_own, -np.inf, scores[:, None])
+    shares = np.exp(others - (most := others.max(axis=0)))
+    total = shares.sum(axis=0)
+    return scores - most - np.log(total), is_own - shares / total
 
 
 def checked_threshold(record: Record, threshold: float | None) -> float:

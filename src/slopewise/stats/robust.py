@@ -106,8 +106,9 @@ class _Rows:
         meat = np.zeros((n_free * self.basis.size,) * 2)
         # Sparse rows written out would cost the square of their width each.
         stays_sparse = x.sparse is not None and (n_free == 1 or 4 * x.n_stored < x.n_rows * x.width)
-        step = 2_000_000 // n_free**2 if stays_sparse else 500_000 // (len(meat) * n_free)
-        for piece in block.split(max(step, 64)):
+        per_row = n_free**2 if stays_sparse else len(meat) * (n_free if self.leverages else 1)
+        # A large meat needs many rows at a time, or adding to it would cost more than their products.
+        for piece in block.split(max(min(max(500_000, len(meat) ** 2), 4_000_000) // per_row, 64)):
             x = self.basis.prepare(piece).x
             rows = None if stays_sparse else self.basis.pull(x.to_array())
             for residual in self._residuals(piece, self._mean(piece), x, rows):
