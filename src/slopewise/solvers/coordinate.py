@@ -9,6 +9,8 @@ from slopewise.linalg import Array
 
 # Steps of the inner loops that Python takes in about the time it needs to import the compiler.
 _interpreter_allowance = 1_000_000
+# Later sweeps take a random order. In a fixed one, columns that share a common factor make them crawl.
+_SWEEPS_IN_TURN = 3
 
 
 def is_swept(gain: float, last: float, enough: float, more: float) -> bool:
@@ -26,6 +28,7 @@ def descend(
     x: Array,
     slope: Array,
     along: Array,
+    order: Array,
     enough: float,
     share: float,
     most_sweeps: int,
@@ -33,17 +36,24 @@ def descend(
     """Sweep until the gain still to come is below `enough` or that `share` of the gain so far.
 
     The Hessian is block_diagonal(blocks) + factors @ diag(signs) @ factors.T, and the gradient is
-    slope + factors @ along. `x`, `slope` and `along` change in place. Returns the sweeps taken, which are
-    `most_sweeps` only if they did not suffice.
+    slope + factors @ along. `x`, `slope`, `along` and the `order` within a block change in place. Returns
+    the sweeps taken, which are `most_sweeps` only if they did not suffice.
     """
     size, rank = blocks.shape[1], len(signs)
-    total, last = 0.0, 0.0
+    total, last, draw = 0.0, 0.0, 1
     for sweep in range(1, most_sweeps):
         gain = 0.0
         for block in range(len(blocks)):
             first = block * size
             own = slope[first : first + size]
-            for j in range(size):
+            for nth in range(size):
+                j = nth
+                if sweep > _SWEEPS_IN_TURN:
+                    # A Fisher-Yates shuffle, by Park and Miller's generator.
+                    draw = draw * 48271 % 2147483647
+                    other = nth + (draw * (size - nth) >> 31)
+                    j = order[other]
+                    order[other], order[nth] = order[nth], j
                 i = first + j
                 # The factors come in pairs, and two sums run twice as fast as one.
                 even, odd = 0.0, 0.0

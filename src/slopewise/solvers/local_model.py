@@ -82,7 +82,8 @@ class LocalModel:
             slope = (gradient + self._blocks_times(x - centre)).astype(self.blocks.dtype)
             along = self.signs * ((x - centre) @ self.factors)
             model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
-            sweeps = coordinate.run(*model, x, slope, along, enough, share, most_sweeps)
+            order = np.arange(self.blocks.shape[1])
+            sweeps = coordinate.run(*model, x, slope, along, order, enough, share, most_sweeps)
             if sweeps < most_sweeps or not solvable or np.count_nonzero(x) > MOST_SOLVED:
                 break
             # Many parameters that have only just entered would leave again, one at a time.
