@@ -20,16 +20,17 @@ def _sweep_columns(
     given: Array,
     x: Array,
     moves: Array,
+    order: Array,
 ) -> float:
-    """Minimize in turn in each parameter at `places`, and return the gain. `x` and `moves` change in place.
+    """Minimize in each parameter at `places`, in this `order`, and return the gain.
 
-    `x` and `given` have a row for each place. The latter holds its gradient before any move, its
-    curvature, and its two penalties.
+    `x` and `moves` change in place. `x` and `given` have a row for each place. The latter holds its gradient
+    before any move, its curvature, and its two penalties.
     """
     pointers, rows, values = columns
     gain, is_coupled, common = 0.0, len(chances) > 1, moves[-1]
-    for nth, i in enumerate(places):
-        k, j = divmod(i, len(pointers) - 1)
+    for nth in order:
+        k, j = divmod(places[nth], len(pointers) - 1)
         slope, diagonal, l1, l2 = given[nth]
         weight, own = weights[k], moves[k]
         column = values[pointers[j] : pointers[j + 1]]

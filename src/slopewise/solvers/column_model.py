@@ -93,8 +93,14 @@ class ColumnModel:
         damping = ElasticNet(l1, l2).excess(start, slope) * self.damping[places % len(self.means)]
         given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping])
         total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
+        order, random = np.arange(len(x)), np.random.default_rng(0)
         for sweep in range(_MOST_SWEEPS):
-            gain = column_sweeper()(self.columns.parts, self.weights, self.chances, places, given, x, moves)
+            # As in `coordinate.descend`, but only once leaps, which need a fixed order, have had their turn.
+            if sweep >= 2 * _TRAIL and self.rows.x.sparse is None:
+                random.shuffle(order)
+            gain = column_sweeper()(
+                self.columns.parts, self.weights, self.chances, places, given, x, moves, order
+            )
             total += gain
             # Between nearly equal columns a sweep gains too little to notice, but a leap does not.
             may_end = not self.columns.may_repeat or (sweep > _TRAIL and len(trail) == 3)
