@@ -1,5 +1,7 @@
 """A category of many levels is absorbed, and every figure stays that of the columns written out."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -224,3 +226,18 @@ def test_a_separated_softmax_gets_its_weak_ridge_in_few_steps(absorbs, weighted)
     residuals = (model.predict_proba(frame) - np.eye(4)[y]).T * weights
     np.testing.assert_allclose(residuals @ design, -0.1 * spread**2 * coef, atol=1e-4)
     assert model._record.steps < 40
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_the_null_model_of_an_offset_forms_no_matrix_over_the_levels(model):
+    frame, y, _ = draw(120_000, 3000, model)
+    offset = np.sin(np.arange(len(y)))
+    sw.fit(frame, y, offset=offset)
+    tracemalloc.start()
+    fitted = sw.fit(frame, y, offset=offset)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 3000**2
+    family = sm.families.Gaussian() if model == "linear" else sm.families.Binomial()
+    null = sm.GLM(y, np.ones(len(y)), family, offset=offset).fit()
+    assert fitted.to_dict()["null_deviance"] == pytest.approx(null.deviance, rel=1e-9)

@@ -16,7 +16,8 @@ from sklearn import linear_model
 
 import slopewise as sw
 from slopewise.objectives import hessians
-from slopewise.solvers import local_model, proximal
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.solvers import coordinate, local_model, proximal
 
 MODELS = ["linear", "logistic", "softmax"]
 
@@ -438,3 +439,25 @@ def test_a_path_that_rounding_holds_up_does_not_spin(model, distance, l1_ratio, 
     with pytest.warns(match="stopped short"):
         sw.path(X + distance, y, np.geomspace(1, 1e-4, 40), l1_ratio=l1_ratio, intercept=False)
     assert sum(steps) < 20_000
+
+
+@pytest.mark.parametrize("model", ["logistic", "softmax"])
+def test_a_tall_ridge_path_sums_its_curvature_for_few_alphas(model, monkeypatch):
+    X, y = draw(model, 4000, 310)
+    taken, estimate_sums = [], Likelihood.estimate_sums
+    monkeypatch.setattr(Likelihood, "estimate_sums", lambda *given: taken.append(1) or estimate_sums(*given))
+    path = sw.path(X, y, alphas=30, l1_ratio=0)
+    assert 0 < len(taken) < 15
+    for at in 10, 29:
+        alone = coef_of(sw.fit(X, y, alpha=path.alphas[at]))[:, 1:]
+        assert np.abs(np.atleast_2d(path.coef[at]) - alone).max() < 3e-3 * np.abs(alone).max()
+
+
+def test_sweeps_do_not_crawl_on_columns_that_share_a_factor():
+    size = 200
+    hessian, best = 0.2 * np.eye(size) + 0.8, np.random.default_rng(0).normal(size=size)
+    x, none = np.zeros(size), np.zeros(size)
+    model = hessian[None], np.empty((size, 0)), np.empty(0), hessian.diagonal().copy(), none, none
+    sweeps = coordinate.run(*model, x, -hessian @ best, np.empty(0), np.arange(size), 1e-12, 0.0, 10_000)
+    assert sweeps < 100
+    assert x == pytest.approx(best, abs=1e-4)

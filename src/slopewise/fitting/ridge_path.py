@@ -21,6 +21,8 @@ from slopewise.solvers.signs import MOST_SIGNS
 _ROWS_PER_ALPHA = 40
 # Steps at one alpha that cost more than a matrix would.
 _CRAWL = 30
+# The rows' curvature falls with their loss, so it is summed again once that is this share of what it was.
+_STALE = 0.9
 
 
 def ridge_path(
@@ -102,16 +104,25 @@ def _by_diagonal(objective: Quadratic, unit: Array, alphas: list[float]) -> Iter
 def _by_steps(
     objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
 ) -> Iterator[Stop]:
-    solve = minimize if _repays_matrix(objective) else solve_without_matrix
+    has_matrix, last = _repays_matrix(objective), start
     plan = Plan(None, gap_tolerance=tolerance / 4, most_steps=2000)
-    last = start
+    sums, stale_below = None, 0.0
     for place, alpha in enumerate(alphas):
         ridged = replace(objective, ridge=alpha * unit**2)
-        solution = solve(ridged, start, plan)
+        if has_matrix:
+            if sums is None:
+                point, sums = ridged.estimate_sums(start)
+                stale_below = _STALE * point.value
+            opening = replace(plan, curvature=ridged.estimate_from(sums), estimate_cost=ridged.estimate_cost)
+            # Older sums understate what is left to gain.
+            solution = minimize(ridged, start, replace(opening, gap_tolerance=tolerance / 10))
+        else:
+            solution = solve_without_matrix(ridged, start, plan)
+        sums = None if solution.point.value < stale_below else sums
         yield Stop(solution.parameters, solution.status == "converged", solution.steps)
         if solution.steps > _CRAWL and objective.engine.width <= MOST_FULL_PARAMETERS:
             # As the ridge weakens, ever fewer rows have any curvature, and only a matrix sees which.
-            solve = minimize
+            has_matrix = True
         # On an even grid, the next move is much like the last.
         is_even = 0 < place < len(alphas) - 1 and alphas[place - 1] * alphas[place + 1] < 1.01 * alpha**2
         start, last = 2 * solution.parameters - last if is_even else solution.parameters, solution.parameters

@@ -208,7 +208,12 @@ def _total_losses(loss: Loss, coefs: Array, block: Block) -> tuple[Array, float]
     scores = block.x.shifted().times(coefs.reshape(-1, coefs.shape[-1])).reshape(*coefs.shape[:2], -1)
     if block.offset is not None:
         scores += block.offset
-    totals = [block.total(loss.value_and_mean(each, block.y)[0]) for each in scores]
+    if block.x.compiled:
+        # The compiled loss is several times as fast. It takes the scores as the offsets of no columns.
+        bare, nothing = block.with_x(Matrix(np.empty((len(block.y), 0)), compiled=True)), 0 * coefs[0, :, :1]
+        totals = [replace(bare, offset=each).sweep(loss, nothing)[0] for each in scores]
+    else:
+        totals = [block.total(loss.value_and_mean(each, block.y)[0]) for each in scores]
     return np.array(totals), block.total(np.ones(len(block.y)))
 
 

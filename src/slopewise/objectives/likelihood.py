@@ -69,6 +69,13 @@ class Likelihood:
         point.curvature = curvature_from(sums)
         return point
 
+    def estimate_sums(self, parameters: Array) -> tuple[Point, Any]:
+        """The point, and the costly part of an estimate of the curvature there, which serves any ridge."""
+        return self.measure(parameters, self._way_to_curvature(exact=False)[0])
+
+    def estimate_from(self, sums: Any) -> Curvature:
+        return self._way_to_curvature(exact=False)[1](sums)
+
     def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
         """One pass: the point, and the sums that are `wanted` there."""
         sums = partial(_sums, self.loss, self.basis, self.basis.expand(parameters), wanted)
