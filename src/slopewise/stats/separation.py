@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slopewise import progress
-from slopewise.design.basis import Scaling
+from slopewise.design.basis import Basis, Scaling, pull_gram
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.views import View
@@ -26,6 +26,8 @@ _MOST_PARAMETERS = 1000
 _FEW_PARAMETERS = 100
 # Multiply-adds in a Hessian, past which more steps would cost more than the program.
 _MOST_HESSIAN_WORK = 1e10
+# A row stands still in a step that moves it less than this share of the furthest one's way.
+_STILL = 1e-2
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Separation:
 def find_separation(
     objective: Likelihood, parameters: Array, names: Sequence[str], categories: Mapping[str, Category]
 ) -> Separation | None:
-    """Try each column alone, then the fit itself, then a linear program over every direction."""
+    """Try each column alone, then the fit itself, then a linear program, then the way the fit is going."""
     progress.report("checking whether the classes are separated")
     if (alone := separation_by_one_column(objective, names, categories)) is not None:
         return alone
@@ -57,14 +59,13 @@ def find_separation(
     least, violators = objective.engine.sum(partial(_violators, coef, np.inf, 20), _merge_violators)
     # The fit proves a complete separation, but only the program finds the few terms that cause it.
     if least <= 0 or parameters.size <= _FEW_PARAMETERS:
-        direction = None
+        direction, has_settled = None, False
         if len(parameters) > 1 and parameters.size > _FEW_PARAMETERS:
             direction = _apart_from_the_rest(objective, parameters)
-            if direction is None and _settles(objective, parameters):
-                return None
-        if direction is None:
+            has_settled = direction is None and _settles(objective, parameters)
+        if direction is None and not has_settled:
             direction = _separating_direction(objective, _drifting(objective, parameters), coef, violators)
-        if direction is None and least <= 0:
+        if direction is None and least <= 0 and (direction := _along_the_step(objective, parameters)) is None:
             return None
         coef = coef if direction is None else direction
     scaling = basis.scaling
@@ -126,6 +127,65 @@ def _settles(objective: Likelihood, parameters: Array) -> bool:
         return False
     # Along a separating direction the steps end only once rounding has swallowed all curvature.
     return not minimize(objective, parameters, Plan(most_steps=20)).is_blurred(most_variance=1e12)
+
+
+def _along_the_step(objective: Likelihood, parameters: Array) -> Array | None:
+    """A separating direction that moves only the rows which Newton's next step does.
+
+    The program weighs a direction by the sum of all margins, in which rounding hides a few rows among many.
+    """
+    engine, basis = objective.engine, objective.basis
+    if parameters.size > _MOST_PARAMETERS:
+        return None
+    point = objective.evaluate(parameters, "exact")
+    assert point.curvature is not None
+    # Once rows are deep in the loss's tail the step's sign is noise, but the fit itself then points the way.
+    ways = np.array([-point.curvature.solve(point.gradient), parameters])
+    ways -= ways[:, :1] * (len(parameters) > 1)
+    step = basis.expand(ways[0])
+    still = partial(_still_rows, basis, step, _STILL * engine.sum(partial(_furthest, basis, step), max))
+    gram = pull_gram(basis, engine.sum(partial(_still_gram, still)))
+    gram[np.diag_indices_from(gram)] += 1e-10 * engine.n_rows
+    for way in ways:
+        # Each round takes out what still moves the other rows, as worked out row by row.
+        for _ in range(3):
+            pull = basis.pull(engine.sum(partial(_still_pull, still, basis.expand(way))))
+            way -= np.linalg.solve(gram, pull.T).T
+        if _separates(objective, way):
+            return basis.to_user(way)
+    return None
+
+
+def _separates(objective: Likelihood, direction: Array) -> bool:
+    """Whether it moves some row by far more than rounding does, and none the wrong way."""
+    engine, basis, scaling = objective.engine, objective.basis, objective.basis.scaling
+    coef = basis.to_user(direction)
+    least = engine.sum(partial(_violators, coef, -np.inf, 0), _merge_violators)[0]
+    furthest = engine.sum(partial(_furthest, basis, basis.expand(direction)), max)
+    centre = scaling.centre if scaling.shift is None else scaling.centre + scaling.shift[scaling.kept]
+    rounding = 1e-14 * (np.abs(coef[:, scaling.kept]) @ np.hypot(centre, scaling.scale)).max()
+    overlap = rounding + _OVERLAP * furthest / np.sqrt(engine.n_rows)
+    return bool(least >= -overlap and furthest > 1000 * rounding)
+
+
+def _furthest(basis: Basis, coef: Array, block: Block) -> float:
+    return float(np.abs(basis.prepare(block).x.times(coef)).max(initial=0.0))
+
+
+def _still_rows(basis: Basis, coef: Array, most: float, block: Block) -> tuple[Matrix, Array]:
+    """All rows, and a weight of 1 for those whose scores are within `most`."""
+    x = basis.prepare(block).x
+    return x, (np.abs(x.times(coef)).max(axis=0) <= most).astype(np.float64)
+
+
+def _still_gram(still: Callable[[Block], tuple[Matrix, Array]], block: Block) -> Array:
+    x, weights = still(block)
+    return x.gram(weights)
+
+
+def _still_pull(still: Callable[[Block], tuple[Matrix, Array]], coef: Array, block: Block) -> Array:
+    x, weights = still(block)
+    return x.transpose_times(x.times(coef) * weights)
 
 
 def _one_against_the_rest(k: int, block: Block) -> Block:
