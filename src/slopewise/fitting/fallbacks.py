@@ -97,7 +97,7 @@ def _estimate(objective: Likelihood, solution: Solution) -> Estimate:
     converged = solution.status == "converged"
     estimate = Estimate(coef, "mle", converged, solution.steps, unfinished(solution), likelihood=objective)
     if isinstance(curvature, Hessian) and curvature.exact:
-        estimate.hessian = curvature
+        estimate.hessian, estimate.parameters = curvature, solution.parameters
     elif not has_room_for_hessian(objective):
         message = (
             f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors, and redundant "

@@ -61,7 +61,7 @@ def without_outweighing_rows(problem: Problem, like: Scaling) -> tuple[Problem, 
 
 def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem, Scaling] | None:
     """With the near rows' own scaling of the same columns. None if they lack a column or a class."""
-    if (rows := _near_rows(problem.engine, most)) is None:
+    if (rows := _near_rows(problem.engine, most, problem.n_observations > problem.engine.n_rows)) is None:
         return None
     near = replace(problem, engine=rows, sums=None)
     scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
@@ -70,15 +70,15 @@ def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem
     return near, scaling.keeping(np.searchsorted(scaling.kept, like.kept)).absorbing(like.absorbed)
 
 
-def _near_rows(engine: Engine, most: Limit) -> Engine | None:
-    """None if that is all of them, or none."""
+def _near_rows(engine: Engine, most: Limit, are_copies: bool) -> Engine | None:
+    """None if that is all of them, or none. With `are_copies`, rows count by their given weights."""
     step = engine.n_rows // _ROWS_FOR_MEDIANS + 1
     some = Matrix.stack(engine.sum(partial(_every, step)))
     # That of a sparse column is zero.
     middle = np.zeros(engine.width)
     middle[some.dense_at] = np.median(some.dense, axis=0)
     # The typical distance is their geometric mean, on all rows, since a sample would miss a rare column.
-    counts, logs = engine.sum(partial(_log_distances, middle))
+    counts, logs = engine.sum(partial(_log_distances, middle, are_copies))
     counts = np.maximum(counts, 1)
     limits = np.maximum(most(counts) * np.exp(logs / counts), 1e-150)
     limits[0] = np.inf
@@ -91,11 +91,12 @@ def _every(step: int, block: Block) -> list[Matrix]:
     return [block.x.take(np.arange(0, block.x.n_rows, step))]
 
 
-def _log_distances(middle: Array, block: Block) -> Array:
+def _log_distances(middle: Array, are_copies: bool, block: Block) -> Array:
     """For each column, how many values are not at its middle, and the sum of their distances' logs."""
-    distances, ones = block.x.shifted(middle).mapped(np.abs), np.ones((1, block.x.n_rows))
+    distances, given = block.x.shifted(middle).mapped(np.abs), block.given_weights
+    copies = given[None] if are_copies and given is not None else np.ones((1, block.x.n_rows))
     logs = distances.mapped(lambda values: np.log(values + (values == 0)))
-    return np.concatenate([part.transpose_times(ones) for part in (distances.mapped(np.sign), logs)])
+    return np.concatenate([part.transpose_times(copies) for part in (distances.mapped(np.sign), logs)])
 
 
 def _within(middle: Array, of_squares: Array, block: Block) -> Block:

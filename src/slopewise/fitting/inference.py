@@ -19,7 +19,7 @@ from slopewise.fitting.profiling import with_profiles
 from slopewise.linalg import Array, Covariance
 from slopewise.losses import Loss
 from slopewise.model.record import Inference
-from slopewise.objectives.curvature import Full
+from slopewise.objectives.curvature import Full, Hessian
 from slopewise.stats.covariance import MOST_ROOTED, covariance_of
 from slopewise.stats.metrics import Quality, block_scores
 from slopewise.stats.robust import Sandwich
@@ -118,7 +118,10 @@ class Assessment:
     @property
     def score_size(self) -> float:
         """That of a score's terms, to which its rounding error is proportional."""
-        return float(np.abs(self.estimate.coef[0]) @ self.problem.moments.size)
+        moments = self.problem.moments
+        # An offset is what the terms leave of the target, so it is no larger than both together.
+        of_offset = moments.target_size * self.problem.has_offset
+        return float(np.abs(self.estimate.coef[0]) @ moments.size) + of_offset
 
     def _half_log_information(self) -> float:
         """Half the log determinant of X'WX in the user's units."""
@@ -144,7 +147,13 @@ class Assessment:
             sandwich = Sandwich(
                 estimate.likelihood, estimate.coef, robust, self.counts, self.n, self.residual_rounding
             )
-        covariance = covariance_of(estimate.likelihood, estimate.hessian, base, sandwich)
+        hessian = estimate.hessian
+        if robust == "hc3" and estimate.method == "mle" and estimate.parameters is not None:
+            # That Hessian is from before the last step, whose size a leverage near 1 would magnify.
+            latest = estimate.likelihood.evaluate(estimate.parameters, "exact").curvature
+            assert isinstance(latest, Hessian)
+            hessian = latest
+        covariance = covariance_of(estimate.likelihood, hessian, base, sandwich)
         if covariance is None:
             return None
         df = self.n - self.n_parameters if linear else None

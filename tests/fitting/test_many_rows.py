@@ -1,0 +1,81 @@
+"""A few odd rows among very many get the diagnosis and the figures that they would among few."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import slopewise as sw
+
+
+def kinds(model):
+    return {finding.kind: sorted(finding.terms) for finding in model.findings}
+
+
+def totals(n, seed, cuts=(0,)):
+    rng = np.random.default_rng(seed)
+    a, b = np.round(rng.normal(3, 1, (2, n)), 2)
+    return {"a": a, "b": b, "total": a + b, "y": np.digitize(a - b + rng.logistic(size=n), cuts)}
+
+
+@pytest.mark.parametrize(("n", "slip"), [(100, 1e-7), (3000, 1e-7), (100_000, 0.01), (100_000, 1e-6)])
+def test_one_wrong_total_separates(n, slip):
+    table = totals(n, 0)
+    # The same model, with the slip as a column of its own.
+    flagged = sw.fit(table | {"total": np.arange(n) == 7}, robust="hc1").to_dict()
+    table["total"][7] += slip
+    model = sw.fit(table, robust="hc1")
+    assert kinds(model) == {"separation": ["a", "b", "total"]}
+    assert model.to_dict()["method"] == "firth"
+    assert model.to_dict()["coef"]["total"] * slip == pytest.approx(flagged["coef"]["total"], rel=1e-5)
+
+
+def test_one_wrong_total_separates_softmax():
+    table = totals(50_000, 0, (-1, 1))
+    table["total"][7] += 1e-4
+    assert kinds(sw.fit(table, model="softmax")) == {"separation": ["a", "b", "total"]}
+
+
+@pytest.mark.parametrize("slip", [0.01, 1e-5])
+def test_wrong_totals_in_both_classes_overlap(slip):
+    table = totals(100_000, 0)
+    table["total"][[table["y"].argmin(), table["y"].argmax()]] += slip
+    model = sw.fit(table)
+    assert (model.to_dict()["method"], kinds(model)) == ("mle", {})
+
+
+@pytest.mark.parametrize("n", [100, 50_000])
+def test_perfect_fit_beside_a_large_offset(n):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, n))
+    table = {"x": x, "known": 1e6 * z, "y": x + 1e6 * z}
+    model = sw.fit(table, offset="known")
+    assert "perfect_fit" in kinds(model)
+    assert not model.to_dict().get("se")
+    assert not sw.fit(table | {"y": table["y"] + 1e-6 * noise}, offset="known").findings
+
+
+def test_hc3_of_a_row_with_a_leverage_near_one():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(60_000, 2))
+    y = (rng.random(len(X)) < special.expit(X.sum(axis=1))).astype(int)
+    X[0, 0], y[0] = 99_999, 0
+    figures = sw.fit(X, y, robust="hc3").coefficients()
+    rows, coef = np.column_stack([np.ones(len(X)), X]), figures["coef"].to_numpy()
+    for _ in range(3):
+        chance = special.expit(rows @ coef)
+        curvature = chance * (1 - chance)
+        pulls = np.linalg.solve(rows.T * curvature @ rows, rows.T).T
+        coef = coef + (y - chance) @ pulls
+    spare = 1 - curvature * np.sum(pulls * rows, axis=1)
+    expected = np.linalg.norm(pulls * ((y - chance) / spare)[:, None], axis=0)
+    np.testing.assert_allclose(figures["se"], expected, rtol=1e-6)
+
+
+def test_far_value_goes_by_counts():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=100)
+    y = (rng.random(100) < special.expit(2 * x)).astype(int)
+    x[0], y[0] = 300, 0
+    options = {"firth": True, "robust": "hc1"}
+    assert "far_value" in kinds(sw.fit({"x": x, "y": y}, **options))
+    counted = sw.fit({"x": x, "y": y, "n": np.full(100, 200)}, weights="n", **options)
+    assert kinds(counted) == kinds(sw.fit({"x": x.repeat(200), "y": y.repeat(200)}, **options))
