@@ -79,3 +79,33 @@ def test_far_value_goes_by_counts():
     assert "far_value" in kinds(sw.fit({"x": x, "y": y}, **options))
     counted = sw.fit({"x": x, "y": y, "n": np.full(100, 200)}, weights="n", **options)
     assert kinds(counted) == kinds(sw.fit({"x": x.repeat(200), "y": y.repeat(200)}, **options))
+
+
+@pytest.mark.parametrize("far", [999_999, 999_999_999])
+@pytest.mark.parametrize(("levels", "weighted"), [(3, False), (3, True), (210, False)])
+def test_hc3_beside_a_code_for_missing(far, levels, weighted, tmp_path):
+    rng, n = np.random.default_rng(0), 800
+    x, z, noise = rng.normal(size=(3, n))
+    group, weights = np.arange(n) % levels, rng.uniform(0.5, 2, n) if weighted else np.ones(n)
+    y = x + z + noise
+    x[0] = far
+    table = {"x": x, "z": z, "group": group, "w": weights, "y": y}
+    model = sw.fit(table, categorical=["group"], weights="w", robust="hc3")
+    # HC3 adds up the squared changes that leaving out each row makes.
+    rows = np.column_stack([np.ones(n), x, z, np.eye(levels)[group, 1:]]) * np.sqrt(weights)[:, None]
+    sizes, y = np.abs(rows).max(axis=0), y * np.sqrt(weights)
+    inverse = np.linalg.pinv(rows / sizes) / sizes[:, None]
+    coef, spare = inverse @ y, 1 - np.sum(rows * inverse.T, axis=1)
+    changes = inverse[:, 1:] * (y - rows @ coef)[1:] / spare[1:]
+    changes = np.column_stack([changes, coef - np.linalg.lstsq(rows[1:], y[1:])[0]])
+    model.save(tmp_path / "model.json")
+    for each in model, sw.load(tmp_path / "model.json"):
+        np.testing.assert_allclose(each.coefficients()["se"], np.linalg.norm(changes, axis=1), rtol=1e-6)
+        assert np.isfinite(each.predict(table, interval="confidence")).all()
+
+
+@pytest.mark.parametrize("origin", [0, 1.7e9, 1.7e12])
+def test_hc3_does_not_magnify_the_rounding_of_a_lone_level(origin):
+    x, noise = np.random.default_rng(0).normal(size=(2, 30_000))
+    table = {"x": x + 900, "lone": np.arange(len(x)) == 7, "y": origin + x + noise}
+    assert sw.fit(table, robust="hc3").to_dict()["se"]["lone"] < 1.2

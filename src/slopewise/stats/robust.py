@@ -21,6 +21,8 @@ from slopewise.objectives.likelihood import Likelihood
 
 # A direction is taken to rest on exact rows alone where the others hold less than this share of it.
 _LEAST_SHARE = 1e-6
+# One less a leverage keeps too few digits below this.
+_LEAST_SPARE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -42,27 +44,49 @@ class Sandwich:
     def around(self, bread: Covariance, hessian: Hessian, free: Array) -> Covariance:
         """In the objective's basis. `free` are the scores that have coefficients."""
         leverages = bread if self.kind == "hc3" else None
-        rows = _Rows(self.objective.loss, self.objective.basis, self.coef, free, self.counts, leverages)
+        rows = _Rows(
+            self.objective.loss, self.objective.basis, self.coef, free, self.counts, self.rounding, leverages
+        )
         if isinstance(hessian, Absorbed):
-            covariance = self._beside_levels(bread, rows, hessian)
+            covariance, far = self._beside_levels(bread, rows, hessian)
         else:
-            covariance = self._whole(bread.shared, rows)
+            covariance, far = self._whole(bread.shared, rows)
+        if far:
+            # As columns of their own, since in the meat they would swamp the other rows.
+            moves, partner = self._moves_without(Block.stack(far), bread), covariance.partner
+            partner = None if partner is None else np.hstack([partner, moves])
+            covariance = Covariance(np.hstack([covariance.shared, moves]), covariance.own, partner)
         return covariance.scaled(np.sqrt(self.n / (self.n - len(bread.own))) if self.kind == "hc1" else 1.0)
 
-    def _whole(self, root: Array, rows: _Rows) -> Covariance:
+    def _moves_without(self, far: Block, bread: Covariance) -> Array:
+        """As columns, how far a linear model's coefficients move without each of these rows.
+
+        Both its residual and one less its leverage are sums over the other rows, where nothing cancels.
+        """
+        basis = self.objective.basis
+        rows = basis.pull(basis.prepare(far).x.to_array())
+        ways = rows @ bread.shared @ bread.shared.T + rows * bread.own**2
+        pulls, squares = self.objective.engine.sum(partial(_of_others, basis, self.coef, basis.expand(ways)))
+        is_real = far.weigh(squares) > 1e-20
+        return np.asarray(ways.T * is_real * pulls / np.where(is_real, squares, 1.0))
+
+    def _whole(self, root: Array, rows: _Rows) -> tuple[Covariance, list[Block]]:
         engine, basis = self.objective.engine, self.objective.basis
-        meat = root.T @ engine.sum(rows.meat) @ root
-        gram: Any = engine.sum(partial(rows.gram_of_exact, self.rounding)) if len(self.coef) == 1 else 0.0
+        meat, far = engine.sum(rows.meat)
+        meat = root.T @ meat @ root
+        gram: Any = engine.sum(rows.gram_of_exact) if len(self.coef) == 1 else 0.0
         if np.any(gram) and (shares := root.T @ pull_gram(basis, gram) @ root).trace() >= 0.5:
             values, vectors = np.linalg.eigh(shares)
             unknown = vectors[:, values > 1 - _LEAST_SHARE]
             meat += meat.trace() / max(len(root) - unknown.shape[1], 1) * unknown @ unknown.T
-        return Covariance(root @ root_of(meat), np.zeros(len(root)))
+        return Covariance(root @ root_of(meat), np.zeros(len(root))), far
 
-    def _beside_levels(self, bread: Covariance, rows: _Rows, hessian: Absorbed) -> Covariance:
+    def _beside_levels(
+        self, bread: Covariance, rows: _Rows, hessian: Absorbed
+    ) -> tuple[Covariance, list[Block]]:
         """(S S' + D) M (S S' + D), where the levels' block of the meat M is diagonal too."""
         engine, total, scaling = self.objective.engine, self.objective.total_weight, hessian.scaling
-        of_meat, of_inexact = engine.sum(partial(rows.beside_levels, scaling, self.rounding))
+        of_meat, of_inexact, far = engine.sum(partial(rows.beside_levels, scaling))
         meat, shared, squares = Absorbed(scaling, of_meat, engine.threads), bread.shared, bread.own**2
         pulled, variances = meat.times(shared), np.zeros(scaling.size)
         variances[meat.levels] = squares[meat.levels] * meat.diagonal
@@ -74,7 +98,15 @@ class Sandwich:
         variances[lone] += average
         unknown *= np.sqrt(average / total)
         own = np.sqrt(squares * variances)
-        return Covariance(np.hstack([shared, unknown]), own, np.hstack([partner, unknown]))
+        return Covariance(np.hstack([shared, unknown]), own, np.hstack([partner, unknown])), far
+
+
+def _of_others(basis: Basis, coef: Array, ways: Array, block: Block) -> Array:
+    """For each far row, the sums over the others of its pull on them times their residuals, and squared."""
+    pulls = basis.prepare(block).x.times(ways)
+    weighted = block.weigh(pulls) * (np.abs(block.weigh(pulls)) < 0.5)
+    errors = block.with_x(block.x.shifted()).scores(coef)[0] - block.y
+    return np.array([weighted @ errors, np.einsum("ij,ij->i", weighted, pulls)])
 
 
 def _only_exact(hessian: Absorbed, inexact: Absorbed) -> tuple[Array, Array]:
@@ -91,17 +123,22 @@ def _only_exact(hessian: Absorbed, inexact: Absorbed) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _Rows:
-    """The sums over a block. With `leverages`, each observation's residual is as if it were left out."""
+    """The sums over a block. With `leverages`, each observation's residual is as if it were left out.
+
+    That is out of reach for a linear model's far rows, whose leverage is all but 1, so those are handed back.
+    """
 
     loss: Loss
     basis: Basis
     coef: Array
     free: Array
     counts: bool
+    rounding: float
     # The inverse information.
     leverages: Covariance | None
 
-    def meat(self, block: Block) -> Array:
+    def meat(self, block: Block) -> tuple[Array, list[Block]]:
+        far: list[Block] = []
         n_free, x = len(self.free), block.x
         meat = np.zeros((n_free * self.basis.size,) * 2)
         # Sparse rows written out would cost the square of their width each.
@@ -111,32 +148,42 @@ class _Rows:
         for piece in block.split(max(min(max(500_000, len(meat) ** 2), 4_000_000) // per_row, 64)):
             x = self.basis.prepare(piece).x
             rows = None if stays_sparse else self.basis.pull(x.to_array())
-            for residual in self._residuals(piece, self._mean(piece), x, rows):
+            for residual in self._residuals(piece, self._mean(piece), x, rows, far):
                 if rows is None:
                     grams = _of_pairs(partial(_squared_gram, self.basis, x), residual.T)
                     meat += grams.transpose(0, 2, 1, 3).reshape(meat.shape)
                 else:
                     gradients = (residual[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
                     meat += gradients.T @ gradients
-        return meat
+        return meat, far
 
-    def gram_of_exact(self, rounding: float, block: Block) -> Any:
+    def gram_of_exact(self, block: Block) -> Any:
         mean = self._mean(block)
-        if not (is_exact := np.abs(mean[0] - block.y) <= rounding).any():
+        if not (is_exact := np.abs(mean[0] - block.y) <= self.rounding).any():
             return 0.0
         return self.basis.prepare(block).x.gram(row_curvature(self.loss, block, mean)[0] * is_exact)
 
-    def beside_levels(self, scaling: Scaling, rounding: float, block: Block) -> tuple[Array, Array]:
+    def beside_levels(self, scaling: Scaling, block: Block) -> tuple[Array, Array, list[Block]]:
         """The columns that are not absorbed: of the meat, and of X'WX over the rows that are not exact."""
         x, mean = scaling.prepare(block).x, self._mean(block)
-        squares = np.sum([residual[:, 0] ** 2 for residual in self._residuals(block, mean, x, None)], axis=0)
-        inexact = row_curvature(self.loss, block, mean)[0] * (np.abs(mean[0] - block.y) > rounding)
-        return x.gram_columns(squares, scaling.not_absorbed), x.gram_columns(inexact, scaling.not_absorbed)
+        far: list[Block] = []
+        squares = np.sum([each[:, 0] ** 2 for each in self._residuals(block, mean, x, None, far)], axis=0)
+        inexact = row_curvature(self.loss, block, mean)[0] * (np.abs(mean[0] - block.y) > self.rounding)
+        others = scaling.not_absorbed
+        return x.gram_columns(squares, others), x.gram_columns(inexact, others), far
 
     def _mean(self, block: Block) -> Array:
         return self.loss.mean(block.with_x(block.x.shifted()).scores(self.coef))
 
-    def _residuals(self, block: Block, mean: Array, x: Matrix, rows: Array | None) -> Iterator[Array]:
+    def _inexact(self, block: Block) -> list[Block]:
+        sizes = block.x.shifted().mapped(np.abs).times(np.abs(self.coef))[0] + np.abs(block.y)
+        errors = np.abs(self._mean(block)[0] - block.y)
+        rows = np.flatnonzero(errors > np.maximum(self.rounding, 1e-13 * sizes))
+        return [block.take(rows)] if len(rows) else []
+
+    def _residuals(
+        self, block: Block, mean: Array, x: Matrix, rows: Array | None, far: list[Block]
+    ) -> Iterator[Array]:
         """For each outcome that a row stands for, as rows x free scores. `rows` are `x` in the basis."""
         ones = np.ones(len(block.y))
         copies = block.given_weights if self.counts and block.given_weights is not None else ones
@@ -149,6 +196,11 @@ class _Rows:
         if self.leverages is not None:
             forms = _forms(self.basis, x, rows, self.leverages)
             spare = _one_less_leverage(self.loss, mean, self.free, forms, each)
+            is_whole = np.abs(np.linalg.det(spare)) < _LEAST_SPARE
+            # At a leverage of 1 the residual is only rounding error, which must not be magnified.
+            spare[is_whole] = np.eye(len(self.free))
+            if self.loss.is_quadratic and is_whole.any():
+                far += self._inexact(block.take(np.flatnonzero(is_whole)))
         for observed, repeats in outcomes:
             residual = ((mean - observed)[self.free] * each * np.sqrt(repeats)).T
             yield residual if spare is None else np.linalg.solve(spare, residual[:, :, None])[:, :, 0]
@@ -183,7 +235,4 @@ def _forms(basis: Basis, x: Matrix, rows: Array | None, inverse: Covariance) -> 
 def _one_less_leverage(loss: Loss, mean: Array, free: Array, forms: Array, each: Array) -> Array:
     curvature = loss.second_derivatives(mean).transpose(2, 0, 1)
     leverage = curvature[:, free][:, :, free] @ forms
-    spare: Array = np.eye(len(free)) - each[:, None, None] * leverage
-    # At a leverage of 1 the residual is only rounding error, which must not be magnified.
-    spare[np.abs(np.linalg.det(spare)) < 1e-9] = np.eye(len(free))
-    return spare
+    return np.asarray(np.eye(len(free)) - each[:, None, None] * leverage)
