@@ -256,6 +256,13 @@ def test_a_row_of_codes_below_the_units_is_skipped(read, contents, third):
     assert table.note == "skipped the units on lines 2, 3"
 
 
+@pytest.mark.parametrize("top", ["ND,ND\nND,ND\n", "-,-\n-,-\n", "<5,<2\n", "V,W\n<5,<2\n", "V,W\nND,BDL\n"])
+def test_rows_of_markers_are_not_taken_for_units(read, top):
+    rows = "".join(f"{at}.5,{at * at}\n" for at in range(30))
+    with pytest.raises(InputError, match=r"'volts' has '(ND|-|<5)' on line"):
+        read(f"volts,power\n{top}{rows}").column("volts")
+
+
 def test_a_stray_below_the_units_is_not_skipped(read):
     rows = "".join(f"m{at},{at}.5,{at * at}\n" for at in range(6))
     with pytest.raises(InputError, match="'broken' on line 3"):

@@ -169,3 +169,12 @@ def test_codes_in_one_part_make_codes_of_all(tmp_path, na):
     for at, cell in enumerate(["007", "120", "130"]):
         (tmp_path / f"{at}.csv").write_text(f"zip,y\n{cell},{at}.5\n{cell},{at * at}\n")
     assert list(sw.fit(tmp_path, na=na).to_dict()["coef"])[1:] == ["zip=120", "zip=130"]
+
+
+def test_a_categorical_of_digits_in_one_part_makes_categories_of_all(tmp_path):
+    parts = pl.Series(["1", "2"] * 2, dtype=pl.Categorical), pl.Series([2, 3] * 5)
+    for at, zone in enumerate(parts):
+        pl.DataFrame({"zone": zone, "y": [row**0.5 for row in range(len(zone))]}).write_parquet(
+            tmp_path / f"{at}.parquet"
+        )
+    assert list(sw.fit(tmp_path).to_dict()["coef"])[1:] == ["zone=2", "zone=3"]

@@ -122,6 +122,7 @@ RARE = {
     "date32": pa.array([1, None, 3], pa.date32()),
     "date64": pa.array([86400_000, None, 259200_000], pa.date64()),
     "offset": pa.array([86400, None, 259200], pa.timestamp("s", "+05:30")),
+    "bare offset": pa.array([86400, None, 259200], pa.timestamp("s", "+05")),
     "decimal": pa.array([Decimal(1), None, Decimal(3)], pa.decimal256(50, 2)),
     "fine decimal": pa.array([Decimal(1), None, Decimal(3)], pa.decimal256(76, 38)),
     "runs": compute.run_end_encode(pa.array([1, None, 3])),

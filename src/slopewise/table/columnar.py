@@ -103,7 +103,7 @@ def _is_ordinary(parquet: Path | bytes) -> bool:
     """Whether no column needs `polars_readable`, told without the time that importing pyarrow takes."""
     # polars would panic on parsing a zone such as +05:30, so the schema is first searched for one.
     schema = b64decode(pl.read_parquet_metadata(parquet).get("ARROW:schema", ""))
-    if re.search(rb"\0[-+]\d\d:?[1-5]\d\0", schema):
+    if re.search(rb"\0[-+](?!(0\d|1[0-2]):00\0)\d[:\d]{1,4}\0", schema):
         return False
     types = _scan_parquet(parquet).collect_schema().dtypes()
     return not any(isinstance(kind, pl.Decimal) and kind.precision > 38 for kind in types)

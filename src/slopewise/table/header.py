@@ -24,6 +24,19 @@ def _is_remark(row: Record) -> bool:
     return re.match(r"#[#\s]|```", row.cells[0]) is not None or row.cells[0] == "#"
 
 
+def _are_units(row: Record, words: list[str]) -> bool:
+    """One word among the values is more likely a stray, and `<5` is a measurement."""
+    if any(re.match(r"[<>≤≥]=? ?[0-9.,]+$", word) for word in words):
+        return False
+    return len(words) >= 2 or all(re.fullmatch(r"[(\[].*[)\]]|-|", cell) for cell in row.cells)
+
+
+def _are_codes(row: Record, words: list[str]) -> bool:
+    """A name for each column, or one that marks the target. Markers such as ND are short, or repeat."""
+    are_names = len(set(words)) == len(words) and any(len(word) > 3 for word in words)
+    return are_names and all(map(str.isidentifier, words)) and (len(words) >= 2 or _filled(row) == 1)
+
+
 def _is_year(cell: str) -> bool:
     return re.fullmatch("(19|20)[0-9]{2}", cell) is not None
 
@@ -165,10 +178,8 @@ class Head:
         for row in self._rows[at:-1][:3]:
             if len(row.cells) != self._width or not self._is_wordy(row) or row.cells == self._rows[top].cells:
                 break
-            bracketed = [cell for cell in row.cells if re.fullmatch(r"[(\[].*[)\]]|-", cell)]
-            # One word is more likely a stray, unless it is all that a row below the units holds.
-            is_lone = at > top + 1 and _filled(row) == 1
-            if not (len(self._tally(row)[1]) >= 2 or len(bracketed) == _filled(row) or is_lone):
+            words = self._tally(row)[1]
+            if not (_are_units(row, words) if at == top + 1 else _are_codes(row, words)):
                 break
             at += 1
         return at

@@ -17,7 +17,7 @@ from slopewise.table.dates import days_of_digits, quick_dates, without_marked_da
 from slopewise.table.kinds import category_column, tidied, type_cells
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.numerals import quick_numbers
-from slopewise.table.spelling import Rules
+from slopewise.table.spelling import CODES, Rules
 
 # A categorical's codes (-1 where missing), its levels, and whether they are ordered.
 Categories = tuple[NDArray[Any], Sequence[Label], bool]
@@ -100,6 +100,8 @@ class SeriesTable(Table):
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
         if (stored is None or stored.kind == "text") and (found := self._categories(name)):
             codes, levels, ordered = found
+            if len(levels) and all(str(level).isdigit() for level in levels):
+                self._clues[name] = frozenset([CODES])
             return category_column(name, codes, levels, ordered=ordered, na=self.rules.marked_levels)
         return self._typed(name, stored, as_category)
 
