@@ -88,9 +88,8 @@ class _Averages:
     weights: Array
     # The gradient is taken on terms less this, as a far origin would cost its differences their digits.
     centre: Array
-    # With no column changed: the centred terms and the offsets, and the sums of the first layer.
+    # The centred terms and the offsets, with no column changed.
     unchanged: Block
-    sums: Array
 
     @classmethod
     def of(cls, rows: NewRows) -> _Averages:
@@ -103,8 +102,7 @@ class _Averages:
         plain = [places[0] for effect, places in record.recipe.places() if not effect.is_categorical]
         centre[plain] = record.term_mean[plain]
         unchanged = Block(encoded.x.shifted(centre), weights, offset=encoded.offset)
-        sums = encoded.x.shifted().times(record.layers[0])
-        return cls(rows, columns, weights / weights.sum(), centre, unchanged, sums)
+        return cls(rows, columns, weights / weights.sum(), centre, unchanged)
 
     @property
     def recipe(self) -> Recipe:
@@ -177,7 +175,9 @@ class _Averages:
         # The others are summed apart, or the rounding of a large intercept would swamp a small step. In a
         # linear model they cancel.
         if record.hidden or not record.loss.is_quadratic:
-            others = self.sums - terms(self.columns).x.shifted().times(first)
+            others = record.layers[0].copy()
+            others[:, places] = 0.0
+            others[:, 0] += others @ self.centre
         averages = []
         for column in changed:
             encoded = terms({**self.columns, name: column})
@@ -187,24 +187,22 @@ class _Averages:
                 )
             offset = self.unchanged.offset if encoded.offset is None else encoded.offset
             rows = Block(encoded.x, self.weights, self.weights / divisor, offset=offset)
-            engine = MemoryEngine(rows, self.rows.options.threads, len(record.coef))
+            engine = MemoryEngine(rows, self.rows.options.threads, len(first))
             averages.append(engine.sum(partial(self._mean_and_gradient, own, first, others)))
         return averages
 
     def _mean_and_gradient(self, own: Array, first: Array, others: Array | None, block: Block) -> Array:
         """For each score, the weighted sum of the mean and then of its gradient in the coefficients."""
         record, here, sums = self.rows.record, rows_of(block), block.x.shifted().times(first)
+        unchanged = self.unchanged.x.take(here)
         if others is not None:
-            sums += others[:, here]
+            sums += unchanged.times(others)
         mean = record.loss.mean(scores_from(record, sums) + (0.0 if block.offset is None else block.offset))
         totals = block.weigh(mean).sum(axis=1, keepdims=True)
         if record.covariance_root is None:
             return np.asarray(totals)
         slopes = block.weigh(record.loss.second_derivatives(mean)).reshape(len(mean) ** 2, -1)
-        if others is None:
-            gradients = np.zeros(record.coef.shape)
-        else:
-            gradients = self.unchanged.x.take(here).transpose_times(slopes)
+        gradients = np.zeros(record.coef.shape) if others is None else unchanged.transpose_times(slopes)
         gradients[:, own] = block.x.shifted(self.centre[own]).transpose_times(slopes)
         return np.hstack([totals, gradients.reshape(len(mean), -1)])
 

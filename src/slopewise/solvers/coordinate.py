@@ -10,7 +10,7 @@ from slopewise.linalg import Array
 # Steps of the inner loops that Python takes in about the time it needs to import the compiler.
 _interpreter_allowance = 1_000_000
 # Later sweeps take a random order. In a fixed one, columns that share a common factor make them crawl.
-_SWEEPS_IN_TURN = 3
+_SWEEPS_IN_TURN, _SWEEPS_JUDGED_TOGETHER = 3, 4
 
 
 def is_swept(gain: float, last: float, enough: float, more: float) -> bool:
@@ -40,9 +40,8 @@ def descend(
     the sweeps taken, which are `most_sweeps` only if they did not suffice.
     """
     size, rank = blocks.shape[1], len(signs)
-    total, last, draw = 0.0, 0.0, 1
+    total, gain, last, draw = 0.0, 0.0, 0.0, 1
     for sweep in range(1, most_sweeps):
-        gain = 0.0
         for block in range(len(blocks)):
             first = block * size
             own = slope[first : first + size]
@@ -76,10 +75,13 @@ def descend(
                         own[k] += rounded * blocks[block, j, k]
                     for r in range(rank):
                         along[r] += step * factors[i, r] * signs[r]
+        # The gains of shuffled sweeps vary too much for one to show how fast they shrink.
+        if sweep > _SWEEPS_IN_TURN and (sweep - _SWEEPS_IN_TURN) % _SWEEPS_JUDGED_TOGETHER:
+            continue
         total += gain
         if is_swept(gain, last, enough, share * total):
             return sweep
-        last = gain
+        gain, last = 0.0, gain
     return most_sweeps
 
 

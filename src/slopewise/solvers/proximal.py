@@ -23,6 +23,7 @@ _MOST_STEPS, _MOST_STEPS_IN_VAIN = 3000, 30
 # Sweeps over the columns that crawl on and gain less than this share of the objective have stalled.
 _STALLED, _STALLED_GAP = 1e-9, 1e-4
 # After this many steps that lower neither the objective nor the promised gain, rounding is taken to be why.
+# Far from the minimum it takes ten times as many, since giving up there leaves no answer.
 _MOST_IDLE = 20
 # Steps at one alpha after which the Hessian's blocks have proved too little. A tight tolerance gets more.
 _MOST_BLOCK_STEPS = 100
@@ -82,7 +83,7 @@ class Tracker:
             self.point, self.trail = point, [*self.trail[-1:], (alpha, point.parameters.ravel())]
             return Stop(point.parameters)
         stop = self._descend(penalty, self._extrapolate(alpha), tolerance)
-        is_in_vain = self.model.is_whole and not stop.converged and stop.steps > _MOST_IDLE
+        is_in_vain = self.model.is_whole and not stop.converged and stop.steps >= _MOST_STEPS_IN_VAIN
         self.most_steps = _MOST_STEPS_IN_VAIN if is_in_vain else _MOST_STEPS
         self.trail = [*self.trail[-1:], (alpha, stop.parameters.ravel())]
         return stop
@@ -105,7 +106,7 @@ class Tracker:
             slope = float(gradient @ step) + penalty.change(centre, target)
             gain = abs(slope + 0.5 * model.bend(step))
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
-            is_noise = model.is_whole and last_gain / 2 < gain < 1e-11 * max(value, noise)
+            is_noise = model.is_whole and last_gain / 2 < gain < max(1e-11 * value, 1e-14 * noise)
             converged, last_gain = bool(gain <= enough or is_noise), gain
             if isinstance(model, ColumnModel) and model.crawls and gain < _STALLED * value:
                 # What is left lies along directions so flat that only the whole Hessian would follow them.
@@ -115,8 +116,9 @@ class Tracker:
                 converged |= bool(penalty.excess(centre, gradient) @ np.abs(target) < _STALLED_GAP * value)
             idle_steps = idle_steps + 1 if gain >= least_gain and value >= least_value else 0
             least_gain, least_value = min(gain, least_gain), min(value, least_value)
-            if model.is_whole and idle_steps >= _MOST_IDLE:
-                return Stop(target.reshape(self.shape), gain < _STALLED * value, steps)
+            is_near = gain < _STALLED * value
+            if model.is_whole and idle_steps >= _MOST_IDLE * (1 if is_near else 10):
+                return Stop(target.reshape(self.shape), is_near, steps)
             if converged:
                 break
             if (moved := self._search_line(target, slope, value, penalty)) is not None:
