@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 import slopewise as sw
+from slopewise.solvers.newton import Solution, minimize
 
 
 def kinds(model):
@@ -109,3 +110,19 @@ def test_hc3_does_not_magnify_the_rounding_of_a_lone_level(origin):
     x, noise = np.random.default_rng(0).normal(size=(2, 30_000))
     table = {"x": x + 900, "lone": np.arange(len(x)) == 7, "y": origin + x + noise}
     assert sw.fit(table, robust="hc3").to_dict()["se"]["lone"] < 1.2
+
+
+def test_firth_is_finished_where_rounding_stalls_the_search(monkeypatch):
+    x, z = np.random.default_rng(0).normal(size=(2, 200))
+    table = {"x": x, "z": z, "y": x > 0}
+    expected = sw.fit(table, robust="hc1").to_dict()["coef"]
+
+    def stall_near_the_end(objective, start, plan):
+        solution = minimize(objective, start, plan)
+        near = objective.evaluate(solution.parameters * (1 + 1e-4))
+        return Solution(near.parameters, "stalled", solution.steps, near)
+
+    monkeypatch.setattr("slopewise.fitting.firth.minimize", stall_near_the_end)
+    figures = sw.fit(table, robust="hc1").to_dict()
+    assert figures["method"] == "firth"
+    assert figures["coef"] == pytest.approx(expected, rel=1e-6)

@@ -54,7 +54,7 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
         plan = replace(plan, reach=reach_of(objective, objective.engine))
     maxima = []
     for start in _starts(problem, firth):
-        maxima.append(_Maximum(firth, minimize(firth, start, plan)))
+        maxima.append(_Maximum(firth, _finished(firth, minimize(firth, start, plan))))
         # A large fit gets a second start only if the first fails, as one thrown into the loss's tail can.
         if firth.work > _MOST_RESTARTED_WORK and (maxima[-1].converged or len(maxima) == 2):
             break
@@ -79,6 +79,25 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
         hessian=information,
         parameters=parameters,
     )
+
+
+def _finished(firth: Firth, solution: Solution) -> Solution:
+    """Rounding in the determinant can stall a search by value right at the maximum. The gradient goes on."""
+    if solution.status != "stalled":
+        return solution
+    point = solution.point
+    for steps in range(solution.steps, solution.steps + 30):
+        if point.curvature is None:
+            break
+        step = point.curvature.solve(point.gradient)
+        # About how far the maximum is, in standard errors.
+        distance = np.sqrt(abs(np.vdot(step, point.gradient)) * firth.n)
+        if distance < 1e-7:
+            return Solution(point.parameters, "converged", steps, point)
+        if not distance < 1e-2:
+            break
+        point = firth.evaluate(point.parameters - step)
+    return solution
 
 
 def _starts(problem: Problem, firth: Firth) -> Iterator[Array]:
