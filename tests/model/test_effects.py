@@ -51,3 +51,14 @@ def test_slopes_do_not_depend_on_the_origin_of_another_column(flagged, options):
         return sw.fit(frame, **options).marginal_effects().select(pl.col("^(effect|se)$")).to_numpy()
 
     np.testing.assert_allclose(effects(1.7e9), effects(0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("far", [1e6, 1e9, 1e14])
+def test_a_far_value_does_not_widen_the_step_of_a_slope(far):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 2))
+    y = (X.sum(axis=1) + rng.logistic(size=120) > 0).astype(int)
+    X[0, 0], y[0] = far, 1
+    model = sw.fit(X, y)
+    slopes = model.coefficients()["coef"].to_numpy()[1:] * model.predict_proba(X).prod(axis=1).mean()
+    assert model.marginal_effects()["effect"].to_numpy() == pytest.approx(slopes, rel=1e-6)

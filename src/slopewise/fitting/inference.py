@@ -105,7 +105,7 @@ class Assessment:
     @cached_property
     def is_perfect(self) -> bool:
         """Whether a linear model's residuals are only rounding error."""
-        return self.problem.loss.is_quadratic and self.quality.figures["rmse"] <= 8e-16 * self.score_size
+        return self.problem.loss.is_quadratic and self.quality.figures["rmse"] <= 5e-16 * self.score_size
 
     @property
     def residual_rounding(self) -> float:

@@ -152,10 +152,14 @@ class _Averages:
 
     def slope(self, name: str) -> Array:
         values = self._numbers(name)
+        used = values[self.weights > 0]
+        # The usual distance from the middle, which one far value cannot set.
+        distances = np.abs(used - np.median(used))
+        spread = float(np.median(distances[distances > 0])) if distances.any() else 1.0
         # A step in proportion to each value stays inside the domain of a logarithm or root.
-        spread = float(np.std(values[self.weights > 0])) or 1.0
-        step = 1e-4 * np.clip(np.abs(values), 1e-4 * spread, spread)
-        return self.change(name, values - step, values + step, 2 * step)
+        step = np.maximum(1e-4 * np.clip(np.abs(values), 1e-4 * spread, spread), 1e-12 * np.abs(values))
+        low, high = values - step, values + step
+        return self.change(name, low, high, high - low)
 
     def change(self, name: str, old: Values = 0.0, new: Values = 1.0, divisor: Values = 1.0) -> Array:
         before, after = self.at(name, [old, new], divisor)
