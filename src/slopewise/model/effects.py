@@ -100,7 +100,9 @@ class _Averages:
             raise InputError("No row has every column that the model needs.")
         centre = np.zeros_like(record.term_mean)
         plain = [places[0] for effect, places in record.recipe.places() if not effect.is_categorical]
-        centre[plain] = record.term_mean[plain]
+        # A median of some rows, since one far value would take a mean far from all the others.
+        some = (used := np.flatnonzero(weights))[:: len(used) // 100 + 1]
+        centre[plain] = np.median(encoded.x.take(some).to_array()[:, plain], axis=0)
         unchanged = Block(encoded.x.shifted(centre), weights, offset=encoded.offset)
         return cls(rows, columns, weights / weights.sum(), centre, unchanged)
 
