@@ -461,3 +461,15 @@ def test_sweeps_do_not_crawl_on_columns_that_share_a_factor():
     sweeps = coordinate.run(*model, x, -hessian @ best, np.empty(0), np.arange(size), 1e-12, 0.0, 10_000)
     assert sweeps < 100
     assert x == pytest.approx(best, abs=1e-4)
+
+
+def test_a_ridge_path_is_not_misled_by_the_curvature_that_a_far_row_once_had():
+    rng, alphas = np.random.default_rng(0), np.logspace(0, -4, 20)[:4]
+    X, slopes = rng.normal(size=(2000, 305)), rng.normal(size=305)
+    y = (X @ slopes / 5 + rng.logistic(size=2000) > 0).astype(int)
+    X[0, 0] = 1e5 * np.sign(slopes[0]) * (2 * y[0] - 1)
+    path = sw.path(X, y, alphas, l1_ratio=0, standardize=False)
+    for alpha, intercept, coef in zip(alphas, path.intercept, path.coef, strict=True):
+        gradient = (special.expit(X @ coef + intercept) - y) @ X / len(y) + alpha * coef
+        # No direction curves less than the ridge, so this bounds the gap.
+        assert gradient @ gradient / (2 * alpha) < 1e-6

@@ -62,3 +62,10 @@ def test_a_far_value_does_not_widen_the_step_of_a_slope(far):
     model = sw.fit(X, y)
     slopes = model.coefficients()["coef"].to_numpy()[1:] * model.predict_proba(X).prod(axis=1).mean()
     assert model.marginal_effects()["effect"].to_numpy() == pytest.approx(slopes, rel=1e-6)
+
+
+def test_values_that_crowd_near_zero_keep_their_slope():
+    x = np.exp(-np.arange(400) / 8)
+    model = sw.fit(x, (np.random.default_rng(0).logistic(size=400) < 3 * x - 1).astype(int))
+    slope = model.coefficients()["coef"][1] * model.predict_proba(x).prod(axis=1).mean()
+    assert model.marginal_effects()["effect"][0] == pytest.approx(slope, rel=1e-6)

@@ -248,7 +248,7 @@ def test_tabs_among_runs_of_spaces(read, contents):
     }
 
 
-@pytest.mark.parametrize("third", ["[0],inv_volts,inv_power", ",,class"])
+@pytest.mark.parametrize("third", ["[0],inv_volts,inv_power", ",,class", "[-],[V],[W]", "Q1,Q2,Q3"])
 def test_a_row_of_codes_below_the_units_is_skipped(read, contents, third):
     rows = "".join(f"m{at},{at}.5,{at * at}\n" for at in range(6))
     table = read(f"name,volts,power\nUnits,V,W\n{third}\n{rows}")
@@ -256,7 +256,7 @@ def test_a_row_of_codes_below_the_units_is_skipped(read, contents, third):
     assert table.note == "skipped the units on lines 2, 3"
 
 
-@pytest.mark.parametrize("top", ["ND,ND\nND,ND\n", "-,-\n-,-\n", "<5,<2\n", "V,W\n<5,<2\n", "V,W\nND,BDL\n"])
+@pytest.mark.parametrize("top", ["ND,ND\n", "-,-\n-,-\n", "<5,<2\n", "V,W\n<5,<2\n", "V,W\nND,BDL\n"])
 def test_rows_of_markers_are_not_taken_for_units(read, top):
     rows = "".join(f"{at}.5,{at * at}\n" for at in range(30))
     with pytest.raises(InputError, match=r"'volts' has '(ND|-|<5)' on line"):

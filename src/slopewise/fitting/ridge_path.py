@@ -114,8 +114,8 @@ def _by_steps(
                 point, sums = ridged.estimate_sums(start)
                 stale_below = _STALE * point.value
             opening = replace(plan, curvature=ridged.estimate_from(sums), estimate_cost=ridged.estimate_cost)
-            # Older sums understate what is left to gain.
-            solution = minimize(ridged, start, replace(opening, gap_tolerance=tolerance / 10))
+            # Older sums can understate what is left to gain, so the gradient must prove it too.
+            solution = minimize(ridged, start, replace(opening, ridge=ridged.ridge))
         else:
             solution = solve_without_matrix(ridged, start, plan)
         sums = None if solution.point.value < stale_below else sums

@@ -154,10 +154,11 @@ class _Averages:
 
     def slope(self, name: str) -> Array:
         values = self._numbers(name)
-        used = values[self.weights > 0]
-        # The usual distance from the middle, which one far value cannot set.
-        distances = np.abs(used - np.median(used))
-        spread = float(np.median(distances[distances > 0])) if distances.any() else 1.0
+        spread = float(np.std(values[self.weights > 0])) or 1.0
+        # One far value can set that, so it is kept to a change over which a curved mean is still straight.
+        if not self.rows.record.loss.is_quadratic:
+            plain = [at[0] for e, at in self.recipe.places() if [f.value for f in e.factors] == [name]]
+            spread /= max(spread * np.abs(self.rows.record.layers[0][:, plain]).max(initial=0.0), 1.0)
         # A step in proportion to each value stays inside the domain of a logarithm or root.
         step = np.maximum(1e-4 * np.clip(np.abs(values), 1e-4 * spread, spread), 1e-12 * np.abs(values))
         low, high = values - step, values + step

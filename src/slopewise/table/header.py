@@ -25,16 +25,17 @@ def _is_remark(row: Record) -> bool:
 
 
 def _are_units(row: Record, words: list[str]) -> bool:
-    """One word among the values is more likely a stray, and `<5` is a measurement."""
-    if any(re.match(r"[<>≤≥]=? ?[0-9.,]+$", word) for word in words):
+    """One word among the values is more likely a stray, and `<5` and ND are a laboratory's results."""
+    if any(re.fullmatch(r"[<>≤≥]=? ?[0-9.,]+|(?i:n\.?d\.?|bdl|<?lo[dq])", word) for word in words):
         return False
     return len(words) >= 2 or all(re.fullmatch(r"[(\[].*[)\]]|-|", cell) for cell in row.cells)
 
 
 def _are_codes(row: Record, words: list[str]) -> bool:
-    """A name for each column, or one that marks the target. Markers such as ND are short, or repeat."""
-    are_names = len(set(words)) == len(words) and any(len(word) > 3 for word in words)
-    return are_names and all(map(str.isidentifier, words)) and (len(words) >= 2 or _filled(row) == 1)
+    """Words that differ between columns, or one that marks the target, but no markers such as ND or <5."""
+    if all(re.fullmatch(r"[A-Z/.]{1,4}|\W+|[<>≤≥].*", word) for word in words):
+        return False
+    return len(set(words)) >= 2 or _filled(row) == 1
 
 
 def _is_year(cell: str) -> bool:
