@@ -10,7 +10,7 @@ from slopewise.linalg import Array
 # Steps of the inner loops that Python takes in about the time it needs to import the compiler.
 _interpreter_allowance = 1_000_000
 # Later sweeps take a random order. In a fixed one, columns that share a common factor make them crawl.
-_SWEEPS_IN_TURN, _SWEEPS_JUDGED_TOGETHER = 3, 4
+_SWEEPS_IN_TURN, _SWEEPS_JUDGED_TOGETHER = 24, 4
 
 
 def is_swept(gain: float, last: float, enough: float, more: float) -> bool:
