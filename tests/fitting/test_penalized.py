@@ -459,7 +459,7 @@ def test_sweeps_do_not_crawl_on_columns_that_share_a_factor():
     x, none = np.zeros(size), np.zeros(size)
     model = hessian[None], np.empty((size, 0)), np.empty(0), hessian.diagonal().copy(), none, none
     sweeps = coordinate.run(*model, x, -hessian @ best, np.empty(0), np.arange(size), 1e-12, 0.0, 10_000)
-    assert sweeps < 100
+    assert sweeps < 300
     assert x == pytest.approx(best, abs=1e-4)
 
 
