@@ -72,7 +72,7 @@ class Folds:
 def refilled(training: Labelled, recipe: Recipe, options: Options, places: Array) -> Problem:
     """The problem on all the rows, with gaps filled by the medians and commonest levels of some."""
     part, medians, commonest = training.take(places), {}, {}
-    factors = {f.value: f for effect in recipe.effects for f in effect.factors if f.levels is not None}
+    factors = recipe.categories()
     for name in training.inputs.missing:
         column = take_rows(training.inputs.columns[name], part.rows)
         if missing_cells(column).all():

@@ -108,7 +108,8 @@ class Tracker:
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
             is_noise = model.is_whole and last_gain / 2 < gain < max(1e-11 * value, 1e-14 * noise)
             converged, last_gain = bool(gain <= enough or is_noise), gain
-            if isinstance(model, ColumnModel) and model.crawls and gain < _STALLED * value:
+            is_near = gain < _STALLED * value
+            if isinstance(model, ColumnModel) and model.crawls and is_near:
                 # What is left lies along directions so flat that only the whole Hessian would follow them.
                 if self._take_whole_hessian():
                     continue
@@ -116,7 +117,6 @@ class Tracker:
                 converged |= bool(penalty.excess(centre, gradient) @ np.abs(target) < _STALLED_GAP * value)
             idle_steps = idle_steps + 1 if gain >= least_gain and value >= least_value else 0
             least_gain, least_value = min(gain, least_gain), min(value, least_value)
-            is_near = gain < _STALLED * value
             if model.is_whole and idle_steps >= _MOST_IDLE * (1 if is_near else 10):
                 return Stop(target.reshape(self.shape), is_near, steps)
             if converged:

@@ -104,7 +104,9 @@ class Sandwich:
 def _of_others(basis: Basis, coef: Array, ways: Array, block: Block) -> Array:
     """For each far row, the sums over the others of its pull on them times their residuals, and squared."""
     pulls = basis.prepare(block).x.times(ways)
-    weighted = block.weigh(pulls) * (np.abs(block.weigh(pulls)) < 0.5)
+    weighted = block.weigh(pulls)
+    # A far row's pull on itself is its leverage, which is all but 1.
+    weighted = weighted * (np.abs(weighted) < 0.5)
     errors = block.with_x(block.x.shifted()).scores(coef)[0] - block.y
     return np.array([weighted @ errors, np.einsum("ij,ij->i", weighted, pulls)])
 
