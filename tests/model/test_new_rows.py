@@ -1,5 +1,7 @@
 """What new rows must hold, and what is said about those that fall short."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -89,3 +91,92 @@ def test_evaluate_overflows_quietly(far, in_parts, shards):
     data, options = (shards(rows), {"memory": "50KB", "threads": 2}) if in_parts else (rows, {})
     result = model.evaluate(data, **options)
     assert (result["n_used"], result["rmse"]) == (5001, np.inf)
+
+
+@pytest.fixture(scope="module")
+def adder():
+    a, b = np.random.default_rng(0).normal(size=(2, 30))
+    return sw.fit({"a": a, "b": b, "y": a + 10 * b})
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(content, name="new.csv"):
+        (tmp_path / name).write_text(content, "utf-8")
+        return tmp_path / name
+
+    return saved
+
+
+@pytest.mark.parametrize(
+    "word", ["unknown", "Missing", "n.d.", "ERROR", "(blank)", "not measured", "--", "NR"]
+)
+@pytest.mark.parametrize("units", ["", "kg,m\n"])
+def test_a_first_row_of_markers_is_a_row(adder, saved, word, units):
+    path = saved(f"a,b\n{units}{word},{word}\n1,2\n3,4\n")
+    with pytest.raises(sw.InputError, match=f"on line {2 + bool(units)}, where a number is expected"):
+        adder.predict(path)
+    with pytest.warns(sw.FindingWarning, match="1 of 3 rows could not be scored"):
+        np.testing.assert_allclose(adder.predict(path, na=[word]), [np.nan, 21, 43])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "above",
+    ["kg,°C", "mm,mm", "[s],[V]", "[-],[m/s]", "kg,unknown", "continuous,continuous\n,class", "years,years"],
+)
+def test_known_units_are_skipped_without_a_warning(adder, saved, above):
+    np.testing.assert_allclose(adder.predict(saved(f"Title,\na,b\n{above}\n1,2\n3,4\n\n")), [21, 43])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a,b,y\nfehlt,fehlt,\n1,2,21\n3,4,43\n", "the units on line 2"),
+        ("a,b,y\nkg,m,\nlost,broken,\n1,2,21\n3,4,43\n", "the units on lines 2, 3"),
+        ("a,b,y\n1,2,21\n3,4,43\n4,6,\n", "the totals on line 4"),
+        ("g,a,b,y\nall,4,6,64\nu,1,2,21\nv,3,4,43\n", "the totals on line 2"),
+        ("a,b,y\n1,2,21\na,b,y\n3,4,43\n", "repeats of the header"),
+        ("g,a,b,y\nu,1,2,21\nv,3,4,43\nNote: sold,,,\n", "notes below the table"),
+        ("a,b,y\n1,2,21\n3,4,43\n,,\n", "blank rows"),
+        ("lost,,\n1,2,21\n3,4,43\n", "the text above line 2"),
+    ],
+)
+def test_a_skipped_line_that_could_be_a_row_is_named(adder, saved, content, cause):
+    path = saved(content)
+    with pytest.warns(sw.FindingWarning, match=rf"not scored \(skipped {cause}\)") as caught:
+        np.testing.assert_allclose(adder.predict(path), [21, 43])
+    assert caught[0].filename == __file__
+    assert cause in messages(adder.evaluate(path))["lines_skipped"]
+    with pytest.raises(sw.InputError, match=f"2 rows but y has 3.*{cause}"):
+        adder.evaluate(path, [0, 21, 43])
+
+
+def test_a_skipped_line_is_named_in_any_file_of_a_folder(adder, saved, command, tmp_path):
+    (tmp_path / "new").mkdir()
+    saved("a,b,y\n1,2,21\n", "new/1.csv")
+    saved("a,b,y\nfehlt,fehlt,\n3,4,43\n", "new/2.csv")
+    cause = "skipped the units on line 2 in 2.csv"
+    with pytest.warns(sw.FindingWarning, match=cause):
+        np.testing.assert_allclose(adder.predict(tmp_path / "new"), [21, 43])
+    assert cause in messages(adder.evaluate(tmp_path / "new"))["lines_skipped"]
+    adder.save(tmp_path / "m.json")
+    assert cause in command("predict", "m.json", "new").stderr
+
+
+@pytest.mark.parametrize("above", ["", "a,b\n", "a,b\nkg,m\n"])
+def test_an_empty_first_row_keeps_its_place(adder, saved, above):
+    with pytest.warns(sw.FindingWarning, match="1 of 3 rows"):
+        np.testing.assert_allclose(adder.predict(saved(f"{above},\n1,2\n3,4\n")), [np.nan, 21, 43])
+
+
+def test_a_first_line_of_words_for_a_model_without_names(saved):
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    model = sw.fit(x, x @ [1, 10])
+    with pytest.raises(sw.InputError, match="'unknown' on line 1"):
+        model.predict(saved("unknown,unknown\n1,2\n3,4\n"))
+    path = saved("lost,broken\n1,2\n3,4\n")
+    with pytest.warns(sw.FindingWarning, match="took line 1 for column names"):
+        np.testing.assert_allclose(model.predict(path), [21, 43])
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_allclose(model.predict(path, header=True), [21, 43])

@@ -267,3 +267,7 @@ def test_a_stray_below_the_units_is_not_skipped(read):
     rows = "".join(f"m{at},{at}.5,{at * at}\n" for at in range(6))
     with pytest.raises(InputError, match="'broken' on line 3"):
         read(f"name,volts,power\nUnits,V,W\nm,,broken\n{rows}").column("power")
+
+
+def test_a_level_alone_in_the_first_row_is_no_title(read, contents):
+    assert contents(read("red,,\nblue,1,2\nred,3,4\n"))["x1"] == ["red", "blue", "red"]

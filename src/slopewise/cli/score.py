@@ -61,6 +61,7 @@ def predict(
     record = load_record(model)
     threshold = checked_threshold(record, threshold)
     accounts: list[tuple[Shortfall, str | None]] = []
+    skipped: list[str] = []
 
     def output_of(rows: NewRows) -> Output:
         shown, scored = rows.table.echo(), rows.score()
@@ -72,10 +73,10 @@ def predict(
 
     # Progress would be written among the rows if both went to the terminal.
     with showing_progress() if out is not None or not sys.stdout.isatty() else nullcontext():
-        write_frames(each_part(record, file, given, output_of), out)
+        write_frames(each_part(record, file, given, output_of, skipped.append), out)
     shortfalls, notes = zip(*accounts, strict=True)
     total = sum(shortfalls, Shortfall())
-    for message in filter(None, [*reading_line(notes[0]), total.unscored(), total.filling()]):
+    for message in filter(None, [*reading_line(notes[0]), *skipped, total.unscored(), total.filling()]):
         remark(message)
     if out is not None:
         remark(f"Wrote {counted(total.n_rows, 'row')} to {out}")

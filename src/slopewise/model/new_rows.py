@@ -19,7 +19,7 @@ from slopewise.design.recipe import Effect, Factor, Recipe
 from slopewise.design.roles import checked_weights, computed_column, given_offsets, refuse_infinite
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
-from slopewise.findings import counted
+from slopewise.findings import Finding, counted, listing
 from slopewise.linalg import Array
 from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
@@ -59,7 +59,10 @@ class NewRows:
         known, rules = None, Rules.from_options(**options.reading())
         if y is not None:
             labels = record.target.type.kind == "text"
-            known = refuse_infinite(target_column(y, table.n_rows, rules, as_category=labels), table)
+            try:
+                known = refuse_infinite(target_column(y, table.n_rows, rules, as_category=labels), table)
+            except InputError as error:
+                raise InputError(" ".join(map(str, [error, *skipped_lines(table.doubts)]))) from None
         return cls(record, table, _match_by_position(record, table), options, rules, fill, known)
 
     def name_of(self, name: str) -> str | None:
@@ -173,6 +176,17 @@ class NewRows:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
         columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
         return computed_column(target.name, target.value, columns, self.table)
+
+
+def skipped_lines(doubts: Sequence[str]) -> list[Finding]:
+    """What the user must be told where the results may not line up with the lines of a file."""
+    if not doubts:
+        return []
+    message = (
+        f"Lines that could be rows were not scored ({listing(list(dict.fromkeys(doubts)))}); "
+        "if they are data, give the table as a frame or a Parquet file, and otherwise delete them."
+    )
+    return [Finding("lines_skipped", [], message)]
 
 
 def _zeros(n_rows: int) -> Column:

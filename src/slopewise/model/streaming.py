@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -12,35 +13,48 @@ from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.opening import open_pieces
-from slopewise.errors import NoRowsError
+from slopewise.errors import FindingWarning, NoRowsError
 from slopewise.model.evaluation import Coverage, Evaluation, judge, labelled_rows
-from slopewise.model.new_rows import SCORING_OPTIONS, NewRows
+from slopewise.model.new_rows import SCORING_OPTIONS, NewRows, skipped_lines
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
 from slopewise.options import Options
-from slopewise.table.base import BOTH_MARKS
+from slopewise.table.base import BOTH_MARKS, Table
 from slopewise.table.pieces import Partition, Piece, on_table
 
 if TYPE_CHECKING:
     from slopewise.engines.stores import Store
 
 Result = TypeVar("Result")
+# It points at the caller of `Model.predict`.
+_warn = partial(warnings.warn, category=FindingWarning, stacklevel=4)
 
 
 def each_part(
-    record: Record, data: Any, given: Mapping[str, Any], work: Callable[[NewRows], Result]
+    record: Record,
+    data: Any,
+    given: Mapping[str, Any],
+    work: Callable[[NewRows], Result],
+    tell: Callable[[str], None] = _warn,
 ) -> Iterator[Result]:
+    """The result of `work` on each part. After the last, `tell` hears of lines that may be missing."""
+    doubts: list[str] = []
     with _pieces(record, data, None, given) as pieces:
         if pieces is None:
-            yield work(NewRows.open(record, data, given))
-            return
-        shown: set[str | None] = set()
-        for result, mark in filter(None, pieces.each(partial(_on_piece, record, given, work))):
-            shown.add(mark)
-            yield result
-        if not shown:
-            raise NoRowsError("The data has no rows.")
-        _compare_marks(record, given, pieces, shown)
+            rows = NewRows.open(record, data, given)
+            doubts += rows.table.doubts
+            yield work(rows)
+        else:
+            shown: set[str | None] = set()
+            for result, mark, own in filter(None, pieces.each(partial(_on_piece, record, given, work))):
+                shown.add(mark)
+                doubts += own
+                yield result
+            if not shown:
+                raise NoRowsError("The data has no rows.")
+            _compare_marks(record, given, pieces, shown)
+    for finding in skipped_lines(doubts):
+        tell(finding.message)
 
 
 def evaluate_data(
@@ -49,24 +63,26 @@ def evaluate_data(
     threshold = checked_threshold(record, threshold)
     with _pieces(record, data, y, given) as pieces:
         engine: Engine
+        doubts: Sequence[str]
         if pieces is None:
             rows = NewRows.open(record, data, given, y)
             block, coverage, note = _labelled(rows)
             if block is None:
                 raise coverage.no_rows()
-            engine = MemoryEngine(block, rows.options.threads)
+            engine, doubts = MemoryEngine(block, rows.options.threads), rows.table.doubts
         else:
             from slopewise.engines.stores import StoreEngine
 
             parts = pieces.map(partial(_on_piece, record, given, _labelled))
-            if (total := parts.sum(lambda part: (part[0][1], [part[0][2]], [part[1]]))) is None:
+            if (total := parts.sum(lambda part: (part[0][1], [part[0][2]], [part[1]], part[2]))) is None:
                 raise NoRowsError("The data has no rows.")
-            coverage, (note, *_), shown = total
+            coverage, (note, *_), shown, doubts = total
             _compare_marks(record, given, pieces, set(shown), target=True)
             if not coverage.n_usable:
                 raise coverage.no_rows()
             engine = StoreEngine(parts.map(lambda part: part[0][0]))
-        return Evaluation(coverage.n_rows, judge(record, engine, threshold), coverage.findings(), note)
+        findings = skipped_lines(doubts) + coverage.findings()
+        return Evaluation(coverage.n_rows, judge(record, engine, threshold), findings, note)
 
 
 def _pieces(
@@ -78,13 +94,16 @@ def _pieces(
 
 def _on_piece(
     record: Record, given: Mapping[str, Any], work: Callable[[NewRows], Result], piece: Piece
-) -> tuple[Result, str | None] | None:
-    """The result, and the decimal mark that the piece's file shows."""
+) -> tuple[Result, str | None, list[str]] | None:
+    """The result, the decimal mark that the piece's file shows, and its doubts."""
     beside = dict(piece.beside) if isinstance(piece, Partition) else {}
     y = beside.pop("y", None)
-    return on_table(
-        piece, lambda table: (work(NewRows.open(record, table, {**given, **beside}, y)), table.shown)
-    )
+
+    def on_rows(table: Table) -> tuple[Result, str | None, list[str]]:
+        result = work(NewRows.open(record, table, {**given, **beside}, y))
+        return result, table.shown, [f"{doubt} in {piece.name}" for doubt in table.doubts]
+
+    return on_table(piece, on_rows)
 
 
 def _compare_marks(

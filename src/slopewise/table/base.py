@@ -83,6 +83,8 @@ class Table(ABC):
     index_names: tuple[str, ...] = ()
     # One line on anything unusual in how a file was read.
     note: str | None = None
+    # Those parts of the note that tell of lines which were left out, though they could be rows.
+    doubts: tuple[str, ...] = ()
     # The decimal mark that the first rows of a text file show.
     shown: str | None = None
     # The file that it was read from, which no output may replace.

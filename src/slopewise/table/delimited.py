@@ -15,7 +15,7 @@ from slopewise.table.base import CellType
 from slopewise.table.footer import NOTES_BELOW, Totals, end_of_rows, seems_totals, take
 from slopewise.table.layout import Layout
 from slopewise.table.names import numbered_names
-from slopewise.table.parsing import Rows
+from slopewise.table.parsing import REPEATS, Rows
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling import PADDING
 from slopewise.table.text import Data
@@ -55,7 +55,7 @@ class TextTable(SeriesTable):
     is_text = True
 
     def __init__(self, data: Data, layout: Layout, path: Path | None, expected: Sequence[str]) -> None:
-        stop, footnotes = end_of_rows(data, layout)
+        stop, footnotes, like_rows = end_of_rows(data, layout)
         # Predictions must line up with the rows they are for, even with those in which everything is missing.
         self._rows = rows = Rows(data, layout, stop, path, keep_empty=bool(expected))
         self._unit = "row" if layout.sheet else "line"
@@ -69,11 +69,14 @@ class TextTable(SeriesTable):
         self._floats = np.empty((sum(column.dtype != pl.String for column in rows.columns), self.n_rows))
         self._row_of: dict[str, int] = {}
         self.remark(*layout.remarks, *rows.remarks, *footnotes)
+        doubts = [*layout.doubts, *{REPEATS}.intersection(rows.remarks), *(footnotes if like_rows else ())]
         if len(self._fields) < layout.width:
             self.remark("skipped empty columns")
         if totals := self.totals.skipped:
             lines = ", ".join(map(str, rows.lines[totals[:5]])) + ", ..." * (len(totals) > 5)
-            self.remark(f"skipped the totals on {self._unit}{'s' * (len(totals) > 1)} {lines}")
+            doubts.append(f"skipped the totals on {self._unit}{'s' * (len(totals) > 1)} {lines}")
+        self.remark(*doubts)
+        self.doubts = tuple(dict.fromkeys(doubts))
         if doubtful := self.totals.doubtful:
             self.remark(f"kept totals that do not add up, as on {self._unit} {rows.lines[doubtful[0]]}")
 

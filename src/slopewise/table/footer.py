@@ -29,9 +29,10 @@ _TOTAL = re.compile(
 _SUBTOTAL = r"(?i)(?:^|\s)(?:(?:sub-?)?total|[소합총]? *계|총합계|전체|전국|요약|[小合総集]計)\s*$"
 
 
-def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str]]:
-    """The offset at which the last row ends, and remarks on what follows it."""
+def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str], bool]:
+    """The offset at which the last row ends, remarks on what follows it, and whether that could be rows."""
     stop, remarks = len(data), []
+    last_full = 0  # The end of the last line with as many cells as a row.
     lone: list[int] = []  # Lines of one cell are footnotes if a blank line sets them apart, else short rows.
     while (start := data.rfind(b"\n", layout.start, stop - 1) + 1) > layout.start:
         line = data[start:stop]
@@ -39,8 +40,10 @@ def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str]]:
             break
         cells = next(records(line, layout.separator, strict=False)).stripped().cells
         filled = [cell for cell in cells if cell]
+        if max(len(cells), 1) in (layout.width, layout.named_width):
+            last_full = max(last_full, stop)
         if not filled:
-            if len(cells) > 1 or lone:
+            if len(cells) > 1 or lone or layout.width == 1:
                 remarks.append(NOTES_BELOW if lone else "skipped blank rows")
             lone.clear()
         elif (len(filled) == 1 < layout.width or len(cells) != layout.width) and _FOOTNOTE.match(filled[0]):
@@ -50,7 +53,8 @@ def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str]]:
         else:
             break
         stop = start
-    return lone[0] if lone else stop, remarks
+    stop = lone[0] if lone else stop
+    return stop, remarks, last_full > stop
 
 
 def _is_prose(cells: list[str]) -> bool:

@@ -14,6 +14,17 @@ from slopewise.table.spelling import Rules, is_value
 
 # Enough columns to tell names from values, however wide the table is.
 _COLUMNS_SEEN = 200
+# What people write for a value that they lack. A laboratory's result, unlike "error", never heads a column.
+_MARKER = (
+    r"(?P<result>[<>≤≥]=? ?[0-9.,]+|(?i:n[./]?d\.?|bdl|<?lo[dq]))|N[./]?[A-Z]\.?|[-–—*?._]+|[<>≤≥].*"
+    r"|(?i:unk(?:nown)?|missing|err(?:or)?|fail(?:ed)?|invalid|undefined|pending|refused|blank|empty|nil|tb[acd]"
+    r"|not?[ _-].+)"
+)
+# Only the commonest units and types, which no row of data would hold.
+_UNIT = (
+    r"(?:[kcmµμnMG]?(?:[gmslLVAWJNK]|Wh|Hz|Pa|mol)|h|min|ft|in|lbs?|year|day)s?[23²³]?(?:/.+)?|.*[°℃].*|[%$€£]"
+    r"|continuous|discrete|class|meta|numeric|(?:float|int)[0-9]*"
+)
 
 
 def _filled(row: Record) -> int:
@@ -24,17 +35,23 @@ def _is_remark(row: Record) -> bool:
     return re.match(r"#[#\s]|```", row.cells[0]) is not None or row.cells[0] == "#"
 
 
+def _matches(pattern: str, words: list[str]) -> list[re.Match[str]]:
+    return [found for word in words if (found := re.fullmatch(pattern, word.strip("()[]")))]
+
+
+def _are_markers(words: list[str]) -> bool:
+    """Whether words stand for values, as `unknown` and `<5` do. `[-]` is the unit of a pure number."""
+    found = _matches(_MARKER, words)
+    return (len(found) == len(words) > 0 and "[-]" not in words) or any(match["result"] for match in found)
+
+
 def _are_units(row: Record, words: list[str]) -> bool:
-    """One word among the values is more likely a stray, and `<5` and ND are a laboratory's results."""
-    if any(re.fullmatch(r"[<>≤≥]=? ?[0-9.,]+|(?i:n\.?d\.?|bdl|<?lo[dq])", word) for word in words):
-        return False
+    """One word among the values is more likely a stray."""
     return len(words) >= 2 or all(re.fullmatch(r"[(\[].*[)\]]|-|", cell) for cell in row.cells)
 
 
 def _are_codes(row: Record, words: list[str]) -> bool:
-    """Words that differ between columns, or one that marks the target, but no markers such as ND or <5."""
-    if all(re.fullmatch(r"[A-Z/.]{1,4}|\W+|[<>≤≥].*", word) for word in words):
-        return False
+    """Words that differ between columns, or one that marks the target."""
     return len(set(words)) >= 2 or _filled(row) == 1
 
 
@@ -72,6 +89,11 @@ class Head:
             first -= 1
         return None, first
 
+    def could_be_data(self, row: Record) -> bool:
+        """Of a row that is passed over: whether it has a row's cells, and no known unit or wanted name."""
+        known = self._wanted(row) or _matches(_UNIT, self._tally(row)[1])
+        return len(row.cells) == self._width and not known
+
     def _is_full(self, row: Record, usual: int) -> bool:
         length = len(row.cells)
         fits = abs(length - self._width) <= 1 or (length > self._width and not any(row.cells[self._width :]))
@@ -79,8 +101,9 @@ class Head:
         return fits and not comment and (2 * _filled(row) > usual or (not row.cells[0] and length == 2))
 
     def _is_data(self, row: Record) -> bool:
+        values, words = self._tally(row)
         return all(is_value(cell) or self._rules.is_missing(cell) for cell in row.cells) or (
-            len(row.cells) == self._width and self._tally(row)[0] != [] and not self._tally(row)[1]
+            len(row.cells) == self._width and bool(values or self._recurring(row)) and not words
         )
 
     def _holds_values(self, column: int) -> bool:
@@ -132,6 +155,8 @@ class Head:
             self._wanted(row) == len(self._expected) or not all(map(is_value, row.cells))
         ):
             return True
+        if "x1" in self._expected and _are_markers(words) and not insisted:
+            return False
         if not values and not words:
             if any(map(is_value, row.cells[:_COLUMNS_SEEN])) or "x1" in self._expected:
                 return False
@@ -180,7 +205,7 @@ class Head:
             if len(row.cells) != self._width or not self._is_wordy(row) or row.cells == self._rows[top].cells:
                 break
             words = self._tally(row)[1]
-            if not (_are_units(row, words) if at == top + 1 else _are_codes(row, words)):
+            if _are_markers(words) or not (_are_units if at == top + 1 else _are_codes)(row, words):
                 break
             at += 1
         return at

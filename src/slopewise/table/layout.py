@@ -40,6 +40,8 @@ class Layout:
     sheet: bool = False
     # By position, the columns that have something in the first rows.
     filled: frozenset[int] = frozenset()
+    # Of the lines above the rows; see `Table.doubts`.
+    doubts: tuple[str, ...] = ()
 
     @property
     def named_width(self) -> int:
@@ -71,7 +73,8 @@ def find_layout(
         raise NoRowsError("The file is empty.")
     width = _usual_width(rows)[0]
     check_width(width)
-    names, first = Head(rows, width, rules, expected).locate(header)
+    head = Head(rows, width, rules, expected)
+    names, first = head.locate(header)
     body = [row for row in rows[first:] if not is_comment(row.cells, width)]
     if not body:
         raise NoRowsError("The file has column names but no rows; if its only row is data, pass --no-header.")
@@ -85,15 +88,17 @@ def find_layout(
         rules = replace(rules, shown=shown, separator=separator if width > 1 else "")
     numeric, whole = _numeric_columns(sample, rules)
     remarks = _remarks(rows, names, first, sample, rules)
+    doubts = _doubts(head, rows[: first + 1], names, header) if expected else ()
     begin = rows[first]
-    if names and rows[first - 1].line == names.line:
-        # Empty rows right under the header belong to the body.
+    # Empty rows right under the header belong to the body, as do those that open a file of new rows.
+    if names:
         following = records(data, separator, names.offset, line=names.line, sheet=sheet, strict=False)
-        begin = next(row for row in following if row.line > names.line)
+        begin = next(row for row in following if row.line > rows[first - 1].line)
+    elif expected and not first:
+        begin = Record([], line, start)
     filled = frozenset(i for i, column in enumerate(zip(*sample, strict=True)) if any(column))
-    return Layout(
-        separator, labels, width, begin.offset, begin.line, numeric, whole, rules, remarks, sheet, filled
-    )
+    place = begin.offset, begin.line
+    return Layout(separator, labels, width, *place, numeric, whole, rules, remarks, sheet, filled, doubts)
 
 
 def _checked_separator(given: str) -> str:
@@ -223,6 +228,26 @@ def _numeric_columns(sample: list[list[str]], rules: Rules) -> tuple[dict[int, s
     return numeric, frozenset(whole)
 
 
+def _skipped_text(top: Record) -> str:
+    return f"skipped the text above line {top.line}"
+
+
+def _skipped_units(units: list[Record]) -> str:
+    return f"skipped the units on line{'s' * (len(units) > 1)} {', '.join(str(row.line) for row in units)}"
+
+
+def _doubts(head: Head, rows: list[Record], names: Record | None, header: bool | None) -> tuple[str, ...]:
+    """`rows` ends with the first row of data."""
+    if names is None:
+        return (_skipped_text(rows[-1]),) if any(map(head.could_be_data, rows[:-1])) else ()
+    doubts = []
+    if header is None and head.could_be_data(names):
+        doubts.append(f"took line {names.line} for column names (--header or --no-header settles it)")
+    if any(map(head.could_be_data, units := [row for row in rows[:-1] if row.line > names.line])):
+        doubts.append(_skipped_units(units))
+    return tuple(doubts)
+
+
 def _remarks(
     rows: list[Record], names: Record | None, first: int, sample: list[list[str]], rules: Rules
 ) -> tuple[str, ...]:
@@ -234,11 +259,11 @@ def _remarks(
             remarks.append("points as decimal marks")
     top = names or rows[first]
     if top.line != rows[0].line:
-        remarks.append(f"skipped the text above line {top.line}")
+        remarks.append(_skipped_text(top))
     if names is None:
         remarks.append("no header, so the columns are x1, x2, ...")
-    elif units := [str(row.line) for row in rows[:first] if row.line > names.line]:
-        remarks.append(f"skipped the units on line{'s' * (len(units) > 1)} {', '.join(units)}")
+    elif units := [row for row in rows[:first] if row.line > names.line]:
+        remarks.append(_skipped_units(units))
     if names and names.cells[0] and sample and len(sample[0]) > len(names.cells) and sample[0][-1]:
         remarks.append("the header is one name short, so the first column is taken for row labels")
     return tuple(remarks)

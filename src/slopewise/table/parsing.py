@@ -29,6 +29,7 @@ from slopewise.table.text import Data, count_byte, may_have_leading_zero
 
 # polars is given text after a line that it skips, so that a cell such as x^2 cannot pass for zlib data.
 _SKIPPED_LINE = b"\n"
+REPEATS = "skipped repeats of the header"
 
 
 def _filled(record: Record) -> list[str]:
@@ -199,14 +200,14 @@ def _rewritten(
         cells = record.cells
         if not any(cell.strip(PADDING) for cell in cells):
             if not (keep_empty and max(len(cells), 1) == width):
-                skipped.add("blank rows")
+                skipped.add("skipped blank rows")
                 continue
             cells = [""] * width
         elif is_comment(cells, width):
-            skipped.add("comments")
+            skipped.add("skipped comments")
             continue
         elif names and names[-1] in "".join(cells[-1 - width + named :]) and _filled(record) == names:
-            skipped.add("repeats of the header")
+            skipped.add(REPEATS)
             continue
         if len(cells) not in (width, named):
             raise _ragged(record, layout)
@@ -215,7 +216,7 @@ def _rewritten(
     out.flush()
     if not lines:
         raise NoRowsError("The file has column names but no rows.")
-    return buffer.getvalue(), np.array(lines, np.int64), [f"skipped {kind}" for kind in sorted(skipped)]
+    return buffer.getvalue(), np.array(lines, np.int64), sorted(skipped)
 
 
 def _ragged(record: Record, layout: Layout) -> InputError:

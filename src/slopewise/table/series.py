@@ -206,6 +206,7 @@ class KeyedTable(SeriesTable):
         super().__init__([*keys, *table.names], table.n_rows, table.rules, held)
         self._table, self._keys = table, keys
         self.named, self.index_names, self.is_text = table.named, table.index_names, table.is_text
+        self.doubts = table.doubts
         self.remark(*table._remarks)
 
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
