@@ -217,3 +217,17 @@ def test_a_cell_of_another_type_than_stored_is_reported(table_of, kind, cell):
 def test_thousands_far_down_a_file_with_decimal_commas(read, late, value, blank):
     column = read("a;b\n" + "2,5;1\n" * 300 + f"{blank}{late};1\n").column("a")
     assert (column.values[-1], column.type.decimal) == (value, ",")
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("Q1 2020", "Q1 2020"),
+        ("R$ 5", 5),
+        ("kr. 7", 7),
+        ("MAR 5 2024", DAY),
+        ("Tuesday 5 Mar 2024", DAY),
+    ],
+)
+def test_cells_that_open_with_a_letter(table_of, cells, cell, value):
+    assert cells(table_of(["None", cell, cell]).column("v"))[1:] == [value, value]

@@ -21,6 +21,7 @@ from slopewise.table.spelling import (
     MISSING_AMONG_VALUES,
     PADDING,
     RANGES,
+    VALUE_OPENING,
     Rules,
     na_is_place,
     place_clues,
@@ -110,6 +111,8 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
     if not matching(cells.text, r"\d").any():
         truth = _truth(cells)
         return None if np.isnan(truth).any() else Column(cells.name, CellType("boolean"), cells.spread(truth))
+    if not matching(cells.text, VALUE_OPENING).any():
+        return None
     numerals = Numerals(cells)
     if _mostly(cells, numerals.found):
         if reason := numerals.as_labels():

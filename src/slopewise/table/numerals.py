@@ -22,6 +22,9 @@ def quick_numbers(text: pl.Series, rules: Rules, stored: CellType | None) -> tup
     comma = rules.comma_is_decimal
     if not (comma or rules.point_is_decimal) or (stored and rules.overturns(stored.decimal)):
         return None
+    first = str(text.first(ignore_nulls=True) or "").strip(PADDING)
+    if first[:1].isalpha() and not rules.is_missing(first):
+        return None
     # The first few cells spare a long column of words the work.
     for part in (text.head(50), text) if len(text) > 5000 else (text,):
         cells = part.str.strip_chars(PADDING)

@@ -61,7 +61,8 @@ _MONTH = (
 _DAY = r"(?P<d>[0-9]{1,2})(?:st|nd|rd|th)?"
 _YEAR = r"(?P<y>[12][0-9]{3})"
 _ANY_YEAR = r"(?P<y>[12][0-9]{3}|[0-9]{2})"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
+_WEEKDAY = rf"(?:(?:{_WEEKDAYS})[a-z]*,? )?"
 _DAY_AFTER = r"(?: ?\(?[월화수목금토일月火水木金土日](?:요일|曜日)?\)?)?"
 _TIME = (
     r"(?:(?:t|,? +)(?P<half>오전 |오후 )?(?P<H>[0-9]{1,2}):(?P<M>[0-5][0-9])"
@@ -85,6 +86,8 @@ DATES = tuple(
         _YEAR + r"(?P<m>[0-9]{2})(?P<d>[0-9]{2})",
     )
 )
+# How every number and date opens. One small pattern spares labels such as Q1 2020 all the large ones.
+VALUE_OPENING = rf"(?i)^(?:[^a-z]|{CURRENCY}|inf|{_WEEKDAYS}|{'|'.join(MONTHS)})"
 _plain = re.compile(PLAIN)
 _to_ascii = str.maketrans(TO_ASCII)
 _word = re.compile(r"[A-Za-z]{4}|[a-df-jl-qs-y/:]")
