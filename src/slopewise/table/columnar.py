@@ -15,7 +15,7 @@ import polars as pl
 
 from slopewise.errors import InputError
 from slopewise.table.extensions import disguised, unwrapped
-from slopewise.table.frames import from_frame, polars_readable
+from slopewise.table.frames import MOST_DIGITS, ODD_OFFSET, from_frame, polars_readable
 from slopewise.table.names import listed
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling import Rules
@@ -103,10 +103,10 @@ def _is_ordinary(parquet: Path | bytes) -> bool:
     """Whether no column needs `polars_readable`, told without the time that importing pyarrow takes."""
     # polars would panic on parsing a zone such as +05:30, so the schema is first searched for one.
     schema = b64decode(pl.read_parquet_metadata(parquet).get("ARROW:schema", ""))
-    if re.search(rb"\0[-+](?!(0\d|1[0-2]):00\0)\d[:\d]{1,4}\0", schema):
+    if re.search(rf"\0{ODD_OFFSET}\0".encode(), schema):
         return False
     types = _scan_parquet(parquet).collect_schema().dtypes()
-    return not any(isinstance(kind, pl.Decimal) and kind.precision > 38 for kind in types)
+    return not any(isinstance(kind, pl.Decimal) and kind.precision > MOST_DIGITS for kind in types)
 
 
 def _open(source: Path | bytes, head: bytes) -> Any:

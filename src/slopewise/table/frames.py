@@ -22,6 +22,9 @@ from slopewise.table.spelling import DEFAULT_RULES, Rules
 
 # Kinds of dtype: numbers, booleans, times and durations.
 _NOT_OBJECTS = "iufcbMm"
+# What polars lacks: offsets from UTC other than whole hours from -12:00 to +14:00, and longer decimals.
+ODD_OFFSET = r"(?!(?:.0\d|.1[0-2]|\+1[34]):?00)[-+]\d[:\d]{1,4}"
+MOST_DIGITS = 38
 
 
 def from_frame(frame: Any, rules: Rules = DEFAULT_RULES) -> SeriesTable:
@@ -45,19 +48,19 @@ def _levels(given: list[object]) -> list[Label]:
 
 
 def polars_readable(column: Any) -> Any:
-    """An Arrow column in a type that polars has. It takes offsets from UTC only in whole hours."""
+    """An Arrow column in a type that polars has."""
     import pyarrow as pa
 
     if pa.types.is_run_end_encoded(column.type):
         from pyarrow import compute
 
         column = compute.run_end_decode(column)
-    if pa.types.is_timestamp(kind := column.type) and re.match("[-+](?!..:?00)", kind.tz or ""):
+    if pa.types.is_timestamp(kind := column.type) and re.match(ODD_OFFSET, kind.tz or ""):
         return column.cast(pa.timestamp(kind.unit, "UTC"))
     if not pa.types.is_decimal256(kind):
         return column
     try:
-        return column.cast(pa.decimal128(38, min(kind.scale, 38)))
+        return column.cast(pa.decimal128(MOST_DIGITS, min(kind.scale, MOST_DIGITS)))
     except pa.ArrowInvalid:
         return column.cast(pa.string()).cast(pa.float64())
 
