@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xlsxwriter
 from pyarrow import compute, feather, parquet
 from scipy import sparse
 
@@ -123,6 +124,8 @@ RARE = {
     "date64": pa.array([86400_000, None, 259200_000], pa.date64()),
     "offset": pa.array([86400, None, 259200], pa.timestamp("s", "+05:30")),
     "bare offset": pa.array([86400, None, 259200], pa.timestamp("s", "+05")),
+    "far offset": pa.array([86400, None, 259200], pa.timestamp("s", "-13:00")),
+    "whole offset": pa.array([86400, None, 259200], pa.timestamp("s", "+1400")),
     "decimal": pa.array([Decimal(1), None, Decimal(3)], pa.decimal256(50, 2)),
     "fine decimal": pa.array([Decimal(1), None, Decimal(3)], pa.decimal256(76, 38)),
     "runs": compute.run_end_encode(pa.array([1, None, 3])),
@@ -237,6 +240,26 @@ def test_early_dates_survive_a_worksheet(tmp_path, cells, day):
     path = tmp_path / "o.xlsx"
     assert [str(cell)[:10] for cell in written(path, table)] == [day, "2000-01-01"]
     assert cells(read_table(path).column("c")) == cells(table.column("c"))
+
+
+@pytest.mark.parametrize("writer", ["openpyxl", "iso_dates", "mac", "xlsxwriter"])
+def test_early_dates_from_other_programs(tmp_path, contents, writer):
+    times = [dt.datetime(*at) for at in [(1492, 6, 1, 6), (1899, 12, 29), (1900, 2, 28), (2000, 1, 1)]]
+    rows, path = [["time", "text"], *([time, str(time)] for time in times)], tmp_path / "t.xlsx"
+    if writer == "xlsxwriter":
+        with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+            sheet = book.add_worksheet()
+            for at, row in enumerate(rows):
+                sheet.write_row(at, 0, row)
+    else:
+        book = openpyxl.Workbook(iso_dates=writer == "iso_dates")
+        if writer == "mac":
+            book.epoch = dt.datetime(1904, 1, 1)
+        for row in rows:
+            book.active.append(row)
+        book.save(path)
+    days = [(time - dt.datetime(1970, 1, 1)) / dt.timedelta(1) for time in times]
+    assert contents(read_table(path)) == {"time": days, "text": days}
 
 
 def test_long_decimals_survive_a_worksheet(tmp_path):

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import io
+import zipfile
+from datetime import date
+
 import fastexcel
 import polars as pl
 
@@ -16,7 +20,7 @@ def sheet_as_csv(data: bytes, sheet: str | int | None, decimal: str | None) -> t
         book = fastexcel.read_excel(data)
         names = book.sheet_names
         name = _first_table(book) if sheet is None else _named(names, sheet)
-        columns = _cells(book, name, decimal)
+        columns = _cells(book, name, decimal, data)
     except fastexcel.FastExcelError as error:
         raise InputError(
             "The file is not a workbook that can be read; if it is a zip archive, unpack it, "
@@ -54,7 +58,7 @@ def _named(names: list[str], sheet: str | int) -> str:
     )
 
 
-def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> list[pl.Series]:
+def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None, data: bytes) -> list[pl.Series]:
     def load(dtype: fastexcel.DType) -> pl.DataFrame:
         return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
 
@@ -64,12 +68,15 @@ def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> list[
     # Only cells that are not text can be read as booleans.
     natives = load("boolean") if decimal == "," else None
     # Times and durations come as dates near the start of Excel's calendar.
-    early = {text.name: text.str.contains("^(?:18[0-9]|190)[0-9]-..-.. ") for text in texts}
+    early = {text.name: text.str.contains("^(?:1[0-8][0-9]|190)[0-9]-..-.. ") for text in texts}
     spans = load("duration") if any(found.any() for found in early.values()) else None
+    is_by_openpyxl = spans is not None and _is_by_openpyxl(data)
     columns = []
     for text, value in zip(texts, floats, strict=True):
         rounded = (text.cast(pl.Float64, strict=False) != value).fill_null(False)
         cells = value.cast(pl.String).zip_with(rounded, text)
+        if spans is not None and is_by_openpyxl:
+            cells = _counted_as_openpyxl(cells, spans[text.name])
         cells = cells.str.replace(r"^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00$", "$1")
         if natives is not None:
             cells = cells.str.replace(".", ",", literal=True).zip_with(
@@ -85,6 +92,21 @@ def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> list[
                     cells = text.str.slice(11).zip_with(days.is_between(0, 1, "left").fill_null(False), cells)
         columns.append(cells.alias(text.name))
     return columns
+
+
+def _is_by_openpyxl(data: bytes) -> bool:
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return False
+    with zipfile.ZipFile(io.BytesIO(data)) as book:
+        parts = {"docProps/app.xml", "docProps/core.xml"}.intersection(book.namelist())
+        return any(b"openpyxl" in book.open(part).read(2**16).lower() for part in parts)
+
+
+def _counted_as_openpyxl(cells: pl.Series, spans: pl.Series) -> pl.Series:
+    """It counts back from 1899-12-30, and fastexcel from the day after. Cells of text have no span."""
+    days = cells.str.slice(0, 10).str.to_date("%Y-%m-%d", strict=False)
+    is_late = (spans.is_not_null() & (days < date(1899, 12, 31))).fill_null(False)
+    return (days.dt.offset_by("-1d").cast(pl.String) + cells.str.slice(10)).zip_with(is_late, cells)
 
 
 def _is_duration(book: fastexcel.ExcelReader, sheet: str, column: str, row: int) -> bool:
