@@ -180,3 +180,9 @@ def test_a_first_line_of_words_for_a_model_without_names(saved):
         np.testing.assert_allclose(model.predict(path), [21, 43])
     with warnings.catch_warnings(action="error"):
         np.testing.assert_allclose(model.predict(path, header=True), [21, 43])
+
+
+def test_runs_of_empty_rows_keep_their_places_in_parts(adder, saved):
+    path = saved("a,b\n" + (",\n" * 20 + "1,2\n") * 1000)
+    with pytest.warns(sw.FindingWarning, match="20,000 of 21,000 rows"):
+        np.testing.assert_allclose(adder.predict(path, memory="60kB"), ([np.nan] * 20 + [21]) * 1000)

@@ -27,10 +27,10 @@ def row_start(file: BinaryIO, near: int, layout: Layout) -> int:
     widths = layout.named_width, layout.width
     while at < len(text):
         try:
-            rows = [row.cells for row in islice(records(text, layout.separator, at), 8)]
-            full = [cells for cells in rows if any(cells) and not is_comment(cells, layout.width)]
-            if full and all(len(cells) in widths for cells in full):
-                return start + at
+            rows = (row.cells for row in records(text, layout.separator, at))
+            full = list(islice((row for row in rows if any(row) and not is_comment(row, layout.width)), 8))
+            if all(len(cells) in widths for cells in full):
+                return start + at if full else 0
         except InputError:
             pass
         at = text.find(b"\n", at) + 1 or len(text)
