@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from slopewise.errors import InputError
-from slopewise.linalg import Array, Covariance, inverse_root
+from slopewise.linalg import Array, Covariance, factor_of, inverse_root
 
 # Up to this total variance inflation, the coefficients' correlations keep ten digits of a Wald test.
 _MOST_INFLATION = 1e5
@@ -38,17 +38,10 @@ class Test(msgspec.Struct, frozen=True):
 
 
 def wald_test(coef: Array, covariance: Covariance, df_residual: float | None) -> Test | None:
-    """That all of `coef` are zero, given their covariance.
-
-    `_whitened` suits any covariance. The other two spare absorbed levels a matrix over all of them.
-    """
-    shared, own = covariance.shared, covariance.own
-    if covariance.partner is not None and own.any():
-        whitened = _whitened_sandwich(coef, covariance, covariance.partner)
-    elif len(own) and own.all():
-        whitened = _whitened_levels(coef, shared, own)
-    else:
-        whitened = _whitened(coef, covariance.root())
+    """That all of `coef` are zero, given their covariance."""
+    whitened = (
+        _whitened_levels(coef, covariance) if covariance.own.any() else _whitened(coef, covariance.root())
+    )
     if whitened is None:
         return None
     statistic = float(whitened @ whitened)
@@ -57,27 +50,21 @@ def wald_test(coef: Array, covariance: Covariance, df_residual: float | None) ->
     return Test("F", statistic / len(coef), len(coef), df_residual)
 
 
-def _whitened_levels(coef: Array, root: Array, own: Array) -> Array:
-    """The shortest z with [diag(own), root] z = coef, from equations no larger than the root is wide.
-
-    `_whitened_sandwich` would do, but takes many times as long beside a second large category.
-    """
-    coef, root = coef / own, root / own[:, None]
-    shared = np.linalg.solve(np.eye(root.shape[1]) + root.T @ root, coef @ root)
-    return np.append(coef - root @ shared, shared)
-
-
-def _whitened_sandwich(coef: Array, covariance: Covariance, partner: Array) -> Array | None:
+def _whitened_levels(coef: Array, covariance: Covariance) -> Array | None:
     """Over `own` on both sides, the covariance differs from the identity in only a few directions."""
     # A row with none borrows its standard error, and gives that back in a direction of its own.
     (lacking,) = np.nonzero(covariance.own == 0)
     unit = np.where(covariance.own > 0, covariance.own, np.sqrt(covariance.variances()))[:, None]
     borrowed = np.arange(len(coef))[:, None] == lacking
-    # The triangle holds all four parts on axes that span them.
-    parts = [covariance.shared / unit, partner / unit, borrowed, coef[:, None] / unit]
-    triangle, width = np.linalg.qr(np.hstack(parts), mode="r"), partner.shape[1]
-    left, right, back, along = np.hsplit(triangle, [width, 2 * width, -1])
-    half = left @ right.T / 2
+    sides = [side / unit for side in (covariance.shared, covariance.partner) if side is not None]
+    parts, width = np.hstack([*sides, borrowed, coef[:, None] / unit]), sides[0].shape[1]
+    # The triangle holds all the parts on axes that span them. QR takes several times as long to find it.
+    try:
+        triangle = np.linalg.cholesky(parts.T @ parts).T
+    except np.linalg.LinAlgError:
+        triangle = factor_of(parts)
+    both, back, along = np.hsplit(triangle, [len(sides) * width, -1])
+    half = both[:, :width] @ both[:, both.shape[1] - width :].T / 2
     root = inverse_root(np.eye(len(half)) + half + half.T - back @ back.T)
     return None if root is None or np.vdot(root, root) > 1e12 else along[:, 0] @ root
 
