@@ -25,6 +25,9 @@ from slopewise.stats.metrics import Quality, block_scores
 from slopewise.stats.robust import Sandwich
 from slopewise.stats.significance import Test, wald_test
 
+# Relative to the size of its terms.
+_SCORE_ROUNDING = 5e-16
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -105,7 +108,10 @@ class Assessment:
     @cached_property
     def is_perfect(self) -> bool:
         """Whether a linear model's residuals are only rounding error."""
-        return self.problem.loss.is_quadratic and self.quality.figures["rmse"] <= 5e-16 * self.score_size
+        return (
+            self.problem.loss.is_quadratic
+            and self.quality.figures["rmse"] <= _SCORE_ROUNDING * self.score_size
+        )
 
     @property
     def residual_rounding(self) -> float:
@@ -113,7 +119,9 @@ class Assessment:
         if not self.problem.loss.is_quadratic:
             return 1e-9
         rmse = self.quality.figures["rmse"]
-        return float(np.clip(1e-13 * self.score_size, 1e-9 * rmse, 1e-4 * rmse))
+        usual = np.clip(1e-13 * self.score_size, 1e-9 * rmse, 1e-4 * rmse)
+        # It cannot be less than a score's last digits.
+        return float(max(usual, min(_SCORE_ROUNDING * self.score_size, 0.1 * rmse)))
 
     @property
     def score_size(self) -> float:
@@ -134,28 +142,33 @@ class Assessment:
     def robust_kind(self) -> str | None:
         return self.robust or (None if self.is_likelihood else "hc1")
 
-    def inference(self) -> Inference | None:
-        estimate, loss = self.estimate, self.problem.loss
-        linear = loss.is_quadratic
-        if estimate.likelihood is None or estimate.hessian is None or not estimate.converged:
-            return None
-        robust = self.robust_kind
-        if self.is_perfect or (self.n <= self.n_parameters and (linear or robust)):
-            return None
-        base, sandwich = self.target.base if loss.n_scores > 1 else None, None
+    @property
+    def _seeks_errors(self) -> bool:
+        needs_spare_rows = self.problem.loss.is_quadratic or self.robust_kind
+        if self.estimate.likelihood is None or self.estimate.hessian is None or not self.estimate.converged:
+            return False
+        return not (self.is_perfect or (self.n <= self.n_parameters and needs_spare_rows))
+
+    @cached_property
+    def _covariance(self) -> Covariance | None:
+        estimate, robust, sandwich = self.estimate, self.robust_kind, None
+        likelihood, hessian, is_maximum = estimate.likelihood, estimate.hessian, estimate.method == "mle"
+        assert likelihood is not None and hessian is not None
         if robust:
-            sandwich = Sandwich(
-                estimate.likelihood, estimate.coef, robust, self.counts, self.n, self.residual_rounding
-            )
-        hessian = estimate.hessian
-        if robust == "hc3" and estimate.method == "mle" and estimate.parameters is not None:
+            rounding = self.residual_rounding
+            sandwich = Sandwich(likelihood, estimate.coef, robust, self.counts, self.n, rounding, is_maximum)
+        if robust == "hc3" and is_maximum and estimate.parameters is not None:
             # That Hessian is from before the last step, whose size a leverage near 1 would magnify.
-            latest = estimate.likelihood.evaluate(estimate.parameters, "exact").curvature
+            latest = likelihood.evaluate(estimate.parameters, "exact").curvature
             assert isinstance(latest, Hessian)
             hessian = latest
-        covariance = covariance_of(estimate.likelihood, hessian, base, sandwich)
-        if covariance is None:
+        base = self.target.base if self.problem.loss.n_scores > 1 else None
+        return covariance_of(likelihood, hessian, base, sandwich)
+
+    def inference(self) -> Inference | None:
+        if not self._seeks_errors or (covariance := self._covariance) is None:
             return None
+        estimate, robust, linear = self.estimate, self.robust_kind, self.problem.loss.is_quadratic
         df = self.n - self.n_parameters if linear else None
         if df is not None and not robust:
             covariance = covariance.scaled(math.sqrt(2 * self.quality.total_loss / df))
@@ -197,6 +210,11 @@ class Assessment:
             message = "The model fits every row exactly, so there are no standard errors; "
             findings.append(
                 Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
+            )
+        if self._seeks_errors and self._covariance is None:
+            message = "Rounding error hides the standard errors, so none are given; "
+            findings.append(
+                Finding("no_errors", [], message + "look for far-out values, such as a code for missing.")
             )
         if self.df_model and self.estimate.method != "descent":
             is_penalized = self.estimate.penalty is not None

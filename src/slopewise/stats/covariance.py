@@ -19,7 +19,7 @@ MOST_ROOTED = 1000
 def covariance_of(
     objective: Likelihood, hessian: Hessian, base: int | None, sandwich: Sandwich | None = None
 ) -> Covariance | None:
-    """That of the flattened coefficients, or None if the information is singular.
+    """That of the flattened coefficients, or None if the information is singular or rounding hides HC3.
 
     `base` is softmax's base class. Without a `sandwich`, a linear model's is still to be scaled by sigma.
     """
@@ -34,11 +34,6 @@ def covariance_of(
         inverse = None if root is None else Covariance(root, np.zeros(len(root)))
     if inverse is None:
         return None
-    covariance = inverse.scaled(objective.total_weight**-0.5)
-    if sandwich is not None:
-        covariance = sandwich.around(covariance, hessian, free)
-    if covariance.partner is not None and basis.size <= MOST_ROOTED:
-        covariance = Covariance(covariance.root(), np.zeros(basis.size))
 
     def in_user_units(factor: Array) -> Array:
         whole = np.zeros((n_scores, basis.scaling.width, factor.shape[1]))
@@ -46,4 +41,20 @@ def covariance_of(
             whole[score] = basis.to_user(rows.T).T
         return whole.reshape(-1, factor.shape[1])
 
-    return covariance.mapped(in_user_units)
+    bread = inverse.scaled(objective.total_weight**-0.5)
+    if sandwich is None:
+        return bread.mapped(in_user_units)
+    (covariance, far), moves = sandwich.around(bread, hessian, free), None
+    if far:
+        if (found := sandwich.moves_without(far, bread.mapped(in_user_units), free)) is None:
+            return None
+        if found[0]:
+            covariance, moves = sandwich.around(bread, hessian, free, found[0])[0], found[1]
+    if covariance.partner is not None and basis.size <= MOST_ROOTED:
+        covariance = Covariance(covariance.root(), np.zeros(basis.size))
+    covariance = covariance.mapped(in_user_units)
+    if moves is None:
+        return covariance
+    # As columns of their own, since in the meat they would swamp the other rows.
+    partner = None if covariance.partner is None else np.hstack([covariance.partner, moves])
+    return Covariance(np.hstack([covariance.shared, moves]), covariance.own, partner)

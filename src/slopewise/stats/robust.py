@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,17 +13,25 @@ import numpy as np
 from slopewise.design.basis import Basis, Scaling, pull_gram
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
-from slopewise.linalg import Array, Covariance, damped_inverse_root, root_of
+from slopewise.engines.base import add
+from slopewise.engines.views import rows_of
+from slopewise.linalg import Array, Covariance, damped_inverse_root, lower_pairs, root_of
 from slopewise.losses import Loss
 from slopewise.objectives.absorbed import Absorbed
 from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.likelihood import Likelihood
+from slopewise.stats.collinearity import DOUBLE_ROUNDING
 
 # A direction is taken to rest on exact rows alone where the others hold less than this share of it.
 _LEAST_SHARE = 1e-6
-# One less a leverage keeps too few digits below this.
-_LEAST_SPARE = 1e-9
+# A row is far where one less its leverage is below this, since that difference may have few true digits.
+_LEAST_SPARE = 1e-3
+# Each gains as many digits as the inverse information has.
+_MOST_REFINEMENTS = 40
+
+# From each block: their places among all rows, and the rows.
+Far = list[tuple[Array, Block]]
 
 
 @dataclass(frozen=True)
@@ -40,50 +49,43 @@ class Sandwich:
     n: float
     # A residual within this is none.
     rounding: float
+    # The rows' gradients add up to zero, as they do not at Firth's estimate.
+    is_maximum: bool
 
-    def around(self, bread: Covariance, hessian: Hessian, free: Array) -> Covariance:
-        """In the objective's basis. `free` are the scores that have coefficients."""
-        leverages = bread if self.kind == "hc3" else None
+    def around(
+        self, bread: Covariance, hessian: Hessian, free: Array, apart: Sequence[int] = ()
+    ) -> tuple[Covariance, Far]:
+        """In the objective's basis, and HC3's far rows. `free` are the scores that have coefficients.
+
+        Far rows are taken to have a leverage of 1, but those at the places `apart` add nothing.
+        """
+        loss, basis, leverages = (
+            self.objective.loss,
+            self.objective.basis,
+            bread if self.kind == "hc3" else None,
+        )
         rows = _Rows(
-            self.objective.loss, self.objective.basis, self.coef, free, self.counts, self.rounding, leverages
+            loss, basis, self.coef, free, self.counts, self.rounding, self.is_maximum, leverages, apart
         )
         if isinstance(hessian, Absorbed):
             covariance, far = self._beside_levels(bread, rows, hessian)
         else:
             covariance, far = self._whole(bread.shared, rows)
-        if far:
-            # As columns of their own, since in the meat they would swamp the other rows.
-            moves, partner = self._moves_without(Block.stack(far), bread), covariance.partner
-            partner = None if partner is None else np.hstack([partner, moves])
-            covariance = Covariance(np.hstack([covariance.shared, moves]), covariance.own, partner)
-        return covariance.scaled(np.sqrt(self.n / (self.n - len(bread.own))) if self.kind == "hc1" else 1.0)
+        return covariance.scaled(
+            np.sqrt(self.n / (self.n - len(bread.own))) if self.kind == "hc1" else 1.0
+        ), far
 
-    def _moves_without(self, far: Block, bread: Covariance) -> Array:
-        """As columns, how far a linear model's coefficients move without each of these rows.
-
-        Both its residual and one less its leverage are sums over the other rows, where nothing cancels.
-        """
-        basis = self.objective.basis
-        rows = basis.pull(basis.prepare(far).x.to_array())
-        ways = rows @ bread.shared @ bread.shared.T + rows * bread.own**2
-        pulls, squares = self.objective.engine.sum(partial(_of_others, basis, self.coef, basis.expand(ways)))
-        is_real = far.weigh(squares) > 1e-20
-        return np.asarray(ways.T * is_real * pulls / np.where(is_real, squares, 1.0))
-
-    def _whole(self, root: Array, rows: _Rows) -> tuple[Covariance, list[Block]]:
-        engine, basis = self.objective.engine, self.objective.basis
-        meat, far = engine.sum(rows.meat)
+    def _whole(self, root: Array, rows: _Rows) -> tuple[Covariance, Far]:
+        grams, gram, far = self.objective.engine.sum(rows.whole)
+        meat = _products(pull_gram(rows.basis, grams)).transpose(0, 2, 1, 3).reshape(len(root), -1)
         meat = root.T @ meat @ root
-        gram: Any = engine.sum(rows.gram_of_exact) if len(self.coef) == 1 else 0.0
-        if np.any(gram) and (shares := root.T @ pull_gram(basis, gram) @ root).trace() >= 0.5:
+        if np.any(gram) and (shares := root.T @ pull_gram(rows.basis, gram) @ root).trace() >= 0.5:
             values, vectors = np.linalg.eigh(shares)
             unknown = vectors[:, values > 1 - _LEAST_SHARE]
             meat += meat.trace() / max(len(root) - unknown.shape[1], 1) * unknown @ unknown.T
         return Covariance(root @ root_of(meat), np.zeros(len(root))), far
 
-    def _beside_levels(
-        self, bread: Covariance, rows: _Rows, hessian: Absorbed
-    ) -> tuple[Covariance, list[Block]]:
+    def _beside_levels(self, bread: Covariance, rows: _Rows, hessian: Absorbed) -> tuple[Covariance, Far]:
         """(S S' + D) M (S S' + D), where the levels' block of the meat M is diagonal too."""
         engine, total, scaling = self.objective.engine, self.objective.total_weight, hessian.scaling
         of_meat, of_inexact, far = engine.sum(partial(rows.beside_levels, scaling))
@@ -100,15 +102,104 @@ class Sandwich:
         own = np.sqrt(squares * variances)
         return Covariance(np.hstack([shared, unknown]), own, np.hstack([partner, unknown])), far
 
+    def moves_without(self, far: Far, bread: Covariance, free: Array) -> tuple[list[int], Array] | None:
+        """The places of the far rows whose leverage is not 1, and as columns their Newton steps if left out.
 
-def _of_others(basis: Basis, coef: Array, ways: Array, block: Block) -> Array:
-    """For each far row, the sums over the others of its pull on them times their residuals, and squared."""
-    pulls = basis.prepare(block).x.times(ways)
-    weighted = block.weigh(pulls)
-    # A far row's pull on itself is its leverage, which is all but 1.
-    weighted = weighted * (np.abs(weighted) < 0.5)
-    errors = block.with_x(block.x.shifted()).scores(coef)[0] - block.y
-    return np.array([weighted @ errors, np.einsum("ij,ij->i", weighted, pulls)])
+        Each step lies along the ways in which its row pulls the coefficients. It is found from the other
+        rows' slope and curvature along those, on the raw columns, so nothing cancels however far the row is.
+        `bread` and the steps are in the user's units. None means that rounding error hides a step.
+        """
+        engine, loss = self.objective.engine, self.objective.loss
+        places, rows = np.concatenate([at for at, _ in far]), Block.stack([some for _, some in far])
+        entries, totals, logs = engine.sum(_column_sizes)
+        # The commonest leverage of 1 needs no search: the row has a column to itself.
+        has_own = rows.x.mapped(np.abs).times(1.0 * (entries == 1))[0] > 0
+        if not len(chosen := np.flatnonzero(~has_own)):
+            return [], np.empty((len(bread.own), 0))
+        places, ways, last = places[chosen], _ways(loss, self.coef, free, bread, rows.take(chosen)), np.inf
+        for _ in range(_MOST_REFINEMENTS):
+            along = partial(_along, loss, self.coef, self.is_maximum, places, ways)
+            pulls, bends, gradients, sizes = engine.sum(along)
+            spares = np.einsum("iaa->ia", bends)
+            # The others then depend on a way no more than their own digits do, or a square underflows.
+            is_flat = spares <= DOUBLE_ROUNDING**2 * sizes + 1e-310
+            if np.all(is_flat | (last - spares < 1e-8 * spares + 1e-15 * np.sqrt(spares) * np.sqrt(sizes))):
+                break
+            # A way's own rounding error can bend the others more than the way does, until it is taken out.
+            ways, last = ways - _times(bread, gradients) + bends @ ways, spares
+        else:
+            return None
+        is_real = ~is_flat.all(axis=1)
+        # A way through a column with other far values may look flat only because those hide its near ones.
+        is_wild = totals > 1e6 * entries * np.exp(logs / np.maximum(entries, 1))
+        may_hide = np.abs(ways) @ np.tile(totals * is_wild, len(self.coef))[0] > 1e-3
+        if np.any(np.where(is_real[:, None], spares < 1e-24 * sizes, may_hide)):
+            return None
+        unit = np.sqrt(spares[is_real])[:, :, None]
+        steps = np.linalg.solve(bends[is_real] / unit / unit.mT, pulls[is_real, :, None] / unit) / unit
+        return places[is_real].tolist(), (steps * ways[is_real]).sum(axis=1).T
+
+
+def _column_sizes(block: Block) -> tuple[Array, ...]:
+    """Each column's number of entries, and the sums of their sizes and of the logs of those."""
+    sizes, ones = block.x.shifted().mapped(np.abs), np.ones((1, len(block.y)))
+    parts = sizes.mapped(np.sign), sizes, sizes.mapped(lambda values: np.log(values + (values == 0)))
+    return tuple(part.transpose_times(ones) for part in parts)
+
+
+def _times(covariance: Covariance, rows: Array) -> Array:
+    flat = rows.reshape(-1, rows.shape[-1])
+    return np.reshape(flat @ covariance.shared @ covariance.shared.T + flat * covariance.own**2, rows.shape)
+
+
+def _mean(loss: Loss, coef: Array, block: Block) -> Array:
+    return loss.mean(block.with_x(block.x.shifted()).scores(coef))
+
+
+def _curvature(loss: Loss, mean: Array) -> Array:
+    """The second derivatives. Softmax's diagonal comes from the rest, as 1 - p may have few digits."""
+    curvature = loss.second_derivatives(mean)
+    if loss.n_scores > 1:
+        diagonal = np.einsum("kkn->kn", curvature)
+        diagonal[:] = 0.0
+        diagonal -= curvature.sum(axis=1)
+    return curvature
+
+
+def _ways(loss: Loss, coef: Array, free: Array, bread: Covariance, far: Block) -> Array:
+    """As rows x free scores x coefficients. Each way has an information of 1, and a leverage of its own."""
+    x = np.einsum("as,ij->iasj", np.eye(len(coef))[free], far.x.to_array()).reshape(len(far.y), len(free), -1)
+    ways = _times(bread, x)
+    values, vectors = np.linalg.eigh(ways @ x.mT)
+    ways = (vectors / np.sqrt(np.abs(values))[:, None]).mT @ ways
+    scores = ways @ x.mT
+    curvature = far.weigh(_curvature(loss, _mean(loss, coef, far)))[np.ix_(free, free)]
+    return np.asarray(np.linalg.eigh(scores @ curvature.transpose(2, 0, 1) @ scores.mT)[1].mT @ ways)
+
+
+def _along(loss: Loss, coef: Array, is_maximum: bool, places: Array, ways: Array, block: Block) -> Any:
+    """Along each far row's ways: its own slope, and the other rows' curvature, X'WX and squared terms."""
+    flat, sums = ways.reshape(-1, block.x.width), (0.0,) * 4
+    for piece in block.split(max(1_000_000 // len(flat), 64)):
+        x, mean, shape = piece.x.shifted(), _mean(loss, coef, piece), (*ways.shape[:2], len(coef), -1)
+        moves, terms = x.times(flat).reshape(shape), x.mapped(np.abs).times(np.abs(flat)).reshape(shape)
+        at = np.arange(rows_of(piece).start, rows_of(piece).stop)
+        is_own, far = (places[:, None] == at)[:, None, None], np.flatnonzero(np.isin(at, places))
+        residuals = piece.weigh(mean - loss.observed(piece.y))
+        own = np.einsum("iasn,sn->ia", (moves * is_own)[..., far], residuals[:, far])
+        # Another far row's terms cancel, and what rounding leaves of them would outweigh all near rows.
+        counts = ~is_own[..., far] & (np.abs(moves[..., far]) > DOUBLE_ROUNDING * terms[..., far])
+        moves[..., far] *= counts
+        terms[..., far] *= counts
+        bent = np.einsum("stn,iatn->iasn", piece.weigh(_curvature(loss, mean)), moves)
+        more = (
+            -np.einsum("iasn,sn->ia", moves, residuals) if is_maximum else own,
+            np.einsum("iasn,ibsn->iab", moves, bent),
+            x.transpose_times(bent.reshape(len(flat), -1)).reshape(ways.shape),
+            np.einsum("iasn,sn->ia", terms**2, row_curvature(loss, piece, mean)),
+        )
+        sums = add(sums, more)
+    return sums
 
 
 def _only_exact(hessian: Absorbed, inexact: Absorbed) -> tuple[Array, Array]:
@@ -125,10 +216,7 @@ def _only_exact(hessian: Absorbed, inexact: Absorbed) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _Rows:
-    """The sums over a block. With `leverages`, each observation's residual is as if it were left out.
-
-    That is out of reach for a linear model's far rows, whose leverage is all but 1, so those are handed back.
-    """
+    """The sums over a block. With `leverages`, each observation's residual is as if it were left out."""
 
     loss: Loss
     basis: Basis
@@ -136,57 +224,35 @@ class _Rows:
     free: Array
     counts: bool
     rounding: float
+    is_maximum: bool
     # The inverse information.
     leverages: Covariance | None
+    apart: Sequence[int]
 
-    def meat(self, block: Block) -> tuple[Array, list[Block]]:
-        far: list[Block] = []
-        n_free, x = len(self.free), block.x
-        meat = np.zeros((n_free * self.basis.size,) * 2)
-        # Sparse rows written out would cost the square of their width each.
-        stays_sparse = x.sparse is not None and (n_free == 1 or 4 * x.n_stored < x.n_rows * x.width)
-        per_row = n_free**2 if stays_sparse else len(meat) * (n_free if self.leverages else 1)
-        # A large meat needs many rows at a time, or adding to it would cost more than their products.
-        for piece in block.split(max(min(max(500_000, len(meat) ** 2), 4_000_000) // per_row, 64)):
-            x = self.basis.prepare(piece).x
-            rows = None if stays_sparse else self.basis.pull(x.to_array())
-            for residual in self._residuals(piece, self._mean(piece), x, rows, far):
-                if rows is None:
-                    grams = _of_pairs(partial(_squared_gram, self.basis, x), residual.T)
-                    meat += grams.transpose(0, 2, 1, 3).reshape(meat.shape)
-                else:
-                    gradients = (residual[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
-                    meat += gradients.T @ gradients
-        return meat, far
+    def whole(self, block: Block) -> Any:
+        """The meat of each of `_pair_sums` of the scores, X'WX over the exact rows, and the far rows."""
+        sums: Any = 0.0, 0.0, []
+        for piece in block.split(max(2_000_000 // len(self.free) ** 2, 64)):
+            x, mean = self.basis.prepare(piece).x, _mean(self.loss, self.coef, piece)
+            residuals, is_exact, far = self._residuals(piece, mean, x)
+            weights = np.zeros((math.comb(len(self.free) + 1, 2), x.n_rows))
+            for each in residuals:
+                for row, pair in zip(weights, _pair_sums(each.T.copy()), strict=True):
+                    row += pair * pair
+            exact = row_curvature(self.loss, piece, mean)[0] * is_exact * (len(self.coef) == 1)
+            sums = add(sums, (x.grams(weights), x.gram(exact) if exact.any() else 0.0, far))
+        return sums
 
-    def gram_of_exact(self, block: Block) -> Any:
-        mean = self._mean(block)
-        if not (is_exact := np.abs(mean[0] - block.y) <= self.rounding).any():
-            return 0.0
-        return self.basis.prepare(block).x.gram(row_curvature(self.loss, block, mean)[0] * is_exact)
-
-    def beside_levels(self, scaling: Scaling, block: Block) -> tuple[Array, Array, list[Block]]:
+    def beside_levels(self, scaling: Scaling, block: Block) -> tuple[Array, Array, Far]:
         """The columns that are not absorbed: of the meat, and of X'WX over the rows that are not exact."""
-        x, mean = scaling.prepare(block).x, self._mean(block)
-        far: list[Block] = []
-        squares = np.sum([each[:, 0] ** 2 for each in self._residuals(block, mean, x, None, far)], axis=0)
-        inexact = row_curvature(self.loss, block, mean)[0] * (np.abs(mean[0] - block.y) > self.rounding)
-        others = scaling.not_absorbed
+        x, mean = scaling.prepare(block).x, _mean(self.loss, self.coef, block)
+        residuals, is_exact, far = self._residuals(block, mean, x)
+        squares = np.sum([each[:, 0] ** 2 for each in residuals], axis=0)
+        inexact, others = row_curvature(self.loss, block, mean)[0] * ~is_exact, scaling.not_absorbed
         return x.gram_columns(squares, others), x.gram_columns(inexact, others), far
 
-    def _mean(self, block: Block) -> Array:
-        return self.loss.mean(block.with_x(block.x.shifted()).scores(self.coef))
-
-    def _inexact(self, block: Block) -> list[Block]:
-        sizes = block.x.shifted().mapped(np.abs).times(np.abs(self.coef))[0] + np.abs(block.y)
-        errors = np.abs(self._mean(block)[0] - block.y)
-        rows = np.flatnonzero(errors > np.maximum(self.rounding, 1e-13 * sizes))
-        return [block.take(rows)] if len(rows) else []
-
-    def _residuals(
-        self, block: Block, mean: Array, x: Matrix, rows: Array | None, far: list[Block]
-    ) -> Iterator[Array]:
-        """For each outcome that a row stands for, as rows x free scores. `rows` are `x` in the basis."""
+    def _residuals(self, block: Block, mean: Array, x: Matrix) -> tuple[list[Array], Array, Far]:
+        """Rows x free scores for each outcome that a row stands for; which rows are exact; the far ones."""
         ones = np.ones(len(block.y))
         copies = block.given_weights if self.counts and block.given_weights is not None else ones
         each = block.weigh(ones) / copies
@@ -194,47 +260,61 @@ class _Rows:
         if self.counts and self.loss.name == "logistic":
             # A proportion stands for that many successes and failures.
             outcomes = [(np.ones_like(mean), copies * block.y), (np.zeros_like(mean), copies * (1 - block.y))]
-        spare = None
-        if self.leverages is not None:
-            forms = _forms(self.basis, x, rows, self.leverages)
-            spare = _one_less_leverage(self.loss, mean, self.free, forms, each)
-            is_whole = np.abs(np.linalg.det(spare)) < _LEAST_SPARE
-            # At a leverage of 1 the residual is only rounding error, which must not be magnified.
-            spare[is_whole] = np.eye(len(self.free))
-            if self.loss.is_quadratic and is_whole.any():
-                far += self._inexact(block.take(np.flatnonzero(is_whole)))
-        for observed, repeats in outcomes:
-            residual = ((mean - observed)[self.free] * each * np.sqrt(repeats)).T
-            yield residual if spare is None else np.linalg.solve(spare, residual[:, :, None])[:, :, 0]
+        residuals = [((mean - seen)[self.free] * each * np.sqrt(repeats)).T for seen, repeats in outcomes]
+        is_exact = np.abs(mean[0] - block.y) <= self.rounding
+        if self.leverages is None:
+            return residuals, is_exact, []
+        forms = _forms(self.basis, x, self.leverages)
+        spare = _one_less_leverage(self.loss, mean, self.free, forms, each)
+        far = np.flatnonzero(np.linalg.det(spare) < _LEAST_SPARE)
+        far = far[np.linalg.eigvals(spare[far]).real.min(axis=1) < _LEAST_SPARE]
+        apart = far[np.isin(block.first_row + far, self.apart)]
+        # At a leverage of 1 a maximum's residual is only rounding error, which must not be magnified.
+        spare[far] = np.eye(len(self.free))
+        is_exact[far] |= self.is_maximum
+        is_exact[apart] = False
+        for residual in residuals:
+            residual[apart] = 0.0
+        residuals = [np.linalg.solve(spare, residual[:, :, None])[:, :, 0] for residual in residuals]
+        return residuals, is_exact, [(block.first_row + far, block.take(far))] if len(far) else []
 
 
-def _of_pairs(square: Callable[[Array], Array], items: Sequence[Array] | Array) -> Array:
-    """The product of each pair of items, from a function that can only square: 2ab = (a + b)² - a² - b²."""
-    squares = [square(item) for item in items]
-    products = np.empty((len(items), len(items), *squares[0].shape))
-    for a, item in enumerate(items):
-        products[a, a] = squares[a]
-        for b in range(a):
-            products[a, b] = products[b, a] = (square(item + items[b]) - squares[a] - squares[b]) / 2
+def _pair_sums(items: Sequence[Array] | Array) -> Iterator[Array]:
+    """The sum of each pair of items, in the order of `lower_pairs`. An item paired with itself is alone."""
+    return (item + items[b] if b < a else item for a, item in enumerate(items) for b in range(a + 1))
+
+
+def _products(squares: Array) -> Array:
+    """Those of each pair of items, from the squares of their `_pair_sums`: 2ab = (a + b)² - a² - b²."""
+    first, second = lower_pairs(size := math.isqrt(2 * len(squares)))
+    own, products = squares[first == second], np.empty((size, size, *squares.shape[1:]))
+    products[first, second] = products[second, first] = (squares - own[first] - own[second]) / 2
+    products[range(size), range(size)] = own
     return products
 
 
-def _squared_gram(basis: Basis, x: Matrix, residuals: Array) -> Array:
-    return pull_gram(basis, x.gram(residuals**2))
-
-
-def _forms(basis: Basis, x: Matrix, rows: Array | None, inverse: Covariance) -> Array:
+def _forms(basis: Basis, x: Matrix, inverse: Covariance) -> Array:
     """X (X'WX)^-1 X' for each row: a number for one score, a small matrix for softmax."""
     parts = np.split(inverse.shared, len(inverse.shared) // basis.size)
-    if rows is None:
+    # Sparse rows written out would cost the square of their width each.
+    if x.sparse is not None and (len(parts) == 1 or 4 * x.n_stored < x.n_rows * x.width):
         of_level = x.squared().times(basis.expand(inverse.own[None]) ** 2)[0] if inverse.own.any() else 0.0
-        forms = _of_pairs(x.squared_scores, [basis.expand(part.T) for part in parts]) + of_level
-        return forms.transpose(2, 0, 1)
-    projected = np.stack([rows @ part for part in parts], axis=1)
-    return np.asarray(projected @ projected.transpose(0, 2, 1))
+        squares = [x.squared_scores(coef) for coef in _pair_sums([basis.expand(part.T) for part in parts])]
+        return np.asarray(_products(np.array(squares)) + of_level).transpose(2, 0, 1)
+    forms, size = np.empty((x.n_rows, len(parts), len(parts))), len(inverse.shared)
+    step = max(min(max(500_000, size**2), 4_000_000) // (size * len(parts)), 64)
+    projected = np.zeros((min(step, x.n_rows), len(parts), size))
+    for start in range(0, x.n_rows, step):
+        rows = basis.pull(x.take(slice(start, start + step)).to_array())
+        some = projected[: len(rows)]
+        for score, part in enumerate(parts):
+            # Softmax's root is upper triangular.
+            np.matmul(rows, part[:, score * basis.size :], out=some[:, score, score * basis.size :])
+        forms[start : start + step] = some @ some.mT
+    return forms
 
 
 def _one_less_leverage(loss: Loss, mean: Array, free: Array, forms: Array, each: Array) -> Array:
-    curvature = loss.second_derivatives(mean).transpose(2, 0, 1)
+    curvature = _curvature(loss, mean).transpose(2, 0, 1)
     leverage = curvature[:, free][:, :, free] @ forms
     return np.asarray(np.eye(len(free)) - each[:, None, None] * leverage)
