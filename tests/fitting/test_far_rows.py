@@ -84,3 +84,42 @@ def test_far_rows_that_oppose_many_classes_take_few_hessians(monkeypatch):
     fitted = sw.LogisticRegression().fit(X, y)
     assert np.abs((np.eye(8)[y] - fitted.predict_proba(X)).T @ X).max() < 1e-3
     assert details.count(("exact",)) < 60
+
+
+def table_with_a_far_row(n_rows, n_columns, n_classes, far):
+    """The far row is of the class that its column favours, so at the optimum it costs nothing."""
+    rng = np.random.default_rng(1)
+    X, slopes = rng.normal(size=(n_rows, n_columns)), rng.normal(size=(n_columns, n_classes)) / n_columns**0.5
+    slopes[0] = np.arange(n_classes) == 1
+    y = (X @ slopes + rng.gumbel(size=(n_rows, n_classes))).argmax(axis=1)
+    X[0, 0], y[0] = far, 1
+    return X, y
+
+
+@pytest.mark.parametrize(
+    ("shape", "far", "l1_ratio", "standardize"),
+    [
+        ((30_000, 20, 2), 99_999, 0, True),
+        ((30_000, 20, 2), 99_999_999, 0, False),
+        ((30_000, 20, 2), 99_999_999, 1, False),
+        ((300, 320, 3), 99_999_999, 0, False),
+        ((300, 5, 3), 1e12, 1, False),
+    ],
+)
+def test_far_row_hides_no_gain_from_a_path(shape, far, l1_ratio, standardize):
+    X, y = table_with_a_far_row(*shape, far)
+    alphas, unit = np.geomspace(1 if standardize else 0.1, 1e-4, 8), X.std(axis=0) if standardize else 1
+    path = sw.path(X, y.astype(str), alphas, l1_ratio, standardize=standardize)
+    alpha = alphas[-1] * len(y) / (len(y) - 1)
+    rest = sw.LogisticRegression(alpha, l1_ratio=l1_ratio, standardize=False).fit(X[1:] / unit, y[1:])
+    assert path.converged
+    np.testing.assert_allclose(path.coef[-1] * unit, np.squeeze(rest.coef_), atol=2e-3)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_far_row_hides_no_gain_from_a_penalized_fit(l1_ratio):
+    X, y = table_with_a_far_row(300, 5, 2, 1e12)
+    model, rest = (
+        sw.LogisticRegression(C=1, l1_ratio=l1_ratio).fit(X[first:], y[first:]) for first in (0, 1)
+    )
+    np.testing.assert_allclose(model.coef_, rest.coef_, atol=1e-6)

@@ -20,6 +20,7 @@ from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
+from slopewise.stats.moments import measure
 from slopewise.stats.separation import find_separation
 
 # How far a value may lie, in typical distances from its column's middle, given how many are off the middle.
@@ -27,6 +28,8 @@ Limit = Callable[[Array], Array | float]
 
 _FAR = 1e5
 _ROWS_FOR_MEDIANS = 2000
+# A column is looked at closely if most of a few small groups of rows show under this share of its spread.
+_NARROW, _GROUPS, _VALUES_PER_GROUP = 1 / 30, 8, 8
 
 
 def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood, Solution] | None:
@@ -56,12 +59,40 @@ def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood,
 
 def without_outweighing_rows(problem: Problem, like: Scaling) -> tuple[Problem, Scaling] | None:
     """Without the rows that outweigh all the rest of a column."""
-    return _near_problem(problem, like, lambda count: 10 * np.sqrt(count))
+    return _near_problem(problem, like, _outweighing)
+
+
+def near_scaling(problem: Problem) -> Scaling | None:
+    """The near rows' scaling of all the problem's columns, if far rows set the spread of some."""
+    if not _seems_outweighed(problem) or (rows := _near_rows(problem, _outweighing)) is None:
+        return None
+    near = measure(rows, problem.loss)
+    spread = np.where(near.spread > 0, near.spread, problem.moments.spread)
+    return replace(near, spread=spread).scaling(problem.intercept)
+
+
+def _outweighing(count: Array) -> Array:
+    return 10 * np.sqrt(count)
+
+
+def _seems_outweighed(problem: Problem) -> bool:
+    engine, moments = problem.engine, problem.moments
+    wanted = _GROUPS * _VALUES_PER_GROUP
+    wanted = max(
+        wanted, min(wanted * engine.width * engine.n_rows // max(engine.n_stored, 1), engine.n_rows // 8)
+    )
+    some = _spaced_rows(engine, wanted).shifted(moments.shift)
+    members = np.arange(some.n_rows) % _GROUPS == np.arange(_GROUPS)[:, None]
+    means, squares = some.sums_and_squares(members / np.maximum(members.sum(axis=1, keepdims=True), 1))
+    variances = squares - means**2
+    varies = variances > 1e-12 * squares
+    n_narrow = np.sum(varies & (variances < (_NARROW * moments.spread) ** 2), axis=0)
+    return bool(np.any(2 * n_narrow > np.maximum(varies.sum(axis=0), _GROUPS / 2)))
 
 
 def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem, Scaling] | None:
     """With the near rows' own scaling of the same columns. None if they lack a column or a class."""
-    if (rows := _near_rows(problem.engine, most, problem.n_observations > problem.engine.n_rows)) is None:
+    if (rows := _near_rows(problem, most)) is None:
         return None
     near = replace(problem, engine=rows, sums=None)
     scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
@@ -70,10 +101,10 @@ def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem
     return near, scaling.keeping(np.searchsorted(scaling.kept, like.kept)).absorbing(like.absorbed)
 
 
-def _near_rows(engine: Engine, most: Limit, are_copies: bool) -> Engine | None:
-    """None if that is all of them, or none. With `are_copies`, rows count by their given weights."""
-    step = engine.n_rows // _ROWS_FOR_MEDIANS + 1
-    some = Matrix.stack(engine.sum(partial(_every, step)))
+def _near_rows(problem: Problem, most: Limit) -> Engine | None:
+    """None if that is all of them, or none."""
+    engine, are_copies = problem.engine, problem.n_observations > problem.engine.n_rows
+    some = _spaced_rows(engine, _ROWS_FOR_MEDIANS)
     # That of a sparse column is zero.
     middle = np.zeros(engine.width)
     middle[some.dense_at] = np.median(some.dense, axis=0)
@@ -85,6 +116,10 @@ def _near_rows(engine: Engine, most: Limit, are_copies: bool) -> Engine | None:
     cut = partial(_within, middle, limits[None] ** -2)
     n_near = engine.sum(lambda block: cut(block).x.n_rows)
     return View(engine, cut, n_near, engine.width) if 0 < n_near < engine.n_rows else None
+
+
+def _spaced_rows(engine: Engine, count: int) -> Matrix:
+    return Matrix.stack(engine.sum(partial(_every, engine.n_rows // count + 1)))
 
 
 def _every(step: int, block: Block) -> list[Matrix]:

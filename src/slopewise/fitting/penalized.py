@@ -11,6 +11,7 @@ from slopewise import progress
 from slopewise.design.basis import Scaling
 from slopewise.errors import InputError
 from slopewise.findings import Finding
+from slopewise.fitting.far_rows import near_scaling
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.ridge import fit_ridge, penalty_scales
 from slopewise.fitting.ridge_path import ridge_path
@@ -27,14 +28,19 @@ from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
 N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
 TIGHT, ROUGH = 1e-16, 4e-7
+# So small that nothing is done in single precision, which a far row would magnify.
+_BESIDE_FAR_ROWS = 1e-9
 _CHEAP_PASS = 5e5
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
     penalty = Penalty(float(options.alpha), options.l1_ratio, options.standardize)
-    if not penalty.l1_ratio:
-        return fit_ridge(problem, penalty)
+    ridge = None if penalty.l1_ratio else fit_ridge(problem, penalty)
+    if ridge is not None and ridge.converged:
+        return ridge
     course = Course.of(problem, options, many=False)
+    if ridge is not None and not course.has_far_rows:
+        return ridge
     return course.estimate(next(course.follow([penalty.alpha], TIGHT)), penalty)
 
 
@@ -48,14 +54,17 @@ class Course:
     # What turns each parameter into the coefficient that the penalty sees.
     unit: Array
     l1_ratio: float
+    # The scaling is then that of the near rows, on which the gradient shows what a far one hides.
+    has_far_rows: bool
 
     @classmethod
     def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
         """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
-        scaling = problem.scaling()
+        near = near_scaling(problem) if problem.loss.classifies else None
+        scaling = near or problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
         objective = problem.likelihood(scaling)
-        course = cls(problem, objective, scaling, unit, options.l1_ratio)
+        course = cls(problem, objective, scaling, unit, options.l1_ratio, near is not None)
         if sums is not None:
             return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
         if many and fits_in_sums(problem):
@@ -66,14 +75,16 @@ class Course:
     def tolerance(self) -> float:
         """Small paths are solved to the last digits, since that costs nothing."""
         engine, n_scores = self.problem.engine, self.problem.loss.n_scores
-        return ROUGH if max(engine.n_stored, engine.width**2 * n_scores) * n_scores > _CHEAP_PASS else TIGHT
+        if max(engine.n_stored, engine.width**2 * n_scores) * n_scores <= _CHEAP_PASS:
+            return TIGHT
+        return _BESIDE_FAR_ROWS if self.has_far_rows else ROUGH
 
     def grid(self, count: int = N_ALPHAS) -> Array:
         """From an alpha that leaves next to nothing to one that takes next to nothing, evenly in its log."""
         n_rows, unit = self.problem.engine.n_rows, self.unit[self.unit > 0]
         if not len(unit):
             raise InputError("Every column is the same in every row, so there is nothing to penalize.")
-        variances = unit**-2.0
+        variances = (self.problem.scaling().scale / self.scaling.scale)[self.unit > 0] ** 2 / unit**2
         if self.l1_ratio:
             gradient = self.objective.evaluate(self._constant()).gradient[:, self.unit > 0]
             entry = float(np.max(np.abs(gradient) / unit)) * (1 + 1e-9) or 1.0
@@ -131,7 +142,7 @@ class Course:
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
         objective, start = self.objective, self._constant()
         if not self.l1_ratio:
-            return ridge_path(objective, start, self.unit, alphas, tolerance)
+            return ridge_path(objective, start, self.unit, alphas, tolerance, self.has_far_rows)
         if isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance)
         tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance)

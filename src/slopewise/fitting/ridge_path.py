@@ -26,7 +26,12 @@ _STALE = 0.9
 
 
 def ridge_path(
-    objective: Likelihood | Quadratic, start: Array, unit: Array, alphas: list[float], tolerance: float
+    objective: Likelihood | Quadratic,
+    start: Array,
+    unit: Array,
+    alphas: list[float],
+    tolerance: float,
+    has_far_rows: bool,
 ) -> Iterator[Stop]:
     """`unit` turns parameters into what the penalty sees."""
     if isinstance(objective, Quadratic):
@@ -34,7 +39,8 @@ def ridge_path(
         if is_large and _are_of_like_size(unit[unit > 0]):
             return _by_eigenvalues(objective, unit, alphas)
     elif len(start) * objective.engine.width > FEW_COLUMNS:
-        if _repays_components(objective, len(alphas)):
+        # A far row would set the scale of a component, as it no longer does that of its column.
+        if not has_far_rows and _repays_components(objective, len(alphas)):
             return _on_components(objective, start, unit, alphas, tolerance)
         return _by_steps(objective, start, unit, alphas, tolerance)
     tracker = tracker_for(objective, start, unit, 0.0, tolerance)
@@ -117,7 +123,7 @@ def _by_steps(
             # Older sums can understate what is left to gain, so the gradient must prove it too.
             solution = minimize(ridged, start, replace(opening, ridge=ridged.ridge))
         else:
-            solution = solve_without_matrix(ridged, start, plan)
+            solution = solve_without_matrix(ridged, start, replace(plan, ridge=ridged.ridge))
         sums = None if solution.point.value < stale_below else sums
         yield Stop(solution.parameters, solution.status == "converged", solution.steps)
         if solution.steps > _CRAWL and objective.engine.width <= MOST_FULL_PARAMETERS:

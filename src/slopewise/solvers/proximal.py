@@ -27,6 +27,11 @@ _STALLED, _STALLED_GAP = 1e-9, 1e-4
 _MOST_IDLE = 20
 # Steps at one alpha after which the Hessian's blocks have proved too little. A tight tolerance gets more.
 _MOST_BLOCK_STEPS = 100
+# Gains below this share of the objective that no longer shrink are rounding.
+_NOISE = 1e-11
+# Where only the gradient doubts an answer, it stands once this many more steps on the whole Hessian gain
+# nothing.
+_MOST_DOUBTING = 60
 # Each step is solved to within this share of its gain.
 _SHARE = 1e-2
 # After a step that gains the first share of the objective, the Hessian is measured again at the first step
@@ -91,7 +96,7 @@ class Tracker:
     def _descend(self, penalty: ElasticNet, guess: Array, tolerance: float) -> Stop:
         # A quadratic is its own model, so nothing is gained by stopping short to look at it again.
         share, noise = (0.0, self.objective.value) if isinstance(self.objective, Quadratic) else (_SHARE, 0.0)
-        last_gain = least_gain = least_value = np.inf
+        last_gain = least_gain = least_value = doubted = doubted_at = np.inf
         is_far, idle_steps = False, 0
         for steps in range(1, self.most_steps + 1):
             model, centre, gradient = self.model, self.point.parameters.ravel(), self.point.gradient.ravel()
@@ -106,7 +111,7 @@ class Tracker:
             slope = float(gradient @ step) + penalty.change(centre, target)
             gain = abs(slope + 0.5 * model.bend(step))
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
-            is_noise = model.is_whole and last_gain / 2 < gain < max(1e-11 * value, 1e-14 * noise)
+            is_noise = model.is_whole and last_gain / 2 < gain < max(_NOISE * value, 1e-14 * noise)
             converged, last_gain = bool(gain <= enough or is_noise), gain
             is_near = gain < _STALLED * value
             if isinstance(model, ColumnModel) and model.crawls and is_near:
@@ -119,19 +124,36 @@ class Tracker:
             least_gain, least_value = min(gain, least_gain), min(value, least_value)
             if model.is_whole and idle_steps >= _MOST_IDLE * (1 if is_near else 10):
                 return Stop(target.reshape(self.shape), is_near, steps)
-            if converged:
+            slack = max(tolerance, _NOISE) * value
+            if converged and self._is_level(penalty, target, slack):
                 break
+            if converged and value < doubted - slack:
+                doubted, doubted_at = value, steps
+            if steps > doubted_at + _MOST_DOUBTING and value >= doubted - slack:
+                if not self._take_whole_hessian():
+                    return Stop(self.point.parameters, model.is_whole, steps)
+                doubted_at = steps
+                continue
             if (moved := self._search_line(target, slope, value, penalty)) is not None:
                 arrived = is_far and gain < _NEAR * value
                 is_far = not arrived and (is_far or gain > _FAR * value)
                 model.follow(self.point, moved, struggling=steps % 12 == 0, arrived=arrived)
                 self.point = moved
             elif not model.renew(self.point.parameters, is_inherited=steps == 1):
-                return Stop(self.point.parameters, False, steps)
+                return Stop(self.point.parameters, converged, steps)
             if steps == _MOST_BLOCK_STEPS * (1 if tolerance > 1e-8 else 4):
                 self._take_whole_hessian()
             guess = self.point.parameters.ravel()
         return Stop(target.reshape(self.shape), converged, steps)
+
+    def _is_level(self, penalty: ElasticNet, target: Array, most_gain: float) -> bool:
+        """Whether no one parameter would gain more, were its column to bend no more than a scaled one can.
+
+        A far row bends it much more, and so hides the gain, but only until a few steps have made it certain.
+        """
+        if isinstance(self.objective, Quadratic) or not self.objective.loss.classifies:
+            return True
+        return bool(penalty.excess(target, self.point.gradient.ravel()).max() ** 2 <= most_gain)
 
     def _take_whole_hessian(self) -> bool:
         """Sparse columns that nearly repeat need it, as do nearly separated classes. Says if it was taken."""
