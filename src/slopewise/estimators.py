@@ -22,6 +22,7 @@ from slopewise.engines.memory import MemoryEngine, map_rows
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
 from slopewise.fitting.compiling import compiled_if_worthwhile
+from slopewise.fitting.first_pass import linear_pass
 from slopewise.fitting.fit import estimate_and_validate
 from slopewise.fitting.preparing import rounding_of, weigh_classes
 from slopewise.fitting.problem import Problem
@@ -101,7 +102,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
         x = compiled_if_worthwhile(Matrix.of(X).with_far_columns_dense(), options, loss.n_scores)
         engine = MemoryEngine(Block(x, y, weights, weights), None, loss.n_scores)
-        problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype))
+        first = linear_pass(engine, options) if loss.is_quadratic else None
+        problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype), first_pass=first)
         with single_threaded_blas():
             estimate, selection = estimate_and_validate(problem, options, classes)
         self.alpha_ = estimate.penalty.alpha if estimate.penalty else 0.0

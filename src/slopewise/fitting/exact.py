@@ -24,6 +24,7 @@ from slopewise.losses import Squared
 from slopewise.objectives.absorbed import Absorbed
 from slopewise.objectives.curvature import Curvature, Full, Hessian
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood, Point
+from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.least_squares import least_squares
 from slopewise.stats import collinearity
 from slopewise.stats.collinearity import Dependence
@@ -111,7 +112,11 @@ def _least_squares(objective: Likelihood, start: Point, gram: Curvature | None) 
 
 def _fit_linear(problem: Problem, scaling: Scaling) -> Estimate:
     objective = problem.likelihood(scaling)
-    point = objective.evaluate(problem.start(scaling), "exact")
+    if (sums := problem.known_products(scaling)) is None:
+        point = objective.evaluate(problem.start(scaling), "exact")
+    else:
+        known = Quadratic.from_sums(scaling, problem.start(scaling), sums)
+        point = Point(known.centre, known.value, known.gradient, Full(known.matrix, exact=True))
     assert isinstance(point.curvature, Full)
     basis, gram, dependences = _independent(problem, scaling, point.curvature)
     if basis is not scaling:

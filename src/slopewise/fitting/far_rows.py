@@ -94,7 +94,7 @@ def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem
     """With the near rows' own scaling of the same columns. None if they lack a column or a class."""
     if (rows := _near_rows(problem, most)) is None:
         return None
-    near = replace(problem, engine=rows, sums=None)
+    near = replace(problem, engine=rows, first_pass=None)
     scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
     if not (np.isin(like.kept, scaling.kept).all() and 0 < shares.min() <= shares.max() < 1):
         return None

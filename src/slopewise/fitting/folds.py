@@ -66,7 +66,7 @@ class Folds:
             others: Engine = MemoryEngine(rows, engine.threads, problem.loss.n_scores)
         else:
             others = _only(engine, ~held)
-        return replace(problem, engine=others, sums=None), _only(engine, held)
+        return replace(problem, engine=others, first_pass=None), _only(engine, held)
 
 
 def refilled(training: Labelled, recipe: Recipe, options: Options, places: Array) -> Problem:

@@ -25,6 +25,7 @@ from slopewise.engines.memory import MemoryEngine, map_rows
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
 from slopewise.fitting.compiling import compiled_if_worthwhile
+from slopewise.fitting.first_pass import FirstPass, linear_pass
 from slopewise.fitting.roles import Roles, assign_roles
 from slopewise.linalg import Array
 from slopewise.options import Options
@@ -54,8 +55,8 @@ class Inputs:
     # The columns that the formula reads, unless the table is an array that is used whole.
     columns: dict[str, Column] = field(default_factory=dict)
     whole: Matrix | None = None
-    # The `column_sums` of all its rows, under the given weights.
-    sums: Array | None = None
+    # Over all its rows, under the given weights.
+    first_pass: FirstPass | None = None
     # The rows in which each column is missing.
     missing: dict[str, Array] = field(default_factory=dict)
     # The table is one of several that are fitted together.
@@ -141,11 +142,15 @@ def with_columns(inputs: Inputs, typed: Mapping[str, Column]) -> Inputs:
 def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
     """Read an array in place, unless it has gaps to fill."""
     x = compiled_if_worthwhile(Matrix.of(table.values), options, from_file=table.source is not None)
-    # The fit needs these sums anyway, and they are finite only if every value is.
+    target = inputs.target
+    # The model is chosen only once the usable rows are known, so this is a guess, which can only cost time.
+    seems_linear = x.compiled and len(np.unique(target.values[:99])) > 10 and target.is_complete
+    seems_linear = seems_linear and target.type.kind != "text" and options.model in (None, "linear")
+    engine = MemoryEngine(Block(x, target.values, inputs.weights), options.threads)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        sums = MemoryEngine(Block(x, inputs.target.values, inputs.weights), options.threads).sum(column_sums)
-    if np.isfinite(sums).all():
-        inputs.whole, inputs.sums = x, sums
+        first = (linear_pass(engine, options) if seems_linear else None) or FirstPass(engine.sum(column_sums))
+    if np.isfinite(first.columns).all():
+        inputs.whole, inputs.first_pass = x, first
         return True
     gaps = gaps_in_matrix(x, table.names, map_rows(suspect_rows, x, threads=options.threads))
     for gap in gaps:

@@ -65,7 +65,7 @@ class Course:
         unit = penalty_scales(problem, scaling, options.standardize)
         objective = problem.likelihood(scaling)
         course = cls(problem, objective, scaling, unit, options.l1_ratio, near is not None)
-        if sums is not None:
+        if (sums := sums or problem.known_products(scaling)) is not None:
             return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
         if many and fits_in_sums(problem):
             return replace(course, objective=Quadratic.of(objective, problem.start(scaling)))

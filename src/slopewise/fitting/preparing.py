@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted, listing
 from slopewise.fitting.compiling import compiled_if_worthwhile
+from slopewise.fitting.first_pass import linear_pass
 from slopewise.fitting.inputs import Inputs
 from slopewise.fitting.problem import Problem
 from slopewise.fitting.roles import Roles
@@ -255,11 +256,13 @@ def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Proble
         block.x, options, loss.n_scores, from_file=inputs.table.source is not None
     )
     engine, intercept = MemoryEngine(block, options.threads, loss.n_scores), inputs.roles.formula.intercept
+    first = inputs.first_pass if training.rows is None and block.weights is inputs.weights else None
+    if first is None and loss.is_quadratic:
+        first = linear_pass(engine, options)
     if inputs.whole is None:
-        return problem_of(engine, loss, intercept, recipe, inputs.columns)
+        return replace(problem_of(engine, loss, intercept, recipe, inputs.columns), first_pass=first)
     rounding = rounding_of(inputs.table.values.dtype)  # type: ignore[attr-defined]
-    sums = inputs.sums if training.rows is None and block.weights is inputs.weights else None
-    return Problem(engine, loss, intercept, recipe.term_names, rounding, {}, block.offset is not None, sums)
+    return Problem(engine, loss, intercept, recipe.term_names, rounding, {}, block.offset is not None, first)
 
 
 def problem_of(

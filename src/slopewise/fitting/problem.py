@@ -16,12 +16,14 @@ from slopewise.engines.opening import available_memory
 from slopewise.engines.views import View
 from slopewise.errors import InputError
 from slopewise.findings import Finding
+from slopewise.fitting.first_pass import FirstPass
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.model.descent import Descent
 from slopewise.model.record import Method, Penalty
 from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.likelihood import Likelihood
+from slopewise.objectives.quadratic import Sums
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.levels import levels_to_absorb
 from slopewise.stats.moments import Moments, measure
@@ -47,12 +49,12 @@ class Problem:
     rounding: Array | float
     categories: Mapping[str, Category] = field(default_factory=dict)
     has_offset: bool = False
-    # The rows' `column_sums`, where checking them has already taken those.
-    sums: Array | None = None
+    # It is of these very rows and weights.
+    first_pass: FirstPass | None = None
 
     @cached_property
     def moments(self) -> Moments:
-        moments = measure(self.engine, self.loss, self.sums)
+        moments = measure(self.engine, self.loss, self.first_pass.columns if self.first_pass else None)
         if not (finite := np.isfinite(np.append(moments.size, moments.target_size))).all():
             name = [*map(quoted, self.term_names()), "The target"][finite.argmin()]
             raise InputError(
@@ -93,6 +95,12 @@ class Problem:
         if self.intercept:
             parameters[:, 0] = self.loss.link(self.moments.target_mean) - self.mean_offset
         return parameters
+
+    def known_products(self, scaling: Scaling) -> Sums | None:
+        """The sums of least squares at the `start`, if the first pass has taken them."""
+        if self.first_pass is None or scaling.shift is not None or not self.loss.is_quadratic:
+            return None
+        return self.first_pass.products_at(self.start(scaling)[0, 0] * self.intercept)
 
     @cached_property
     def best_constant(self) -> Array:

@@ -195,7 +195,7 @@ def _without_matrix(
 def _from_rough_span(problem: Problem, objective: Likelihood, _: Array, most_steps: int | None) -> Solution:
     """The answer on the rows' principal components, which the columns themselves must still judge."""
     span = RoughSpan(objective)
-    smaller = replace(problem, engine=span.likelihood.engine, sums=None)
+    smaller = replace(problem, engine=span.likelihood.engine, first_pass=None)
     start = span.widened(_solve_ridge(smaller, span.likelihood).parameters)
     return _without_matrix(problem, objective, start, most_steps)
 

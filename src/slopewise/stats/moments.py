@@ -14,7 +14,7 @@ from slopewise.linalg import Array
 from slopewise.losses import Loss
 
 # A column whose mean is this many spreads from zero is shifted before anything is squared.
-_FAR = 1e3
+FAR = 1e3
 _CACHED_RESIDUALS = 1_000_000
 
 
@@ -67,7 +67,7 @@ def measure(engine: Engine, loss: Loss, known: Array | None = None) -> Moments:
     with np.errstate(all="ignore"):
         mean = sums / total
         variance = squares / total - mean**2
-        far = (variance * _FAR**2 < mean**2) & can_shift
+        far = (variance * FAR**2 < mean**2) & can_shift
         # Below this, the variance is the rounding error of the sums.
         noise = 1e-13 * mean**2
     shift = None

@@ -1,0 +1,60 @@
+"""The first pass over a table in memory. Its sums give the moments, and are finite only if every value is.
+
+Where the fit is to be a linear one, it takes X'X instead, which holds those sums and so saves a pass.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.engines.memory import MemoryEngine
+from slopewise.linalg import Array
+from slopewise.objectives.quadratic import Sums, sums_of
+from slopewise.options import Options
+from slopewise.solvers.screening import FEW_COLUMNS
+from slopewise.stats.moments import FAR
+
+_PROBED_VALUES = 20_000
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    # Its `column_sums`.
+    columns: Array
+    # Those of least squares, for a model that is only this intercept.
+    products: Sums | None = None
+    intercept: float = 0.0
+
+    def products_at(self, intercept: float) -> Sums | None:
+        if self.products is None:
+            return None
+        (squares, cross, gram), move = self.products, intercept - self.intercept
+        return squares + move * (2 * cross[0, 0] + move * gram[0, 0]), cross + move * gram[:1], gram
+
+
+def linear_pass(engine: MemoryEngine, options: Options) -> FirstPass | None:
+    """That of a linear fit, unless it would have no use for X'X."""
+    if not _will_use_products(engine, options):
+        return None
+    coef = np.zeros((1, engine.width))
+    # Residuals from near the mean keep the digits that a target far from zero would lose.
+    coef[0, 0] = np.median(engine.rows.y[:: engine.n_rows // 100 + 1])
+    products = engine.sum(lambda block: sums_of(block, coef))
+    return FirstPass(np.array([products[2][0], products[2].diagonal()]), products, coef[0, 0])
+
+
+@np.errstate(all="ignore")
+def _will_use_products(engine: MemoryEngine, options: Options) -> bool:
+    """A gap, or a column that must be shifted, would have them taken again. The first rows show most."""
+    x, is_ridge = engine.rows.x, options.alpha and not options.l1_ratio
+    if is_ridge or options.alpha == "cv" or options.folds or options.test_size or options.descends:
+        return False
+    if not x.compiled or x.sparse is not None or x.width > min(FEW_COLUMNS, x.n_rows):
+        return False
+    if options.offset is not None or engine.rows.offset is not None or options.device != "cpu":
+        return False
+    some = x.dense[: _PROBED_VALUES // x.width].astype(np.float64)
+    spread = some.std(axis=0)
+    return bool(np.all((spread == 0) | (np.abs(some[0]) < FAR * spread)))
