@@ -28,6 +28,7 @@ class Engine(ABC):
     # The most that a sample of the rows may take, in bytes.
     room: float = float("inf")
     is_on_device = False
+    is_compiled = False
 
     @abstractmethod
     def sum(

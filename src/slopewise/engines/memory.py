@@ -20,7 +20,7 @@ class MemoryEngine(Engine):
         self.blocks = rows.split(n_scores=n_scores)
         self.n_rows, self.width, self.n_stored = rows.x.n_rows, rows.x.width, rows.x.n_stored
         self.threads = threads or available_threads()
-        self.passes = 0
+        self.passes, self.is_compiled = 0, rows.x.compiled
 
     def sum(
         self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add

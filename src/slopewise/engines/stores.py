@@ -118,14 +118,14 @@ class StoreEngine(Engine):
         self.n_rows, self.n_stored = (sum(size[place] for size in sizes) for place in (0, 1))
         self.width = sizes[0][2] if sizes else 0
         # As for one array, the whole table's size decides whether the compiler is worth loading.
-        self._compiled = self.n_stored >= _LEAST_COMPILED_VALUES
+        self.is_compiled = self.n_stored >= _LEAST_COMPILED_VALUES
 
     def sum(
         self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add
     ) -> Result:
         self.passes += 1
         progress.report(f"pass {self.passes} over {self.n_rows:,} rows")
-        result: Result = self.store.sum(partial(_over_blocks, function, merge, self._compiled), merge=merge)
+        result: Result = self.store.sum(partial(_over_blocks, function, merge, self.is_compiled), merge=merge)
         return result
 
     def __getstate__(self) -> dict[str, Any]:

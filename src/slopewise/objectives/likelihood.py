@@ -28,6 +28,7 @@ MOST_MATRIX_TERMS = 4000
 # Rows drawn for each term when a class's Hessian is estimated. A lone score with no ridge to even it out,
 # and all of its digits to gain, repays more.
 _ROWS_PER_TERM, _ROWS_PER_FREE_TERM = 12, 50
+_SHORT_ROW = 40
 
 
 @dataclass(slots=True)
@@ -110,9 +111,18 @@ class Likelihood:
             return partial(grams_beside_levels, scaling), partial(self._by_score, self._absorbed)
         if self.is_too_wide and not exact:
             return diagonals, lambda sums: self.diagonal(*sums)
-        if exact or (scaling.size * n_scores <= MOST_FULL_PARAMETERS and self.sample is not None):
+        is_small = scaling.size * n_scores <= MOST_FULL_PARAMETERS
+        if exact or (is_small and (self.sample is not None or self._is_cheaper_whole)):
             return all_grams, lambda grams: Full(self.assemble(grams), n_scores, exact=exact, threads=threads)
         return partial(thinned_grams, self._share, self.least_precision), partial(self._by_score, self._rough)
+
+    @property
+    def _is_cheaper_whole(self) -> bool:
+        """A compiled pass forms the X'WX of short rows in less time than drawing some of them takes."""
+        engine = self.engine
+        return (
+            engine.is_compiled and self.loss.n_scores == 1 and engine.n_stored <= _SHORT_ROW * engine.n_rows
+        )
 
     def _by_score(self, hessian_from: Callable[[int, Array], Hessian], grams: Sequence[Array]) -> Curvature:
         """The threads share either the classes, or the factoring of a lone score."""
