@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 from hypothesis import settings
+
+from slopewise.table.files.opening import read_table
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -77,7 +80,7 @@ def shards(tmp_path):
 @pytest.fixture
 def compile_passes(monkeypatch):
     """Once called, a table of any size is fitted with the compiled passes."""
-    return lambda: monkeypatch.setattr("slopewise.fitting.compiling._LEAST_IN_MEMORY", 0)
+    return lambda: monkeypatch.setattr("slopewise.fitting.preparing.compiling._LEAST_IN_MEMORY", 0)
 
 
 @pytest.fixture
@@ -96,3 +99,16 @@ def same_fit():
         assert [(f.kind, f.terms) for f in model.findings] == [(f.kind, f.terms) for f in other.findings]
 
     return check
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Save text or bytes under a fresh name and read it."""
+    numbers = itertools.count()
+
+    def read(content, **options):
+        path = tmp_path / f"table{next(numbers)}.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, **options)
+
+    return read

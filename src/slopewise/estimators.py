@@ -15,16 +15,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from slopewise.design.block import Block
+from slopewise.design.checks import checked_weights
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import INTERCEPT
-from slopewise.design.roles import checked_weights
 from slopewise.engines.memory import MemoryEngine, map_rows
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
-from slopewise.fitting.compiling import compiled_if_worthwhile
 from slopewise.fitting.first_pass import linear_pass
 from slopewise.fitting.fit import estimate_and_validate
-from slopewise.fitting.preparing import rounding_of, weigh_classes
+from slopewise.fitting.preparing.compiling import compiled_if_worthwhile
+from slopewise.fitting.preparing.labelled import rounding_of, weigh_classes
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Squared, class_probabilities, loss_for

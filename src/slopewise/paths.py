@@ -13,11 +13,11 @@ from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
 from slopewise.findings import Finding
 from slopewise.fitting.fit import refill_for, strata_names
-from slopewise.fitting.folds import Folds
-from slopewise.fitting.inputs import gather_inputs
-from slopewise.fitting.penalized import N_ALPHAS, Course, fell_short
-from slopewise.fitting.preparing import label_rows, learn_recipe, pose_problem
-from slopewise.fitting.validation import Search
+from slopewise.fitting.penalized.course import N_ALPHAS, Course, fell_short
+from slopewise.fitting.preparing.inputs import gather_inputs
+from slopewise.fitting.preparing.labelled import label_rows, learn_recipe, pose_problem
+from slopewise.fitting.selection.folds import Folds
+from slopewise.fitting.selection.validation import Search
 from slopewise.linalg import Array
 from slopewise.options import DECLARED, Options
 from slopewise.table.base import Label

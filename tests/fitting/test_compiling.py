@@ -7,7 +7,7 @@ import pytest
 
 import slopewise as sw
 from slopewise.design.matrix import Matrix
-from slopewise.fitting.compiling import compiled_if_worthwhile
+from slopewise.fitting.preparing.compiling import compiled_if_worthwhile
 from slopewise.options import Options
 
 

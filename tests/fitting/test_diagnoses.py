@@ -7,7 +7,7 @@ from sklearn import datasets
 from sklearn.preprocessing import OneHotEncoder
 
 import slopewise as sw
-from slopewise.fitting import firth
+from slopewise.fitting.exact import firth
 from slopewise.solvers.newton import minimize
 
 

@@ -122,7 +122,7 @@ def test_firth_is_finished_where_rounding_stalls_the_search(monkeypatch):
         near = objective.evaluate(solution.parameters * (1 + 1e-4))
         return Solution(near.parameters, "stalled", solution.steps, near)
 
-    monkeypatch.setattr("slopewise.fitting.firth.minimize", stall_near_the_end)
+    monkeypatch.setattr("slopewise.fitting.exact.firth.minimize", stall_near_the_end)
     figures = sw.fit(table, robust="hc1").to_dict()
     assert figures["method"] == "firth"
     assert figures["coef"] == pytest.approx(expected, rel=1e-6)

@@ -232,7 +232,7 @@ def test_the_grid_starts_where_the_first_term_enters(model):
 @pytest.mark.parametrize("difference", [1, 0.2, 1e-3])
 def test_a_large_path_is_within_a_millionth_of_each_optimum(difference, compiled, monkeypatch):
     """The target follows the difference of two columns, so a small one needs large coefficients."""
-    monkeypatch.setattr("slopewise.fitting.compiling._LEAST_IN_MEMORY", 0 if compiled else 10**18)
+    monkeypatch.setattr("slopewise.fitting.preparing.compiling._LEAST_IN_MEMORY", 0 if compiled else 10**18)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40_000, 30))
     y = X[:, 0] + X[:, 2] > rng.logistic(size=len(X))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import slopewise as sw
-from slopewise.fitting import firth
+from slopewise.fitting.exact import firth
 from slopewise.stats import profile
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 
 import slopewise as sw
 from slopewise.design import block
-from slopewise.fitting.splitting import assign_folds
+from slopewise.fitting.preparing.splitting import assign_folds
 
 TARGETS = ["body_mass_g", "sex", "species"]
 FEATURES = ["bill_length_mm", "bill_depth_mm", "island"]

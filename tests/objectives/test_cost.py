@@ -11,7 +11,7 @@ from scipy import sparse
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
-from slopewise.fitting.descent import pose_cost
+from slopewise.fitting.descent.training import pose_cost
 from slopewise.fitting.problem import Problem
 from slopewise.losses import loss_for
 from slopewise.model.record import Penalty

@@ -1,22 +1,6 @@
-import itertools
 import math
 
 import pytest
-
-from slopewise.table.files import read_table
-
-
-@pytest.fixture
-def read(tmp_path):
-    """Save text or bytes under a fresh name and read it."""
-    numbers = itertools.count()
-
-    def read(content, **options):
-        path = tmp_path / f"table{next(numbers)}.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, **options)
-
-    return read
 
 
 @pytest.fixture(scope="session")

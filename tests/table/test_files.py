@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import slopewise as sw
 from slopewise.errors import InputError
-from slopewise.table import columnar
-from slopewise.table.files import read_table
+from slopewise.table.files import columnar
+from slopewise.table.files.opening import read_table
 
 TABLE = {"x": [1.5, None], "g": ["a", "b"]}
 KOREAN = "이름,나이,지역\n김민수,23,서울\n이영희,31,부산\n"
@@ -161,9 +161,8 @@ def test_a_missing_file(tmp_path):
 
 def test_a_plain_file_loads_no_other_reader(tmp_path):
     (tmp_path / "a.csv").write_text(KOREAN, encoding="utf-8")
-    script = (
-        "import sys; from slopewise.table.files import read_table; read_table('a.csv'); print(*sys.modules)"
-    )
+    script = "from slopewise.table.files.opening import read_table; read_table('a.csv'); "
+    script += "import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert not {"charset_normalizer", "fastexcel", "pandas", "pyarrow"}.intersection(loaded)
 

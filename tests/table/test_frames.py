@@ -13,7 +13,7 @@ import pytest
 
 from slopewise.errors import InputError
 from slopewise.table.base import CellType
-from slopewise.table.files import read_table
+from slopewise.table.files.opening import read_table
 from slopewise.table.frames import from_frame
 from slopewise.table.sources import open_table
 

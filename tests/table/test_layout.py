@@ -1,7 +1,9 @@
 import pytest
 
 from slopewise.errors import InputError
-from slopewise.table import files, names, text
+from slopewise.table import names
+from slopewise.table.files import opening
+from slopewise.table.text import decoding
 
 ROWS = "1.5,a,10\n2.5,b,20\n4,a,35\n"
 PLAIN = "x,g,y\n" + ROWS
@@ -53,7 +55,7 @@ SAME_TABLE = {
 @pytest.mark.parametrize("content", SAME_TABLE.values(), ids=SAME_TABLE)
 @pytest.mark.parametrize("map_from", [1, 2**24], ids=["mapped", "read"])
 def test_every_layout_gives_the_same_table(read, contents, monkeypatch, content, map_from):
-    monkeypatch.setattr(files, "_MAP_FROM_BYTES", map_from)
+    monkeypatch.setattr(opening, "_MAP_FROM_BYTES", map_from)
     assert contents(read(content)) == TABLE
 
 
@@ -212,7 +214,7 @@ def test_limits(read, monkeypatch):
     monkeypatch.setattr(names, "MAX_COLUMNS", 2)
     with pytest.raises(InputError, match="3 columns"):
         read(PLAIN)
-    monkeypatch.setattr(text, "MAX_LINE_BYTES", 20)
+    monkeypatch.setattr(decoding, "MAX_LINE_BYTES", 20)
     with pytest.raises(InputError, match="Line 5 is longer"):
         read(PLAIN + "9" * 30)
 

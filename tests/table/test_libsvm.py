@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import slopewise as sw
-from slopewise.table import libsvm
+from slopewise.table.files import libsvm
 
 
 @pytest.fixture

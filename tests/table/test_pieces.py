@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slopewise as sw
-from slopewise.table import pieces
-from slopewise.table.layout import find_layout
-from slopewise.table.plain import read_plain
-from slopewise.table.spelling import Rules
+from slopewise.table.parts import pieces
+from slopewise.table.parts.plain import read_plain
+from slopewise.table.spelling.rules import Rules
+from slopewise.table.text.layout import find_layout
 
 SMALL = "60kB"
 N = 6000
@@ -130,7 +130,7 @@ def test_the_compiled_reader_is_exact_or_gives_up(rows, end):
 
 
 def test_the_compiled_reader_beside_the_general_one(write, same_fit, monkeypatch):
-    from slopewise.table import plain
+    from slopewise.table.parts import plain
 
     read = []
     monkeypatch.setattr(pieces, "_LEAST_COMPILED_BYTES", 0)

@@ -18,12 +18,12 @@ from scipy import sparse
 import slopewise as sw
 from slopewise.cli import app
 from slopewise.errors import InputError
-from slopewise.table import columnar
+from slopewise.output.writing import output_frame, write_frames
 from slopewise.table.base import CellType
-from slopewise.table.files import read_table
+from slopewise.table.files import columnar
+from slopewise.table.files.opening import read_table
 from slopewise.table.sources import open_table, target_column
-from slopewise.table.spelling import DEFAULT_RULES, Rules
-from slopewise.table.writing import output_frame, write_frames
+from slopewise.table.spelling.rules import DEFAULT_RULES, Rules
 
 LONG = [2**60 + 1, 2**60, 2**60 + 2]
 
@@ -183,7 +183,7 @@ def test_ordinary_parquet_does_not_load_pyarrow(tmp_path):
     times = pa.array([0, 86400], pa.timestamp("s", "+09:00"))
     parquet.write_table(pa.table({"2020-2021": ["a", "b"], "t": times}), path := tmp_path / "t[1].parquet")
     code = (
-        "import sys; from slopewise.table.files import read_table; "
+        "import sys; from slopewise.table.files.opening import read_table; "
         "print(read_table(sys.argv[1]).column('t').values, 'pyarrow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "[0. 1.] False\n"

@@ -17,7 +17,7 @@ from benchmarks.harness import Contest, Race, agreement, timed
 from benchmarks.isolation import in_child
 from benchmarks.races.penalized import path_contest, peers, tasks
 from benchmarks.timing import Entrant
-from slopewise.fitting.splitting import assign_folds
+from slopewise.fitting.preparing.splitting import assign_folds
 
 COLUMNS = 20
 # Given our model, our estimator, scikit-learn's, rows, labels and a file: our call, and the peer's.

@@ -13,8 +13,8 @@ from scipy import optimize, sparse, special
 import slopewise as sw
 from benchmarks import synthetic
 from benchmarks.isolation import in_child
-from slopewise.fitting import penalized
-from slopewise.fitting.splitting import assign_folds
+from slopewise.fitting.penalized import course
+from slopewise.fitting.preparing.splitting import assign_folds
 from slopewise.solvers import proximal
 
 N_ALPHAS = 100
@@ -106,7 +106,7 @@ class Task:
         return bounds
 
     def _solved_tightly(self) -> Answer:
-        penalized.ROUGH, proximal._STALLED = 1e-18, 0.0  # in this child alone
+        course.ROUGH, proximal._STALLED = 1e-18, 0.0  # in this child alone
         path = sw.path(
             self.X, self.y, alphas=self.alphas, model=self.model, l1_ratio=self.l1_ratio, standardize=False
         )

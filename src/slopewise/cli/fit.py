@@ -18,7 +18,7 @@ from slopewise.options import DECLARED, Options
 from slopewise.output.layout import as_text
 from slopewise.output.summary import effects_section, summary
 from slopewise.table.atomic import check_writable, expanded, refuse_overwrite
-from slopewise.table.folders import list_files
+from slopewise.table.parts.folders import list_files
 
 
 @with_options(DECLARED)
@@ -44,7 +44,7 @@ def fit(
     if out is not None and report is not None and expanded(out).resolve() == expanded(report).resolve():
         raise InputError("--out and --report name the same file; give each its own.")
     if options.descends:
-        from slopewise.fitting.descent_watching import Log
+        from slopewise.fitting.descent.watching import Log
 
         options = replace(options, callback=Log(sys.stderr if json else sys.stdout))
     with showing_progress():

@@ -27,7 +27,7 @@ from slopewise.output.summary import (
     reading_line,
 )
 from slopewise.table.atomic import refuse_overwrite
-from slopewise.table.folders import list_files
+from slopewise.table.parts.folders import list_files
 
 
 @with_options(name for name in SCORING_OPTIONS if name not in ("weights", "offset"))
@@ -54,7 +54,7 @@ def predict(
 
     Example: slopewise predict model.json new.csv --out scored.csv
     """
-    from slopewise.table.writing import Output, check_output_path, has_types, output_frame, write_frames
+    from slopewise.output.writing import Output, check_output_path, has_types, output_frame, write_frames
 
     refuse_overwrite(out, [model, file, *(list_files(file) or ())])
     check_output_path(out)

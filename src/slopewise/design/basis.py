@@ -76,6 +76,12 @@ class Scaling:
         return 1 + np.square(self.centre / self.scale)
 
     @property
+    def sizes(self) -> Array:
+        """Each column's root mean square in the user's units."""
+        centre = self.centre if self.shift is None else self.centre + self.shift[self.kept]
+        return np.asarray(np.hypot(centre, self.scale))
+
+    @property
     def has_intercept(self) -> bool:
         return bool(self.size and self.kept[0] == 0)
 

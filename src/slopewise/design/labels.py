@@ -16,7 +16,7 @@ from slopewise.findings import Finding, listing
 from slopewise.linalg import Array
 from slopewise.table.base import CellType, Column, Label
 from slopewise.table.names import quoted
-from slopewise.table.spelling import iso_moment
+from slopewise.table.spelling.rules import iso_moment
 
 # A date is a count of days, and its label is exact to the second.
 SECONDS_PER_DAY = 86_400

@@ -58,6 +58,11 @@ class Matrix:
             rows.sum_duplicates()
         return cls(np.empty((values.shape[0], 0)), rows)
 
+    @classmethod
+    def of_ones(cls, n_rows: int, *, compiled: bool = False) -> Matrix:
+        """With no other column."""
+        return cls(np.empty((n_rows, 0)), compiled=compiled)
+
     @property
     def n_rows(self) -> int:
         return len(self.dense)

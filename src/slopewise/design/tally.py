@@ -10,7 +10,7 @@ from slopewise.design.labels import codes_and_labels
 from slopewise.linalg import Array
 from slopewise.table.base import Column, Label
 from slopewise.table.distinct import distinct
-from slopewise.table.shards import join_columns
+from slopewise.table.parts.shards import join_columns
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from slopewise.engines.threads import available_threads
 from slopewise.errors import InputError
 from slopewise.options import Options
 from slopewise.table.atomic import expanded
-from slopewise.table.folders import list_files, root_of
-from slopewise.table.pieces import File, Partition
+from slopewise.table.parts.folders import list_files, root_of
+from slopewise.table.parts.pieces import File, Partition
 from slopewise.table.sources import is_names
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from slopewise.design.block import Block
 from slopewise.engines.base import Engine, Result, add
 from slopewise.engines.spill import Spill
 from slopewise.engines.threads import in_order
-from slopewise.table.pieces import File
+from slopewise.table.parts.pieces import File
 
 _LEAST_COMPILED_VALUES = 20_000_000
 

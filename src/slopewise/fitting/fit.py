@@ -16,10 +16,10 @@ from slopewise.engines.threads import single_threaded_blas
 from slopewise.engines.views import View
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted
-from slopewise.fitting.exact import fit_exact
+from slopewise.fitting.exact.maximum import fit_exact
 from slopewise.fitting.inference import Assessment
-from slopewise.fitting.inputs import gather_inputs
-from slopewise.fitting.preparing import Labelled, Prepared, label_rows, prepare
+from slopewise.fitting.preparing.inputs import gather_inputs
+from slopewise.fitting.preparing.labelled import Labelled, Prepared, label_rows, prepare
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
@@ -27,10 +27,10 @@ from slopewise.model.selection import Selection
 from slopewise.options import Options
 from slopewise.stats.metrics import measure_quality
 from slopewise.stats.moments import Moments, measure
-from slopewise.table.shards import join_shards
+from slopewise.table.parts.shards import join_shards
 
 if TYPE_CHECKING:
-    from slopewise.fitting.folds import Refill
+    from slopewise.fitting.selection.folds import Refill
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def fit_table(data: Any, y: Any, options: Options) -> Fit:
         device_for(options)
     with open_pieces(data, y, options) as pieces:
         if pieces is not None:
-            from slopewise.fitting.parts import read_parts
-            from slopewise.fitting.streaming import prepare_parts
+            from slopewise.fitting.preparing.parts import read_parts
+            from slopewise.fitting.preparing.streaming import prepare_parts
 
             parts, whole, roles, y_name = read_parts(pieces, options)
             if (shards := parts.at_hand()) is None:
@@ -160,8 +160,8 @@ def estimate_and_validate(
         return estimate_coefficients(problem, options), None
     if options.alpha == "cv" and options.descends:
         raise InputError("alpha cv needs the exact solver; for descent or a network, give alpha and --folds.")
-    from slopewise.fitting.folds import Folds
-    from slopewise.fitting.validation import choose_alpha, validate
+    from slopewise.fitting.selection.folds import Folds
+    from slopewise.fitting.selection.validation import choose_alpha, validate
 
     folds = Folds.deal(problem, options, classes, refill)
     if options.alpha == "cv":
@@ -179,7 +179,7 @@ def strata_names(target: Target) -> list[str]:
 def refill_for(training: Labelled, recipe: Recipe, options: Options) -> Refill | None:
     if not (recipe.fill and training.inputs.missing):
         return None
-    from slopewise.fitting.folds import refilled
+    from slopewise.fitting.selection.folds import refilled
 
     return partial(refilled, training, recipe, options)
 
@@ -189,11 +189,11 @@ def estimate_coefficients(problem: Problem, options: Options) -> Estimate:
     if options.firth and problem.loss.name != "logistic":
         raise InputError(f"Firth's estimate is for logistic models, and this one is {problem.loss.name}.")
     if options.descends:
-        from slopewise.fitting.descent import fit_by_descent
+        from slopewise.fitting.descent.training import fit_by_descent
 
         return fit_by_descent(problem, options)
     if options.alpha:
-        from slopewise.fitting.penalized import fit_penalized
+        from slopewise.fitting.penalized.course import fit_penalized
 
         return fit_penalized(problem, options)
     return fit_exact(problem, options.firth)

@@ -145,7 +145,7 @@ class Problem:
 
 
 def _without_columns(block: Block) -> Block:
-    return block.with_x(Matrix(np.empty((block.x.n_rows, 0))))
+    return block.with_x(Matrix.of_ones(block.x.n_rows))
 
 
 def _count_rows(block: Block) -> tuple[float, int]:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from slopewise.design.checks import checked_weights, computed_column, given_offsets, refuse_infinite
 from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import respelled
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Effect, Factor, Recipe
-from slopewise.design.roles import checked_weights, computed_column, given_offsets, refuse_infinite
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted, listing
@@ -28,7 +28,7 @@ from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse
 from slopewise.table.base import CellType, Column, Table
 from slopewise.table.names import find_column, listed, require_column
 from slopewise.table.sources import check_indexes, number_columns, open_table, target_column
-from slopewise.table.spelling import Rules
+from slopewise.table.spelling.rules import Rules
 
 SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads", "memory"]
 # No table has a column of this name.

@@ -20,7 +20,7 @@ from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
 from slopewise.options import Options
 from slopewise.table.base import BOTH_MARKS, Table
-from slopewise.table.pieces import Partition, Piece, on_table
+from slopewise.table.parts.pieces import Partition, Piece, on_table
 
 if TYPE_CHECKING:
     from slopewise.engines.stores import Store

@@ -17,14 +17,14 @@ MOST_COUPLED_IN_NEED = 1500
 MOST_BLOCK_TERMS = 2500
 
 
-def is_sparse(objective: Likelihood) -> bool:
+def is_mostly_zero(objective: Likelihood) -> bool:
     engine = objective.engine
     return 4 * engine.n_stored < engine.n_rows * (engine.width - 1)
 
 
 def has_room_for_blocks(objective: Likelihood, overlapping: bool = False) -> bool:
     """Sparse columns seldom overlap, so their diagonal says most, and their X'WX costs many passes."""
-    most = MOST_BLOCK_TERMS // 4 if is_sparse(objective) and not overlapping else MOST_BLOCK_TERMS
+    most = MOST_BLOCK_TERMS // 4 if is_mostly_zero(objective) and not overlapping else MOST_BLOCK_TERMS
     return objective.engine.width**2 * max(objective.loss.n_scores / 3, 1) <= most**2
 
 

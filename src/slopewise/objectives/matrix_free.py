@@ -16,7 +16,7 @@ from slopewise.namespaces import namespace_of
 from slopewise.objectives.curvature import Curvature
 from slopewise.objectives.grams import diagonals, row_curvature
 from slopewise.objectives.heavy_rows import HeavyRows
-from slopewise.objectives.hessians import is_sparse
+from slopewise.objectives.hessians import is_mostly_zero
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 from slopewise.objectives.single import rounded_rows
 
@@ -91,7 +91,7 @@ class _Products:
         direction = preconditioner.solve(residual)
         size = first = float(np.vdot(residual, direction))
         is_quadratic = likelihood.loss.is_quadratic
-        is_sparse_here = is_sparse(likelihood) and not likelihood.engine.is_on_device
+        is_sparse_here = is_mostly_zero(likelihood) and not likelihood.engine.is_on_device
         crawls = _CRAWLS_OF_SMALL if likelihood.engine.n_stored < _SMALL_TABLE else _CRAWLS
         may_switch = is_sparse_here and not is_quadratic and n_crawls < len(crawls)
         # Far from the minimum, a rough step is as good as an exact one, unless the Hessian is constant.

@@ -13,7 +13,7 @@ import numpy as np
 from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array
 from slopewise.objectives.grams import row_curvature
-from slopewise.objectives.hessians import MOST_COUPLED, has_room_for_blocks, is_sparse
+from slopewise.objectives.hessians import MOST_COUPLED, has_room_for_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.solvers.coordinate import is_swept
 from slopewise.solvers.local_model import MOST_SOLVED, ElasticNet, minimum_within_signs
@@ -38,7 +38,9 @@ def suits_columns(objective: Likelihood) -> bool:
         is_large = engine.width * n_scores > MOST_COUPLED and engine.n_stored <= _MOST_COPIED
         return n_scores > 1 and is_short and is_large
     # On a far taller table the columns hardly overlap, and passes, which threads share, do better.
-    return engine.n_rows < 30 * engine.width and is_sparse(objective) and not has_room_for_blocks(objective)
+    return (
+        engine.n_rows < 30 * engine.width and is_mostly_zero(objective) and not has_room_for_blocks(objective)
+    )
 
 
 class ColumnModel:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import hessian_blocks, is_sparse
+from slopewise.objectives.hessians import hessian_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.objectives.written_out import written_out
@@ -84,7 +84,7 @@ class KeptHessian(LocalModel):
         objective = self.objective
         if isinstance(objective, Quadratic):
             return self.reset(objective.matrix[None].copy())
-        if not (is_sparse(objective) or self.is_cheap):
+        if not (is_mostly_zero(objective) or self.is_cheap):
             self.share = min(self.rows_per_term * max(parameters.shape[1], 100) / objective.engine.n_rows, 1)
         if self.small:
             blocks = self.small.hessian_at(parameters)[None]

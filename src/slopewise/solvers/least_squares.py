@@ -44,8 +44,7 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
 def _condition(objective: Likelihood, root: Array) -> float:
     """The largest variance inflation among the uncentred columns."""
     scaling = objective.basis.scaling
-    centre = scaling.centre if scaling.shift is None else scaling.centre + scaling.shift[scaling.kept]
-    inflation = np.einsum("ij,ij->i", root, root)[scaling.kept] * (centre**2 + scaling.scale**2)
+    inflation = np.einsum("ij,ij->i", root, root)[scaling.kept] * scaling.sizes**2
     return float(inflation.max(initial=1.0))
 
 

@@ -12,7 +12,7 @@ from slopewise.design.block import Block
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.views import View, rows_of
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import has_room_for_blocks, is_sparse
+from slopewise.objectives.hessians import has_room_for_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.column_model import suits_columns
@@ -61,7 +61,7 @@ def screened_path(
             return
         part = _WorkingSet(objective, places)
         # A set that must grow is solved again, which to the last digits costs more than screening saves.
-        is_heavy = is_sparse(objective) and 5 * part.engine.n_stored > objective.engine.n_stored
+        is_heavy = is_mostly_zero(objective) and 5 * part.engine.n_stored > objective.engine.n_stored
         if is_heavy and tolerance < 1e-8 and suits_columns(part.objective):
             unscreened = True
             continue
@@ -106,7 +106,7 @@ def _is_better_whole(objective: Likelihood, n_lead_ins: int) -> bool:
     engine = objective.engine
     if not has_room_for_blocks(objective):
         return False
-    if is_sparse(objective):
+    if is_mostly_zero(objective):
         # A pass spends its time on each row's loss, which confirming a working set would take again.
         return engine.n_stored > engine.width**2
     return engine.n_rows > 2 * engine.width and engine.width < _COLUMNS_PER_LEAD_IN * n_lead_ins

@@ -162,8 +162,7 @@ def _separates(objective: Likelihood, direction: Array) -> bool:
     coef = basis.to_user(direction)
     least = engine.sum(partial(_violators, coef, -np.inf, 0), _merge_violators)[0]
     furthest = engine.sum(partial(_furthest, basis, basis.expand(direction)), max)
-    centre = scaling.centre if scaling.shift is None else scaling.centre + scaling.shift[scaling.kept]
-    rounding = 1e-14 * (np.abs(coef[:, scaling.kept]) @ np.hypot(centre, scaling.scale)).max()
+    rounding = 1e-14 * (np.abs(coef[:, scaling.kept]) @ scaling.sizes).max()
     overlap = rounding + _OVERLAP * furthest / np.sqrt(engine.n_rows)
     return bool(least >= -overlap and furthest > 1000 * rounding)
 

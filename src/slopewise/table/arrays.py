@@ -15,7 +15,7 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Table, beyond_floats
 from slopewise.table.names import numbered_names
-from slopewise.table.spelling import DEFAULT_RULES, PADDING, Rules
+from slopewise.table.spelling.rules import DEFAULT_RULES, PADDING, Rules
 
 if TYPE_CHECKING:
     from slopewise.table.series import SeriesTable
@@ -108,7 +108,7 @@ def table_of_array(array: Any, rules: Rules) -> Table:
 
 
 def _could_be_dates(values: Any) -> bool:
-    from slopewise.table.dates import days_of_digits
+    from slopewise.table.spelling.dates import days_of_digits
 
     return days_of_digits(values.astype(np.float64)) is not None
 

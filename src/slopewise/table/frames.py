@@ -18,7 +18,7 @@ from slopewise.table.base import CellType, Column, Label
 from slopewise.table.extensions import unwrapped
 from slopewise.table.names import quoted
 from slopewise.table.series import Categories, SeriesTable, series_of
-from slopewise.table.spelling import DEFAULT_RULES, Rules
+from slopewise.table.spelling.rules import DEFAULT_RULES, Rules
 
 # Kinds of dtype: numbers, booleans, times and durations.
 _NOT_OBJECTS = "iufcbMm"

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Label, Table, beyond_floats
-from slopewise.table.cells import Cells, factorize
-from slopewise.table.dates import days_of_digits, quick_dates, without_marked_days
-from slopewise.table.kinds import category_column, tidied, type_cells
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
-from slopewise.table.numerals import quick_numbers
-from slopewise.table.spelling import CODES, Rules
+from slopewise.table.spelling.cells import Cells, factorize
+from slopewise.table.spelling.dates import days_of_digits, quick_dates, without_marked_days
+from slopewise.table.spelling.kinds import category_column, tidied, type_cells
+from slopewise.table.spelling.numerals import quick_numbers
+from slopewise.table.spelling.rules import CODES, Rules
 
 # A categorical's codes (-1 where missing), its levels, and whether they are ordered.
 Categories = tuple[NDArray[Any], Sequence[Label], bool]

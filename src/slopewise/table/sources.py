@@ -14,7 +14,7 @@ from slopewise.table import arrays
 from slopewise.table.atomic import expanded
 from slopewise.table.base import CellType, Column, Table, beyond_floats
 from slopewise.table.names import quoted
-from slopewise.table.spelling import DEFAULT_RULES, Rules
+from slopewise.table.spelling.rules import DEFAULT_RULES, Rules
 
 
 def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = ()) -> Table:
@@ -22,7 +22,7 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
-        from slopewise.table.files import read_table
+        from slopewise.table.files.opening import read_table
 
         table = read_table(data, **reading, expected=expected)
         table.source = None if os.fspath(data) == "-" else os.path.realpath(expanded(data))

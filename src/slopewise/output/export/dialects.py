@@ -17,7 +17,7 @@ from slopewise.output.export.levels import INNER_SPACES, TYPOGRAPHY
 from slopewise.output.export.walk import refuse_unwritable
 from slopewise.table.base import CellType, Label
 from slopewise.table.names import quoted
-from slopewise.table.spelling import MISSING, MISSING_AMONG_VALUES, PADDING
+from slopewise.table.spelling.rules import MISSING, MISSING_AMONG_VALUES, PADDING
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from slopewise.output.export.levels import INNER_SPACES, TYPOGRAPHY, Spellings
 from slopewise.output.export.walk import Term, Walk, output_names, refuse_unwritable
 from slopewise.output.summary import headline
 from slopewise.table.names import beside_outputs, printable
-from slopewise.table.spelling import PADDING
+from slopewise.table.spelling.rules import PADDING
 
 # The oldest that have RegexFullMatch, and LabelEncoder for doubles.
 _OPSETS = {"": 20, "ai.onnx.ml": 4}

@@ -18,8 +18,8 @@ from slopewise.design.labels import (
     number_spellings,
 )
 from slopewise.table.base import Label
-from slopewise.table.kinds import tidied
-from slopewise.table.spelling import MISSING
+from slopewise.table.spelling.kinds import tidied
+from slopewise.table.spelling.rules import MISSING
 
 # Classes of the characters that `predict` sees through and an export does not: full-width ASCII, curly quotes
 # and odd spaces. A cell that has one may be a known level, so it is never filled in as a new one.

@@ -16,8 +16,8 @@ from slopewise.model.figures import coefficient_table
 from slopewise.model.record import Record
 from slopewise.output.layout import Grid, number, p_value
 from slopewise.output.summary import coefficient_notes, headline
+from slopewise.output.writing import csv_batches
 from slopewise.table.names import printable
-from slopewise.table.writing import csv_batches
 
 Row = dict[str, Any]
 

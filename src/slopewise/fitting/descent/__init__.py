@@ -1,0 +1,1 @@
+"""Gradient descent, and the verdict on its run."""

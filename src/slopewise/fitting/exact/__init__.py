@@ -1,0 +1,1 @@
+"""The maximum of the likelihood, and what takes its place when there is none."""

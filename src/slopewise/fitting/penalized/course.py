@@ -1,0 +1,161 @@
+"""Penalized fits, at one alpha or along a grid of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from slopewise import progress
+from slopewise.design.basis import Scaling
+from slopewise.errors import InputError
+from slopewise.findings import Finding
+from slopewise.fitting.far_rows import near_scaling
+from slopewise.fitting.penalized.ridge import fit_ridge, penalty_scales
+from slopewise.fitting.penalized.ridge_path import ridge_path
+from slopewise.fitting.problem import Estimate, Problem
+from slopewise.linalg import Array
+from slopewise.model.record import Penalty
+from slopewise.objectives.hessians import MOST_BLOCK_TERMS
+from slopewise.objectives.likelihood import Likelihood
+from slopewise.objectives.quadratic import Quadratic, Sums
+from slopewise.objectives.single import in_single_precision
+from slopewise.options import Options
+from slopewise.solvers.proximal import Stop
+from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
+
+N_ALPHAS = 100
+# How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
+TIGHT, ROUGH = 1e-16, 4e-7
+# So small that nothing is done in single precision, which a far row would magnify.
+_BESIDE_FAR_ROWS = 1e-9
+_CHEAP_PASS = 5e5
+
+
+def fit_penalized(problem: Problem, options: Options) -> Estimate:
+    penalty = Penalty(float(options.alpha), options.l1_ratio, options.standardize)
+    ridge = None if penalty.l1_ratio else fit_ridge(problem, penalty)
+    if ridge is not None and ridge.converged:
+        return ridge
+    course = Course.of(problem, options, many=False)
+    if ridge is not None and not course.has_far_rows:
+        return ridge
+    return course.estimate(next(course.follow([penalty.alpha], TIGHT)), penalty)
+
+
+@dataclass(frozen=True)
+class Course:
+    """A problem made ready to be solved at any alpha."""
+
+    problem: Problem
+    objective: Likelihood | Quadratic
+    scaling: Scaling
+    # What turns each parameter into the coefficient that the penalty sees.
+    unit: Array
+    l1_ratio: float
+    # The scaling is then that of the near rows, on which the gradient shows what a far one hides.
+    has_far_rows: bool
+
+    @classmethod
+    def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
+        """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
+        near = near_scaling(problem) if problem.loss.classifies else None
+        scaling = near or problem.scaling()
+        unit = penalty_scales(problem, scaling, options.standardize)
+        objective = problem.likelihood(scaling)
+        course = cls(problem, objective, scaling, unit, options.l1_ratio, near is not None)
+        if (sums := sums or problem.known_products(scaling)) is not None:
+            return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
+        if many and fits_in_sums(problem):
+            return replace(course, objective=Quadratic.of(objective, problem.start(scaling)))
+        return course
+
+    @property
+    def tolerance(self) -> float:
+        """Small paths are solved to the last digits, since that costs nothing."""
+        engine, n_scores = self.problem.engine, self.problem.loss.n_scores
+        if max(engine.n_stored, engine.width**2 * n_scores) * n_scores <= _CHEAP_PASS:
+            return TIGHT
+        return _BESIDE_FAR_ROWS if self.has_far_rows else ROUGH
+
+    def grid(self, count: int = N_ALPHAS) -> Array:
+        """From an alpha that leaves next to nothing to one that takes next to nothing, evenly in its log."""
+        n_rows, unit = self.problem.engine.n_rows, self.unit[self.unit > 0]
+        if not len(unit):
+            raise InputError("Every column is the same in every row, so there is nothing to penalize.")
+        variances = (self.problem.scaling().scale / self.scaling.scale)[self.unit > 0] ** 2 / unit**2
+        if self.l1_ratio:
+            gradient = self.objective.evaluate(self._constant()).gradient[:, self.unit > 0]
+            entry = float(np.max(np.abs(gradient) / unit)) * (1 + 1e-9) or 1.0
+            # A linear model's L1 part is in the target's units, and its ridge part is not.
+            has_ridge = self.l1_ratio < 1 and self.problem.loss.is_quadratic
+            least = min(entry, variances.min() / (1 - self.l1_ratio)) if has_ridge else entry
+            # With few rows a term, a weak penalty only memorises them, and slowly.
+            is_tall = n_rows > len(unit) * (1 if self.problem.loss.is_quadratic else 5)
+            return np.geomspace(entry / self.l1_ratio, least * (1e-4 if is_tall else 1e-2), count)
+        # A ridge shrinks each direction by alpha against its variance, which is at most the columns' total.
+        top = min(100 * variances.sum(), 1000 * variances.max() * max(len(unit) / n_rows, 1))
+        least = 1e-5 if self.problem.loss.is_quadratic else 1e-3
+        return np.geomspace(top, least * len(unit) * variances.min() / max(n_rows, 10), count)
+
+    def sped_up(self, n_alphas: int) -> Course:
+        """The same course, with a copy of the rows if a path this long gains from one."""
+        if n_alphas < 20 or self.tolerance < 1e-8 or self.scaling.width > FEW_COLUMNS or not self.l1_ratio:
+            return self
+        objective = self.objective
+        return (
+            replace(self, objective=in_single_precision(objective))
+            if isinstance(objective, Likelihood)
+            else self
+        )
+
+    def follow(self, alphas: Sequence[float] | Array, tolerance: float) -> Iterator[Stop]:
+        """The answer at each alpha, from the largest down, each starting from the last."""
+        for number, stop in enumerate(self._stops([float(alpha) for alpha in alphas], tolerance)):
+            progress.report(f"alpha {number + 1} of {len(alphas)}")
+            yield stop
+
+    def coef(self, stop: Stop) -> Array:
+        """In the user's units. Softmax's intercepts sum to 0, and its lasso slopes have a median of 0."""
+        parameters = stop.parameters
+        if len(parameters) > 1 and self.l1_ratio == 1:
+            parameters = parameters - np.median(parameters, axis=0)
+        coef = self.scaling.to_user(parameters)
+        if len(coef) > 1:
+            coef[:, 0] -= coef[:, 0].mean()
+        return coef + 0.0  # No negative zeros.
+
+    def estimate(self, stop: Stop, penalty: Penalty) -> Estimate:
+        findings = [] if stop.converged else [fell_short("The fit")]
+        if penalty.l1_ratio and not stop.parameters[:, self.unit > 0].any():
+            message = f"At alpha = {penalty.alpha:.4g} the penalty sets every coefficient to zero; "
+            findings.append(Finding("all_zero", [], message + "only a smaller alpha would let a term in."))
+        return Estimate(self.coef(stop), "penalized", stop.converged, stop.steps, findings, penalty=penalty)
+
+    def _constant(self) -> Array:
+        start = self.problem.start(self.scaling)
+        if self.problem.has_offset:
+            start[:, : int(self.problem.intercept)] = self.problem.best_constant
+        return start
+
+    def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
+        objective, start = self.objective, self._constant()
+        if not self.l1_ratio:
+            return ridge_path(objective, start, self.unit, alphas, tolerance, self.has_far_rows)
+        if isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
+            return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance)
+        tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance)
+        return (tracker.solve(alpha, tolerance) for alpha in alphas)
+
+
+def fits_in_sums(problem: Problem) -> bool:
+    """Whether X'X is the cheapest way to hold a problem that is to be solved many times."""
+    engine = problem.engine
+    is_small = engine.width <= FEW_COLUMNS or engine.width**2 <= engine.n_stored
+    return problem.loss.is_quadratic and engine.width <= MOST_BLOCK_TERMS and is_small
+
+
+def fell_short(subject: str) -> Finding:
+    message = f"{subject} stopped short of the optimum, so its coefficients are approximate; "
+    return Finding("not_converged", [], message + "a larger --alpha or a smaller --l1-ratio would help.")

@@ -1,0 +1,256 @@
+"""Preparing a table that comes in parts. The rules are those of a whole table, applied to merged tallies."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slopewise.design.block import Block
+from slopewise.design.choosing import Profile
+from slopewise.design.encoding import take_rows
+from slopewise.design.learning import MEDIAN_ROWS, learn_source
+from slopewise.design.recipe import Recipe, Source
+from slopewise.design.tally import Tally
+from slopewise.design.target import Target, encode_target, is_grouped
+from slopewise.engines.stores import Store, StoreEngine
+from slopewise.errors import InputError
+from slopewise.fitting.preparing.inputs import Inputs, start_inputs, with_columns
+from slopewise.fitting.preparing.labelled import (
+    Labelled,
+    Prepared,
+    balancing,
+    category_tallies,
+    choose_model,
+    problem_of,
+    recipe_from,
+    target_tally,
+    training_block,
+)
+from slopewise.fitting.preparing.parts import Part
+from slopewise.fitting.preparing.roles import Roles
+from slopewise.fitting.preparing.usable import Account, usable_rows
+from slopewise.linalg import Array
+from slopewise.losses import loss_for
+from slopewise.options import Options
+from slopewise.stats.medians import exact_medians
+from slopewise.table.base import Column
+from slopewise.table.limits import MAX_CLASSES
+from slopewise.table.parts.shards import Shard, join_columns
+
+# Different words are counted exactly up to this many, and to about 2% beyond, from the least of their hashes.
+_HASHES = 4096
+
+
+def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, options: Options) -> Prepared:
+    """`whole` has the table's outline and no rows."""
+    if roles.candidates is not None:
+        profiles = parts.sum(partial(_profiles, roles.candidates), merge=_merge_profiles)
+        roles.choose(lambda name: profiles[name][0], numbered=whole.named or y_name is None)
+    plan = _Plan(roles, options)
+    account, tallies, ungrouped = parts.sum(plan.survey, merge=_merge_surveys)
+    findings = roles.findings + account.findings(options)
+    model, target, more = choose_model(roles, tallies, not ungrouped, options)
+
+    plan = replace(plan, model=model, target=target, step=-(-account.n_usable // MEDIAN_ROWS))
+    places = range(len(parts))
+    learned: _Learned = parts.sum(plan.learn, places)
+    if options.test_size is not None and not learned.n_held:
+        raise InputError(f"test_size {options.test_size:g} leaves no rows to test on.")
+    sources = [
+        learn_source(c, None) for c in learned.sample.values() if c.name not in _to_fill(account, options)
+    ]
+    sources += _filled_sources(parts, plan, learned, _to_fill(account, options))
+    sources.sort(key=lambda source: list(learned.sample).index(source.name))
+    sources = [Source(s.name, whole.outline.types.get(s.name, s.type), s.median) for s in sources]
+    given_offsets = options.offset is not None and not roles.formula.offsets
+    recipe, recipe_findings = recipe_from(
+        sources, learned.categories, learned.sample, whole, roles, given_offsets, options
+    )
+
+    class_weight = options.class_weight
+    if class_weight == "balanced" and len(learned.class_totals):
+        class_weight = dict(zip(target.classes or [], balancing(learned.class_totals), strict=True))
+    sizes = np.zeros(len(parts), int)
+    sizes[list(learned.sizes)] = list(learned.sizes.values())
+    starts = (np.cumsum(sizes) - sizes).tolist()
+    engine = StoreEngine(parts.map(partial(plan.training_block, recipe, class_weight), places, starts))
+    held_out = (
+        StoreEngine(parts.map(partial(plan.held_out_block, recipe), places)) if learned.n_held else None
+    )
+    loss = loss_for(model, len(target.classes or []))
+    return Prepared(
+        problem=problem_of(engine, loss, roles.formula.intercept, recipe, learned.sample),
+        recipe=recipe,
+        model=model,
+        target=target,
+        counts=not learned.n_fractional,
+        is_likelihood=not learned.n_unlikely,
+        findings=findings + more + recipe_findings,
+        n_rows=whole.n_rows,
+        digest=learned.digest % 2**32,
+        reading=whole.note,
+        held_out=held_out if held_out is not None and held_out.n_rows else None,
+        n_held=learned.n_held,
+    )
+
+
+@dataclass(frozen=True)
+class _Learned:
+    """What the training rows of some parts teach."""
+
+    # Training rows by part.
+    sizes: dict[int, int]
+    categories: dict[str, Tally]
+    # Evenly spaced rows of every column.
+    sample: dict[str, Column]
+    class_totals: Array
+    n_held: int
+    # Parts whose weights are not whole, and parts that leave no true likelihood.
+    n_fractional: int
+    n_unlikely: int
+    digest: int
+
+    def __add__(self, other: _Learned) -> _Learned:
+        return _Learned(
+            self.sizes | other.sizes,
+            {name: tally + other.categories[name] for name, tally in self.categories.items()},
+            {name: join_columns([column, other.sample[name]]) for name, column in self.sample.items()},
+            self.class_totals + other.class_totals,
+            self.n_held + other.n_held,
+            self.n_fractional + other.n_fractional,
+            self.n_unlikely + other.n_unlikely,
+            self.digest + other.digest,
+        )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What is settled so far, and the work that it asks of each part."""
+
+    roles: Roles
+    options: Options
+    model: str = ""
+    target: Target | None = None
+    step: int = 1
+
+    def inputs(self, part: Part) -> Inputs:
+        inputs = replace(start_inputs(part.shard, self.roles, part.beside), is_part=True)
+        return with_columns(inputs, part.shard.columns)
+
+    def survey(self, part: Part) -> tuple[Account, Tally | None, bool]:
+        inputs = self.inputs(part)
+        rows, account = usable_rows(inputs, self.options)
+        if not account.n_usable:
+            return account, None, False
+        tally = replace(target_tally(inputs, rows), most=MAX_CLASSES + 1)
+        return account, tally.condensed(), not is_grouped(tally.column.values, tally.weights)
+
+    def split(self, part: Part, place: int) -> tuple[Labelled | None, Labelled | None]:
+        """The part's training and held-out rows."""
+        assert self.target is not None
+        inputs = self.inputs(part)
+        rows, account = usable_rows(inputs, self.options)
+        if not account.n_usable:
+            return None, None
+        tally = target_tally(inputs, rows)
+        y = encode_target(self.target, self.model, tally.column)
+        labelled = Labelled(inputs, self.model, self.target, rows, y, tally.weights, [])
+        try:
+            share = self.options.test_size
+            return (labelled, None) if share is None else labelled.split(share, self.options.seed + place)
+        except InputError:
+            return labelled, None  # The part is too small to spare a row.
+
+    def learn(self, part: Part, place: int) -> _Learned | None:
+        training, testing = self.split(part, place)
+        if training is None:
+            return None
+        columns, strata = training.columns(), training.strata
+        tallies = category_tallies(self.roles, columns, training.weights)
+        n_classes = len(training.target.classes or [])
+        return _Learned(
+            {place: len(training.y)},
+            {name: tally.condensed() for name, tally in tallies.items()},
+            {name: _sampled(column, self.step) for name, column in columns.items()},
+            np.empty(0) if strata is None else np.bincount(strata, training.weights, n_classes),
+            0 if testing is None else len(testing.y),
+            not training.counts,
+            not training.is_likelihood(self.options),
+            training.digest(),
+        )
+
+    def values(self, names: list[str], part: Part, place: int) -> tuple[list[Array], Array | None] | None:
+        training = self.split(part, place)[0]
+        if training is None:
+            return None
+        return [
+            take_rows(training.inputs.columns[name], training.rows).values for name in names
+        ], training.weights
+
+    def training_block(
+        self, recipe: Recipe, class_weight: Any, part: Part, place: int, start: int
+    ) -> Block | None:
+        training = self.split(part, place)[0]
+        if training is None:
+            return None
+        return replace(training_block(training, recipe, class_weight), first_row=start)
+
+    def held_out_block(self, recipe: Recipe, part: Part, place: int) -> Block | None:
+        testing = self.split(part, place)[1]
+        return None if testing is None else testing.scorable(recipe)
+
+
+def _sampled(column: Column, step: int) -> Column:
+    if column.type.kind == "text":
+        return replace(column, values=column.values[:0].copy(), levels=())
+    values = column.values if column.is_complete else column.values[~np.isnan(column.values)]
+    return replace(column, values=values[::step].copy())
+
+
+def _merge_surveys(first: Any, second: Any) -> tuple[Account, Tally | None, bool]:
+    tally = first[1] + second[1] if first[1] and second[1] else first[1] or second[1]
+    return first[0] + second[0], tally, first[2] or second[2]
+
+
+def _to_fill(account: Account, options: Options) -> set[str]:
+    return set(account.gaps) if options.missing == "fill" else set()
+
+
+def _filled_sources(parts: Store, plan: _Plan, learned: _Learned, names: set[str]) -> list[Source]:
+    """The fit depends on the medians that fill its own gaps, so these are exact."""
+    columns = [learned.sample[name] for name in names]
+    sources = [learn_source(column, None) for column in columns]
+    numeric = [column.name for column in columns if column.type.kind != "text"]
+    medians = dict(
+        zip(numeric, exact_medians(parts, partial(plan.values, numeric), len(numeric)), strict=True)
+    )
+    return [Source(source.name, source.type, medians.get(source.name)) for source in sources]
+
+
+def _profiles(names: list[str], part: Part) -> dict[str, tuple[Profile, Array]]:
+    columns = part.shard.columns
+    return {name: (Profile.of(columns[name]), _least_hashes(columns[name])) for name in names}
+
+
+def _least_hashes(column: Column) -> Array:
+    hashes = np.array([zlib.crc32(str(level).encode(errors="replace")) for level in column.levels], np.uint32)
+    # A checksum is linear in its input, which would order similar words alike; a product mixes it.
+    return np.sort(hashes * np.uint32(0x9E3779B1))[:_HASHES]
+
+
+def _merge_profiles(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Profile, Array]]:
+    merged = {}
+    for name, (profile, hashes) in first.items():
+        later, more = second[name]
+        distinct = None
+        if profile.distinct is not None:
+            hashes = np.union1d(hashes, more)[:_HASHES]
+            distinct = len(hashes) if len(hashes) < _HASHES else int((_HASHES - 1) * 2**32 / int(hashes[-1]))
+            distinct = min(distinct, profile.distinct + later.distinct)
+        merged[name] = profile.followed_by(later, distinct), hashes
+    return merged

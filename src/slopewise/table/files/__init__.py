@@ -1,0 +1,1 @@
+"""Opening a file, and the formats that are not delimited text."""

@@ -1,0 +1,1 @@
+"""A table that is read a piece at a time."""

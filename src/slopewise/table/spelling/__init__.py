@@ -1,0 +1,1 @@
+"""Cells of text to numbers, dates, booleans or levels."""

@@ -1,0 +1,151 @@
+"""Dates and times in common spellings, as days since 1970-01-01."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from slopewise.errors import InputError
+from slopewise.table.spelling.cells import Cells, Floats, Mask, matching
+from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTHS, iso_moment
+
+_MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
+
+
+def _days(year: Floats, month: Floats, day: Floats) -> Floats:
+    """NaN where there is no such day. Two-digit years run from 1969 to 2068, as in POSIX."""
+    year = year + np.select([year < 69, year < 100], [2000, 1900], 0)
+    months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
+    first, following = (m.astype("datetime64[D]").astype(np.float64) for m in (months, months + 1))
+    exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    return np.where(exists, first + day - 1, np.nan)
+
+
+def _field(parts: pl.DataFrame, name: str, absent: float = 0) -> Floats:
+    if name not in parts.columns:
+        return np.full(parts.height, absent, dtype=np.float64)
+    text = parts[name]
+    if name == "m":
+        text = text.str.slice(0, 3).str.strip_chars_end("월月").replace(_MONTH_NUMBERS)
+    return text.cast(pl.Float64).fill_null(absent).to_numpy()
+
+
+def _time_of_day(parts: pl.DataFrame) -> Floats:
+    """In days, and in UTC where an offset is given."""
+    hour, zone = _field(parts, "H"), _field(parts, "zh")
+    half = parts["ampm"].fill_null(parts["half"])
+    hour = np.where(half.is_null().to_numpy(), hour, hour % 12 + 12 * matching(half, "pm|오후"))
+    minutes = (hour - zone) * 60 + _field(parts, "M") - np.copysign(_field(parts, "zm"), zone)
+    return np.where(hour <= 24, (minutes * 60 + _field(parts, "S")) / 86400, np.nan)
+
+
+def days_of_digits(values: Floats) -> Floats | None:
+    """Numbers such as 20240305 as dates, or None unless they all could be."""
+    for part in (values[:100], values):
+        given = part[~np.isnan(part)]
+        if not len(given) or given.min() < 19e6 or given.max() > 21e6 or (given % 1).any():
+            return None
+    digits = np.nan_to_num(values)
+    days = _days(digits // 10_000, digits // 100 % 100, digits % 100)
+    return days if np.array_equal(np.isnan(days), np.isnan(values)) else None
+
+
+def quick_dates(text: pl.Series) -> pl.Series | None:
+    """A column of ISO dates or times, all spelled alike, parsed by polars; None if it needs a closer look."""
+    first = text.first(ignore_nulls=True)
+    found = re.fullmatch(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9:]{8}(?:\.[0-9]+)?(Z?))?", str(first))
+    # polars would also take 24-01-05, as the year 24.
+    if not found or not (text.str.len_bytes() == len(found[0])).all():
+        return None
+    spelling = f"%Y-%m-%d{found[1]}%H:%M:%S%.f{found[2]}" if found[1] else "%Y-%m-%d"
+    times = text.str.to_datetime(spelling, time_unit="us", strict=False)
+    return times if times.null_count() == text.null_count() else None
+
+
+def without_marked_days(days: Floats, markers: tuple[str, ...], order: str | None) -> Floats:
+    """NaN within a millisecond of any marker that is a date."""
+    for marker in markers:
+        if (day := _day_of(marker, order)) is not None:
+            days = np.where(np.abs(days - day) < 1e-8, np.nan, days)
+    return days
+
+
+@lru_cache
+def _day_of(marker: str, order: str | None) -> float | None:
+    if moment := iso_moment(marker):
+        return (moment - datetime(1970, 1, 1)) / timedelta(days=1)
+    dates = Dates(Cells("", pl.Series([marker]), np.zeros(1, np.int32), str), order)
+    # A marker that reads two ways matches only cells that are written as it is.
+    with suppress(InputError):
+        return float(dates.read()[0][0]) if dates.found[0] else None
+    return None
+
+
+class Dates:
+    """Which cells of a column are dates, and their values. `order` is the user's or the model's."""
+
+    def __init__(self, cells: Cells, order: str | None) -> None:
+        self._cells, self._given = cells, order if order in DATE_ORDERS else None
+        text = cells.text.str.to_lowercase()
+        self._by_order = {order: np.full(len(text), np.nan) for order in DATE_ORDERS}
+        self._needs_order = np.zeros(len(text), dtype=bool)
+        left = matching(text, "[0-9]{4}|[0-9][-/. ].*[-/. ][0-9]{2}")
+        for pattern in DATES:
+            if left.any() and (spelled := left & matching(text, pattern)).any():
+                self._take(spelled, text.filter(spelled).str.extract_groups(pattern).struct.unnest())
+                left = left & ~spelled
+        self.found: Mask = ~np.isnan(np.fmax.reduce(list(self._by_order.values())))
+
+    def _take(self, spelled: Mask, parts: pl.DataFrame) -> None:
+        time = _time_of_day(parts)
+        if "a" in parts.columns and "y" in parts.columns:
+            month_first = self._given == "mdy"
+            self._needs_order |= spelled & month_first
+            parts = parts.rename({"a": "m", "b": "d"} if month_first else {"a": "d", "b": "m"})
+        if "a" in parts.columns:
+            self._needs_order |= spelled
+            a, b, c = (_field(parts, name) for name in "abc")
+            readings = {"dmy": _days(c, b, a), "mdy": _days(c, a, b), "ymd": _days(a, b, c)}
+        else:
+            days = _days(_field(parts, "y"), _field(parts, "m"), _field(parts, "d", absent=1))
+            readings = dict.fromkeys(DATE_ORDERS, days)
+        for order, days in readings.items():
+            self._by_order[order][spelled] = days + time
+
+    def read(self) -> tuple[Floats, str | None]:
+        """Each cell's value, and the order of day, month and year if it mattered. All cells must be dates."""
+        if not self._needs_order.any():
+            return self._by_order["ymd"], self._given
+        order = self._given or self._order()
+        first = DATE_ORDERS[order]
+        if (unfit := np.isnan(self._by_order[order])).any():
+            raise self._cells.fault(
+                unfit, f"but its dates should have the {first} first; write them one way, or check --dates"
+            )
+        self._cells.remarks.append(f"dates with the {first} first")
+        return self._by_order[order], order
+
+    def _order(self) -> str:
+        readings = self._by_order
+        failures = {order: self._cells.rows(np.isnan(days)) for order, days in readings.items()}
+        best = [order for order in readings if failures[order] == min(failures.values())]
+        if failures[best[0]]:
+            return best[0]
+        if best == ["dmy", "ymd"] and len(readings["dmy"]) >= 20:
+            # 15/01/24 always reads both ways, but days taken for years scatter the dates over decades.
+            near, far = sorted(best, key=lambda order: float(np.ptp(readings[order])))
+            if 3 * np.ptp(readings[near]) < np.ptp(readings[far]):
+                return near
+        for other in best[1:]:
+            if (differ := readings[best[0]] != readings[other]).any():
+                raise self._cells.fault(
+                    differ,
+                    f"which could have the {DATE_ORDERS[best[0]]} or the {DATE_ORDERS[other]} first; "
+                    f"pass --dates {best[0]} or --dates {other}",
+                )
+        return best[0]

@@ -1,0 +1,192 @@
+"""What stands in a table without being part of it: blank rows, footnotes, totals and subtotals."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from slopewise.table.names import folded
+from slopewise.table.spelling.cells import matching
+from slopewise.table.spelling.rules import PADDING, is_number, is_value
+from slopewise.table.text.decoding import Data
+from slopewise.table.text.layout import Layout
+from slopewise.table.text.records import records
+
+NOTES_BELOW = "skipped notes below the table"
+_FOOTNOTE = re.compile(
+    r"```|#\s|※|\*+ ?\w|(?:sources?|notes?|출처|자료|주) ?[:)]|\(\d+ rows?\b", re.IGNORECASE
+)
+_TOTAL = re.compile(
+    r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
+    r"|[合総总][計计]|平均):?"
+)
+# Alone, or after a group's name as Excel writes them: "East Total", "서울 요약".
+_SUBTOTAL = r"(?i)(?:^|\s)(?:(?:sub-?)?total|[소합총]? *계|총합계|전체|전국|요약|[小合総集]計)\s*$"
+
+
+def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str], bool]:
+    """The offset at which the last row ends, remarks on what follows it, and whether that could be rows."""
+    stop, remarks = len(data), []
+    last_full = 0  # The end of the last line with as many cells as a row.
+    lone: list[int] = []  # Lines of one cell are footnotes if a blank line sets them apart, else short rows.
+    while (start := data.rfind(b"\n", layout.start, stop - 1) + 1) > layout.start:
+        line = data[start:stop]
+        if line.count(b'"') % 2:  # The end of a cell of several lines.
+            break
+        cells = next(records(line, layout.separator, strict=False)).stripped().cells
+        filled = [cell for cell in cells if cell]
+        if max(len(cells), 1) in (layout.width, layout.named_width):
+            last_full = max(last_full, stop)
+        if not filled:
+            if len(cells) > 1 or lone or layout.width == 1:
+                remarks.append(NOTES_BELOW if lone else "skipped blank rows")
+            lone.clear()
+        elif (len(filled) == 1 < layout.width or len(cells) != layout.width) and _FOOTNOTE.match(filled[0]):
+            remarks.append(NOTES_BELOW)
+        elif len(filled) == 1 < layout.width and _is_prose(cells) and len(lone) < 10:
+            lone.append(stop)
+        else:
+            break
+        stop = start
+    stop = lone[0] if lone else stop
+    return stop, remarks, last_full > stop
+
+
+def _is_prose(cells: list[str]) -> bool:
+    """In a row of full width, a word or two is more likely a level whose other cells are missing."""
+    return len(cells[0].split()) >= (1 if len(cells) == 1 else 3) and not is_value(cells[0])
+
+
+def _readings(column: pl.Series) -> list[pl.Series]:
+    """Rough values under either decimal mark, only to see whether a row adds up."""
+    if column.dtype != pl.String:
+        return [column.fill_nan(None)]
+    bare = (column.str.replace_all(f"[^-0-9eE{mark}]", "").str.replace(",", ".") for mark in ".,")
+    return [text.cast(pl.Float64, strict=False) for text in bare]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Which rows of a table are totals or subtotals."""
+
+    # The other rows: a range where that will do, since a slice copies nothing.
+    kept: range | NDArray[np.intp]
+    skipped: list[int]
+    # Kept, though they call themselves totals, as they do not add up.
+    doubtful: list[int]
+
+    @classmethod
+    def among(cls, columns: Sequence[pl.Series]) -> Totals:
+        labelled, every = _labelled_totals(columns), range(len(columns[0]))
+        subtotals = labelled.tolist() if _are_subtotals(columns, labelled) else []
+        rest = np.delete(every, subtotals) if subtotals else every
+        inner = _rows_within_totals([take(column, rest) for column in columns])
+        skipped = sorted([*subtotals, *rest[: inner.start], *rest[inner.stop :]])
+        return cls(rest[inner.start : inner.stop], skipped, np.setdiff1d(labelled, skipped).tolist())
+
+
+def take(column: pl.Series, rows: range | NDArray[np.intp]) -> pl.Series:
+    return column.slice(rows.start, len(rows)) if isinstance(rows, range) else column.gather(rows)
+
+
+def _rows_within_totals(columns: Sequence[pl.Series]) -> range:
+    """The rows left without totals or means at the top and the bottom. A label alone does not prove one."""
+    start, stop = 0, len(columns[0])
+    if stop < 3:
+        return range(stop)
+    labelled = stop
+    while labelled > max(stop - 3, 2) and _label(_cells(columns, labelled - 1)) is not None:
+        labelled -= 1
+    for end in range(min(labelled, stop - 1), stop):
+        if all(_sums_up(columns, row, slice(0, end)) for row in range(end, stop)):
+            stop = end
+            break
+    if stop >= 3 and _label(_cells(columns, 0)) is not None and _sums_up(columns, 0, slice(1, stop)):
+        start = 1
+    return range(start, stop)
+
+
+def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
+    """Whether a row alone has a label of totals, or has a gap beside numbers far beyond all others."""
+    cells = _cells(columns, row)
+    if (label := _label(cells)) is not None:
+        return bool((columns[label].str.strip_chars(PADDING) == cells[label]).sum() == 1)
+    if None not in cells or any(map(_is_word, cells)) or len(columns[0]) < 30:
+        return False
+    sizes = (np.sort(np.abs(_readings(column)[0].fill_null(0).to_numpy())) for column in columns)
+    own = (abs(_readings(column[row : row + 1])[0][0] or 0) for column in columns)
+    return sum(value > 10 * size[-2] > 0 for value, size in zip(own, sizes, strict=True)) >= 2
+
+
+def _labelled_totals(columns: Sequence[pl.Series]) -> NDArray[np.intp]:
+    """The rows that call themselves totals or subtotals."""
+    # Labels stand on the left and show early, which spares other tables the search.
+    labels = [c for c in columns[:10] if c.dtype == pl.String and c.head(2000).str.contains(_SUBTOTAL).any()]
+    return np.flatnonzero(np.any([matching(column, _SUBTOTAL) for column in labels], axis=0))
+
+
+@np.errstate(all="ignore")
+def _are_subtotals(columns: Sequence[pl.Series], rows: NDArray[np.intp]) -> bool:
+    """Whether in some column each of these rows sums the run of rows above it, or each the run below."""
+    if len(rows) < 2:
+        return False
+    edges = np.concatenate([[-1], rows, [len(columns[0])]])
+    lengths = np.diff(edges) - 1
+    for reading in (reading for column in columns for reading in _readings(column)):
+        values = reading.fill_null(0).to_numpy()
+        before = np.append(0, np.cumsum(values))
+        sums = before[edges[1:]] - before[edges[:-1] + 1]
+        for side in (slice(-1), slice(1, None)):
+            # A grand total has no run of its own, and a run of one row proves nothing.
+            agree = np.isclose(values[rows], sums[side], 5e-3, 0) | (lengths[side] == 0)
+            if agree.all() and np.count_nonzero(sums[side][lengths[side] > 1]) > 1:
+                return True
+    return False
+
+
+def _cells(columns: Sequence[pl.Series], row: int) -> list[str | float | None]:
+    cells = (column[row] for column in columns)
+    return [cell.strip(PADDING) or None if isinstance(cell, str) else cell for cell in cells]
+
+
+def _is_word(cell: str | float | None) -> bool:
+    return isinstance(cell, str) and not is_number(cell)
+
+
+def _label(cells: list[str | float | None]) -> int | None:
+    """Where a row's first word stands, if that word is Total or the like."""
+    first = next((i for i, cell in enumerate(cells) if _is_word(cell)), None)
+    return first if first is not None and _TOTAL.fullmatch(folded(str(cells[first]))) else None
+
+
+@np.errstate(all="ignore")
+def _sums_up(columns: Sequence[pl.Series], row: int, rest: slice) -> bool:
+    cells = _cells(columns, row)
+    label = _label(cells)
+    if label is not None:
+        beside = columns[label][rest].drop_nulls().str.strip_chars(PADDING)
+        if (beside == cells[label]).any():
+            return False
+        if len(beside) and all(map(is_value, beside.head(20))):
+            return True
+    elif None not in cells or any(map(_is_word, cells)):
+        return False
+    # Without a label, only exact sums in every filled cell will do.
+    tolerance = 1e-9 if label is None else 5e-3
+    sums, means = [], []
+    for column, cell in zip(columns, cells, strict=True):
+        if cell is not None and not _is_word(cell):
+            readings = [(v[row], v[rest].drop_nulls().to_numpy()) for v in _readings(column)]
+            readings = [
+                (value, others) for value, others in readings if value and np.count_nonzero(others) > 1
+            ]
+            sums.append(any(np.isclose(value, others.sum(), tolerance, 0) for value, others in readings))
+            means.append(any(np.isclose(value, others.mean(), tolerance, 0) for value, others in readings))
+            if label is None and not sums[-1]:
+                return False
+    return len(sums) >= 2 if label is None else any(sums) or (bool(means) and all(means))
