@@ -39,3 +39,8 @@ def test_class_probabilities_of_many_rows_keep_their_smallest_digits():
     both = special.expit([-scores[0], scores[0]])
     np.testing.assert_allclose(class_probabilities(scores[:1]), both, rtol=1e-13)
     np.testing.assert_allclose(class_probabilities(scores[1:]), special.softmax(scores[1:], 0), rtol=1e-13)
+
+
+def test_softmax_keeps_the_curvature_of_a_class_that_is_all_but_certain():
+    derivatives = Softmax(3).second_derivatives(np.array([[1.0], [1e-20], [2e-20]]))
+    assert derivatives[0, :, 0] == pytest.approx([3e-20, -1e-20, -2e-20], rel=1e-14, abs=0)

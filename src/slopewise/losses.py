@@ -92,11 +92,8 @@ class Loss(ABC):
 
     def second_derivatives(self, mean: Array) -> Array:
         """Of shape (scores, scores, rows). They are also the first derivatives of the mean."""
-        derivatives, curvature = np.empty((self.n_scores, *mean.shape)), self.curvature(mean)
-        np.einsum("kkn->kn", derivatives)[:] = 1.0 if curvature is None else curvature
-        for first, second, pair in self.couplings(mean):
-            derivatives[first, second] = derivatives[second, first] = -pair
-        return derivatives
+        curvature = self.curvature(mean)
+        return (np.ones_like(mean) if curvature is None else curvature)[None]
 
     def constant_and_saturated(self, y: Array, copies: Array) -> tuple[float, float]:
         """The part of the log-likelihood that `terms` leaves out, and the total loss of a perfect fit."""
@@ -204,6 +201,14 @@ class Softmax(Loss):
         for first in range(self.n_scores):
             for second in range(first):
                 yield first, second, mean[first, :] * mean[second, :]
+
+    def second_derivatives(self, mean: Array) -> Array:
+        """The diagonal comes from the rest, as 1 - p may have few digits."""
+        derivatives: Array = -mean[:, None] * mean
+        diagonal = np.einsum("kkn->kn", derivatives)
+        diagonal[:] = 0.0
+        diagonal -= derivatives.sum(axis=1)
+        return derivatives
 
 
 def loss_for(model: str, n_classes: int) -> Loss:

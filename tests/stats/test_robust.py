@@ -8,6 +8,7 @@ import pytest
 from scipy import special
 
 import slopewise as sw
+from slopewise.stats import far_steps
 
 exactly = np.frompyfunc(Decimal, 1, 1)
 
@@ -153,3 +154,18 @@ def test_a_lone_level_owes_nothing_to_a_far_row():
     se = sw.fit(X, y, robust="hc3").coefficients()["se"]
     np.testing.assert_allclose(se[:3], exact_hc3(np.delete(X[:, :2], 1, 0), np.delete(y, 1), [0] * 3))
     assert se[3] == pytest.approx(sw.fit(X, y).coefficients()["se"][3], rel=0.2)
+
+
+def test_levels_of_two_rows_with_their_own_slopes_need_no_search(monkeypatch):
+    X, y = linear(200)
+    table = {"x": X[:, 0], "group": ["a"] * 160 + [f"p{row // 2}" for row in range(40)], "y": y}
+    monkeypatch.delattr(far_steps, "_along")
+    se = sw.fit(table, formula="y ~ x*group", robust="hc3").coefficients()["se"]
+    np.testing.assert_allclose(se[:2], exact_hc3(X[:160, :1], y[:160], [0] * 2))
+
+
+def test_three_far_rows_that_share_two_columns_are_searched():
+    X, y = linear()
+    X[:, 1:] = 0
+    X[:3, 0], X[:2, 1], X[1:3, 2] = (1e5, 2e5, 4e5), 1, 1
+    check(X, y, 1e-8)

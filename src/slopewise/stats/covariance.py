@@ -10,6 +10,7 @@ import numpy as np
 from slopewise.linalg import Array, Covariance, inverse_root
 from slopewise.objectives.curvature import Full, Hessian
 from slopewise.objectives.likelihood import Likelihood
+from slopewise.stats.far_steps import steps_without
 from slopewise.stats.robust import Sandwich
 
 # Up to this many coefficients a model keeps the root. Its file grows with the square of this.
@@ -46,7 +47,10 @@ def covariance_of(
         return bread.mapped(in_user_units)
     (covariance, far), moves = sandwich.around(bread, hessian, free), None
     if far:
-        if (found := sandwich.moves_without(far, bread.mapped(in_user_units), free)) is None:
+        found = steps_without(
+            far, objective, sandwich.coef, bread.mapped(in_user_units), free, sandwich.is_maximum
+        )
+        if found is None:
             return None
         if found[0]:
             covariance, moves = sandwich.around(bread, hessian, free, found[0])[0], found[1]

@@ -14,24 +14,18 @@ from slopewise.design.basis import Basis, Scaling, pull_gram
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.base import add
-from slopewise.engines.views import rows_of
 from slopewise.linalg import Array, Covariance, damped_inverse_root, lower_pairs, root_of
 from slopewise.losses import Loss
 from slopewise.objectives.absorbed import Absorbed
 from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.likelihood import Likelihood
-from slopewise.stats.collinearity import DOUBLE_ROUNDING
+from slopewise.stats.far_steps import Far, fitted_mean
 
 # A direction is taken to rest on exact rows alone where the others hold less than this share of it.
 _LEAST_SHARE = 1e-6
 # A row is far where one less its leverage is below this, since that difference may have few true digits.
 _LEAST_SPARE = 1e-3
-# Each gains as many digits as the inverse information has.
-_MOST_REFINEMENTS = 40
-
-# From each block: their places among all rows, and the rows.
-Far = list[tuple[Array, Block]]
 
 
 @dataclass(frozen=True)
@@ -102,105 +96,6 @@ class Sandwich:
         own = np.sqrt(squares * variances)
         return Covariance(np.hstack([shared, unknown]), own, np.hstack([partner, unknown])), far
 
-    def moves_without(self, far: Far, bread: Covariance, free: Array) -> tuple[list[int], Array] | None:
-        """The places of the far rows whose leverage is not 1, and as columns their Newton steps if left out.
-
-        Each step lies along the ways in which its row pulls the coefficients. It is found from the other
-        rows' slope and curvature along those, on the raw columns, so nothing cancels however far the row is.
-        `bread` and the steps are in the user's units. None means that rounding error hides a step.
-        """
-        engine, loss = self.objective.engine, self.objective.loss
-        places, rows = np.concatenate([at for at, _ in far]), Block.stack([some for _, some in far])
-        entries, totals, logs = engine.sum(_column_sizes)
-        # The commonest leverage of 1 needs no search: the row has a column to itself.
-        has_own = rows.x.mapped(np.abs).times(1.0 * (entries == 1))[0] > 0
-        if not len(chosen := np.flatnonzero(~has_own)):
-            return [], np.empty((len(bread.own), 0))
-        places, ways, last = places[chosen], _ways(loss, self.coef, free, bread, rows.take(chosen)), np.inf
-        for _ in range(_MOST_REFINEMENTS):
-            along = partial(_along, loss, self.coef, self.is_maximum, places, ways)
-            pulls, bends, gradients, sizes = engine.sum(along)
-            spares = np.einsum("iaa->ia", bends)
-            # The others then depend on a way no more than their own digits do, or a square underflows.
-            is_flat = spares <= DOUBLE_ROUNDING**2 * sizes + 1e-310
-            if np.all(is_flat | (last - spares < 1e-8 * spares + 1e-15 * np.sqrt(spares) * np.sqrt(sizes))):
-                break
-            # A way's own rounding error can bend the others more than the way does, until it is taken out.
-            ways, last = ways - _times(bread, gradients) + bends @ ways, spares
-        else:
-            return None
-        is_real = ~is_flat.all(axis=1)
-        # A way through a column with other far values may look flat only because those hide its near ones.
-        is_wild = totals > 1e6 * entries * np.exp(logs / np.maximum(entries, 1))
-        may_hide = np.abs(ways) @ np.tile(totals * is_wild, len(self.coef))[0] > 1e-3
-        if np.any(np.where(is_real[:, None], spares < 1e-24 * sizes, may_hide)):
-            return None
-        unit = np.sqrt(spares[is_real])[:, :, None]
-        steps = np.linalg.solve(bends[is_real] / unit / unit.mT, pulls[is_real, :, None] / unit) / unit
-        return places[is_real].tolist(), (steps * ways[is_real]).sum(axis=1).T
-
-
-def _column_sizes(block: Block) -> tuple[Array, ...]:
-    """Each column's number of entries, and the sums of their sizes and of the logs of those."""
-    sizes, ones = block.x.shifted().mapped(np.abs), np.ones((1, len(block.y)))
-    parts = sizes.mapped(np.sign), sizes, sizes.mapped(lambda values: np.log(values + (values == 0)))
-    return tuple(part.transpose_times(ones) for part in parts)
-
-
-def _times(covariance: Covariance, rows: Array) -> Array:
-    flat = rows.reshape(-1, rows.shape[-1])
-    return np.reshape(flat @ covariance.shared @ covariance.shared.T + flat * covariance.own**2, rows.shape)
-
-
-def _mean(loss: Loss, coef: Array, block: Block) -> Array:
-    return loss.mean(block.with_x(block.x.shifted()).scores(coef))
-
-
-def _curvature(loss: Loss, mean: Array) -> Array:
-    """The second derivatives. Softmax's diagonal comes from the rest, as 1 - p may have few digits."""
-    curvature = loss.second_derivatives(mean)
-    if loss.n_scores > 1:
-        diagonal = np.einsum("kkn->kn", curvature)
-        diagonal[:] = 0.0
-        diagonal -= curvature.sum(axis=1)
-    return curvature
-
-
-def _ways(loss: Loss, coef: Array, free: Array, bread: Covariance, far: Block) -> Array:
-    """As rows x free scores x coefficients. Each way has an information of 1, and a leverage of its own."""
-    x = np.einsum("as,ij->iasj", np.eye(len(coef))[free], far.x.to_array()).reshape(len(far.y), len(free), -1)
-    ways = _times(bread, x)
-    values, vectors = np.linalg.eigh(ways @ x.mT)
-    ways = (vectors / np.sqrt(np.abs(values))[:, None]).mT @ ways
-    scores = ways @ x.mT
-    curvature = far.weigh(_curvature(loss, _mean(loss, coef, far)))[np.ix_(free, free)]
-    return np.asarray(np.linalg.eigh(scores @ curvature.transpose(2, 0, 1) @ scores.mT)[1].mT @ ways)
-
-
-def _along(loss: Loss, coef: Array, is_maximum: bool, places: Array, ways: Array, block: Block) -> Any:
-    """Along each far row's ways: its own slope, and the other rows' curvature, X'WX and squared terms."""
-    flat, sums = ways.reshape(-1, block.x.width), (0.0,) * 4
-    for piece in block.split(max(1_000_000 // len(flat), 64)):
-        x, mean, shape = piece.x.shifted(), _mean(loss, coef, piece), (*ways.shape[:2], len(coef), -1)
-        moves, terms = x.times(flat).reshape(shape), x.mapped(np.abs).times(np.abs(flat)).reshape(shape)
-        at = np.arange(rows_of(piece).start, rows_of(piece).stop)
-        is_own, far = (places[:, None] == at)[:, None, None], np.flatnonzero(np.isin(at, places))
-        residuals = piece.weigh(mean - loss.observed(piece.y))
-        own = np.einsum("iasn,sn->ia", (moves * is_own)[..., far], residuals[:, far])
-        # Another far row's terms cancel, and what rounding leaves of them would outweigh all near rows.
-        counts = ~is_own[..., far] & (np.abs(moves[..., far]) > DOUBLE_ROUNDING * terms[..., far])
-        moves[..., far] *= counts
-        terms[..., far] *= counts
-        bent = np.einsum("stn,iatn->iasn", piece.weigh(_curvature(loss, mean)), moves)
-        more = (
-            -np.einsum("iasn,sn->ia", moves, residuals) if is_maximum else own,
-            np.einsum("iasn,ibsn->iab", moves, bent),
-            x.transpose_times(bent.reshape(len(flat), -1)).reshape(ways.shape),
-            np.einsum("iasn,sn->ia", terms**2, row_curvature(loss, piece, mean)),
-        )
-        sums = add(sums, more)
-    return sums
-
 
 def _only_exact(hessian: Absorbed, inexact: Absorbed) -> tuple[Array, Array]:
     """The levels that only exact rows reach, and as columns the other such directions, whitened."""
@@ -233,7 +128,7 @@ class _Rows:
         """The meat of each of `_pair_sums` of the scores, X'WX over the exact rows, and the far rows."""
         sums: Any = 0.0, 0.0, []
         for piece in block.split(max(2_000_000 // len(self.free) ** 2, 64)):
-            x, mean = self.basis.prepare(piece).x, _mean(self.loss, self.coef, piece)
+            x, mean = self.basis.prepare(piece).x, fitted_mean(self.loss, self.coef, piece)
             residuals, is_exact, far = self._residuals(piece, mean, x)
             weights = np.zeros((math.comb(len(self.free) + 1, 2), x.n_rows))
             for each in residuals:
@@ -245,7 +140,7 @@ class _Rows:
 
     def beside_levels(self, scaling: Scaling, block: Block) -> tuple[Array, Array, Far]:
         """The columns that are not absorbed: of the meat, and of X'WX over the rows that are not exact."""
-        x, mean = scaling.prepare(block).x, _mean(self.loss, self.coef, block)
+        x, mean = scaling.prepare(block).x, fitted_mean(self.loss, self.coef, block)
         residuals, is_exact, far = self._residuals(block, mean, x)
         squares = np.sum([each[:, 0] ** 2 for each in residuals], axis=0)
         inexact, others = row_curvature(self.loss, block, mean)[0] * ~is_exact, scaling.not_absorbed
@@ -315,6 +210,6 @@ def _forms(basis: Basis, x: Matrix, inverse: Covariance) -> Array:
 
 
 def _one_less_leverage(loss: Loss, mean: Array, free: Array, forms: Array, each: Array) -> Array:
-    curvature = _curvature(loss, mean).transpose(2, 0, 1)
+    curvature = loss.second_derivatives(mean).transpose(2, 0, 1)
     leverage = curvature[:, free][:, :, free] @ forms
     return np.asarray(np.eye(len(free)) - each[:, None, None] * leverage)
