@@ -175,11 +175,31 @@ def test_a_first_line_of_words_for_a_model_without_names(saved):
     model = sw.fit(x, x @ [1, 10])
     with pytest.raises(sw.InputError, match="'unknown' on line 1"):
         model.predict(saved("unknown,unknown\n1,2\n3,4\n"))
-    path = saved("lost,broken\n1,2\n3,4\n")
-    with pytest.warns(sw.FindingWarning, match="took line 1 for column names"):
-        np.testing.assert_allclose(model.predict(path), [21, 43])
-    with warnings.catch_warnings(action="error"):
-        np.testing.assert_allclose(model.predict(path, header=True), [21, 43])
+    for names in ("lost,lost", "lost,missing", "no_rooms,no_baths"):
+        path = saved(f"{names}\n1,2\n3,4\n")
+        with pytest.warns(sw.FindingWarning, match="took line 1 for column names"):
+            np.testing.assert_allclose(model.predict(path), [21, 43])
+        with warnings.catch_warnings(action="error"):
+            np.testing.assert_allclose(model.predict(path, header=True), [21, 43])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("names", ["height,weight", "# a,b", "0,1"])
+def test_a_plain_header_needs_no_warning_for_a_model_without_names(saved, names):
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    path = saved(f"{names}\n1.0,2.0\n3.0,4.0\n")
+    np.testing.assert_allclose(sw.fit(x, x @ [1, 10]).predict(path), [21, 43])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("under", ["(-),(-)", "<dbl>,<dbl>", "ppm,rpm", "-----,---", ":---,---:"])
+def test_types_and_rulers_are_not_markers(adder, saved, under):
+    np.testing.assert_allclose(adder.predict(saved(f"a,b\n{under}\n1,2\n3,4\n")), [21, 43])
+
+
+def test_a_markdown_table_is_fitted(saved):
+    model = sw.fit(saved("| x | y |\n|---|---|\n| 1 | 2.5 |\n| 2 | 3.5 |\n| 4 | 5.5 |\n"))
+    assert model.predict({"x": [3]}) == pytest.approx([4.5])
 
 
 def test_runs_of_empty_rows_keep_their_places_in_parts(adder, saved):

@@ -1,5 +1,7 @@
 """However the example table is saved, it gives the same model and the same predictions."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +48,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("error::slopewise.FindingWarning")
 @pytest.mark.parametrize("save", FORMS.values(), ids=FORMS)
 def test_the_same_model_and_predictions(penguins, tmp_path, save):
     path = tmp_path / "saved.xlsx"  # The content decides the format.
@@ -55,8 +58,10 @@ def test_the_same_model_and_predictions(penguins, tmp_path, save):
     assert ours["term"].to_list() == theirs["term"].to_list()
     np.testing.assert_allclose(theirs["coef"], ours["coef"], rtol=1e-9)
     expected = original.predict(penguins, missing="fill")
+    has_totals = save in (as_report, with_subtotals)
     for model in (original, resaved):
-        np.testing.assert_allclose(model.predict(path, missing="fill"), expected, rtol=1e-9)
+        with pytest.warns(sw.FindingWarning, match="skipped the totals") if has_totals else nullcontext():
+            np.testing.assert_allclose(model.predict(path, missing="fill"), expected, rtol=1e-9)
 
 
 def test_typography_does_not_make_levels():

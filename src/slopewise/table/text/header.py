@@ -16,15 +16,18 @@ from slopewise.table.text.records import Record
 _COLUMNS_SEEN = 200
 # What people write for a value that they lack. A laboratory's result, unlike "error", never heads a column.
 _MARKER = (
-    r"(?P<result>[<>≤≥]=? ?[0-9.,]+|(?i:n[./]?d\.?|bdl|<?lo[dq]))|N[./]?[A-Z]\.?|[-–—*?._]+|[<>≤≥].*"
+    r"(?P<result>[<>≤≥]=? ?[0-9.,]+|(?i:n[./]?d\.?|bdl|<?lo[dq]))|N[./]?[A-Z]\.?|[-–—*?._]+|[<>≤≥][^>]*"
     r"|(?i:unk(?:nown)?|missing|err(?:or)?|fail(?:ed)?|invalid|undefined|pending|refused|blank|empty|nil|tb[acd]"
     r"|not?[ _-].+)"
 )
 # Only the commonest units and types, which no row of data would hold.
 _UNIT = (
     r"(?:[kcmµμnMG]?(?:[gmslLVAWJNK]|Wh|Hz|Pa|mol)|h|min|ft|in|lbs?|year|day)s?[23²³]?(?:/.+)?|.*[°℃].*|[%$€£]"
-    r"|continuous|discrete|class|meta|numeric|(?:float|int)[0-9]*"
+    r"|pp[mb]|rpm|mmHg|m?bar|psi|Nm|USD|EUR|GBP"
+    r"|continuous|discrete|class|meta|numeric|number|double|integer|(?:float|int)[0-9]*|<(?:dbl|int)>"
 )
+# The unit of a pure number.
+_NO_UNIT = frozenset(("[-]", "(-)"))
 
 
 def _filled(row: Record) -> int:
@@ -40,9 +43,14 @@ def _matches(pattern: str, words: list[str]) -> list[re.Match[str]]:
 
 
 def _are_markers(words: list[str]) -> bool:
-    """Whether words stand for values, as `unknown` and `<5` do. `[-]` is the unit of a pure number."""
+    """Whether words stand for values, as `unknown` and `<5` do."""
     found = _matches(_MARKER, words)
-    return (len(found) == len(words) > 0 and "[-]" not in words) or any(match["result"] for match in found)
+    return (len(found) == len(words) > 0 and _NO_UNIT.isdisjoint(words)) or any(m["result"] for m in found)
+
+
+def _is_ruler(row: Record) -> bool:
+    """The dashes that Markdown and database clients draw under the names."""
+    return not "".join(row.cells).strip("-:") and any("---" in cell for cell in row.cells)
 
 
 def _are_units(row: Record, words: list[str]) -> bool:
@@ -91,8 +99,18 @@ class Head:
 
     def could_be_data(self, row: Record) -> bool:
         """Of a row that is passed over: whether it has a row's cells, and no known unit or wanted name."""
-        known = self._wanted(row) or _matches(_UNIT, self._tally(row)[1])
-        return len(row.cells) == self._width and not known
+        words = self._tally(row)[1]
+        known = self._wanted(row) or _matches(_UNIT, words) or _NO_UNIT.intersection(words)
+        # Dashes that stand for values would be alike.
+        return len(row.cells) == self._width and not (known or (_is_ruler(row) and len(set(words)) > 1))
+
+    def plainly_names(self, row: Record) -> bool:
+        """Different words, none like a marker or a level; or the 0, 1, 2 of pandas above fractions."""
+        values, words = self._tally(row)
+        if values == [str(i) for i in range(len(values))] and values:
+            return any("." in cell for cells in self._below for cell in cells)
+        is_full = len(set(row.cells)) == len(row.cells) and all(row.cells[1:])
+        return is_full and self._is_wordy(row) and not _matches(_MARKER, words)
 
     def _is_full(self, row: Record, usual: int) -> bool:
         length = len(row.cells)
@@ -155,7 +173,8 @@ class Head:
             self._wanted(row) == len(self._expected) or not all(map(is_value, row.cells))
         ):
             return True
-        if "x1" in self._expected and _are_markers(words) and not insisted:
+        # Different words may only look like markers, as no_rooms and no_baths do.
+        if "x1" in self._expected and len(set(words)) == 1 and _are_markers(words) and not insisted:
             return False
         if not values and not words:
             if any(map(is_value, row.cells[:_COLUMNS_SEEN])) or "x1" in self._expected:
@@ -205,7 +224,8 @@ class Head:
             if len(row.cells) != self._width or not self._is_wordy(row) or row.cells == self._rows[top].cells:
                 break
             words = self._tally(row)[1]
-            if _are_markers(words) or not (_are_units if at == top + 1 else _are_codes)(row, words):
+            fits = _are_units if at == top + 1 else _are_codes
+            if not _is_ruler(row) and (_are_markers(words) or not fits(row, words)):
                 break
             at += 1
         return at

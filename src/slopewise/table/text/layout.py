@@ -241,7 +241,7 @@ def _doubts(head: Head, rows: list[Record], names: Record | None, header: bool |
     if names is None:
         return (_skipped_text(rows[-1]),) if any(map(head.could_be_data, rows[:-1])) else ()
     doubts = []
-    if header is None and head.could_be_data(names):
+    if header is None and head.could_be_data(names) and not head.plainly_names(names):
         doubts.append(f"took line {names.line} for column names (--header or --no-header settles it)")
     if any(map(head.could_be_data, units := [row for row in rows[:-1] if row.line > names.line])):
         doubts.append(_skipped_units(units))
