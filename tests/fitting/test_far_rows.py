@@ -123,3 +123,12 @@ def test_far_row_hides_no_gain_from_a_penalized_fit(l1_ratio):
         sw.LogisticRegression(C=1, l1_ratio=l1_ratio).fit(X[first:], y[first:]) for first in (0, 1)
     )
     np.testing.assert_allclose(model.coef_, rest.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_date_that_differs_only_in_a_far_row_keeps_its_digits(l1_ratio):
+    X, y = table_with_a_far_row(40_000, 4, 2, -99_999)
+    X[:, 1] = np.arange(len(X)) == 0
+    plain, dated = (sw.path(X + day * np.eye(4)[1], y, [0.01, 0.001], l1_ratio) for day in (0, 20_261_001))
+    assert dated.converged
+    np.testing.assert_allclose(dated.coef * X.std(axis=0), plain.coef * X.std(axis=0), atol=1e-4)

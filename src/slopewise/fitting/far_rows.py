@@ -66,9 +66,12 @@ def near_scaling(problem: Problem) -> Scaling | None:
     """The near rows' scaling of all the problem's columns, if far rows set the spread of some."""
     if not _seems_outweighed(problem) or (rows := _near_rows(problem, _outweighing)) is None:
         return None
-    near = measure(rows, problem.loss)
-    spread = np.where(near.spread > 0, near.spread, problem.moments.spread)
-    return replace(near, spread=spread).scaling(problem.intercept)
+    near, whole = measure(rows, problem.loss), problem.moments
+    # A column that only far rows vary keeps the spread of all rows, and so the shift that goes with it.
+    varies = (near.spread > 0) & (whole.spread > 0)
+    shift = np.where(varies, *(0.0 if part.shift is None else part.shift for part in (near, whole)))
+    spread = np.where(varies, near.spread, whole.spread)
+    return replace(near, spread=spread, shift=shift if shift.any() else None).scaling(problem.intercept)
 
 
 def _outweighing(count: Array) -> Array:
