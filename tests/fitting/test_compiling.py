@@ -8,6 +8,8 @@ import pytest
 import slopewise as sw
 from slopewise.design.matrix import Matrix
 from slopewise.fitting.preparing.compiling import compiled_if_worthwhile
+from slopewise.objectives import likelihood
+from slopewise.objectives.grams import thinned_grams
 from slopewise.options import Options
 
 
@@ -38,3 +40,15 @@ def test_a_short_wide_table_is_not_copied_into_tall_tiles():
         assert tracemalloc.get_traced_memory()[1] < 2 * X.nbytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+def test_short_rows_steer_a_logistic_fit_without_being_drawn(alpha, compile_passes, same_fit, monkeypatch):
+    rng, draws = np.random.default_rng(0), []
+    X = rng.normal(size=(100_000, 12))
+    y = X.sum(axis=1) / 2 + rng.logistic(size=len(X)) > 0
+    monkeypatch.setattr(likelihood, "thinned_grams", lambda *given: draws.append(1) or thinned_grams(*given))
+    plain, n_plain = sw.fit(X, y, alpha=alpha), len(draws)
+    compile_passes()
+    same_fit(sw.fit(X, y, alpha=alpha), plain)
+    assert len(draws) == n_plain > 0

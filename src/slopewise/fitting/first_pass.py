@@ -47,7 +47,7 @@ def linear_pass(engine: MemoryEngine, options: Options) -> FirstPass | None:
 
 @np.errstate(all="ignore")
 def _will_use_products(engine: MemoryEngine, options: Options) -> bool:
-    """A gap, or a column that must be shifted, would have them taken again. The first rows show most."""
+    """A gap, or a column that must be shifted, would have them taken again. A few rows show most."""
     x, is_ridge = engine.rows.x, options.alpha and not options.l1_ratio
     if is_ridge or options.alpha == "cv" or options.folds or options.test_size or options.descends:
         return False
@@ -55,6 +55,6 @@ def _will_use_products(engine: MemoryEngine, options: Options) -> bool:
         return False
     if options.offset is not None or engine.rows.offset is not None or options.device != "cpu":
         return False
-    some = x.dense[: _PROBED_VALUES // x.width].astype(np.float64)
+    some = x.dense[:: x.dense.size // _PROBED_VALUES + 1].astype(np.float64)
     spread = some.std(axis=0)
     return bool(np.all((spread == 0) | (np.abs(some[0]) < FAR * spread)))

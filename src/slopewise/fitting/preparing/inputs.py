@@ -142,13 +142,10 @@ def with_columns(inputs: Inputs, typed: Mapping[str, Column]) -> Inputs:
 def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
     """Read an array in place, unless it has gaps to fill."""
     x = compiled_if_worthwhile(Matrix.of(table.values), options, from_file=table.source is not None)
-    target = inputs.target
-    # The model is chosen only once the usable rows are known, so this is a guess, which can only cost time.
-    seems_linear = x.compiled and len(np.unique(target.values[:99])) > 10 and target.is_complete
-    seems_linear = seems_linear and target.type.kind != "text" and options.model in (None, "linear")
-    engine = MemoryEngine(Block(x, target.values, inputs.weights), options.threads)
+    engine = MemoryEngine(Block(x, inputs.target.values, inputs.weights), options.threads)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        first = (linear_pass(engine, options) if seems_linear else None) or FirstPass(engine.sum(column_sums))
+        first = linear_pass(engine, options) if x.compiled and _seems_linear(inputs, options) else None
+        first = first or FirstPass(engine.sum(column_sums))
     if np.isfinite(first.columns).all():
         inputs.whole, inputs.first_pass = x, first
         return True
@@ -165,3 +162,13 @@ def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
         return False
     inputs.whole, inputs.missing = x, {gap.column: gap.rows for gap in gaps}
     return True
+
+
+def _seems_linear(inputs: Inputs, options: Options) -> bool:
+    """A guess at a linear fit of every row, which can only cost time. The model is chosen later."""
+    target, weights = inputs.target, inputs.weights
+    if options.model not in (None, "linear") or options.positive is not None or target.type.kind == "text":
+        return False
+    if not target.is_complete or not (weights is None or weights.min() > 0):
+        return False
+    return len(np.unique(target.values[:: len(target.values) // 100 + 1])) > 10
