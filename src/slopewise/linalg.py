@@ -34,6 +34,10 @@ class Covariance:
         """That of the coefficients times `factor`."""
         return self.mapped(lambda rows: factor * rows)
 
+    def times(self, rows: Array) -> Array:
+        """Each row times the matrix, which must have no `partner`."""
+        return np.asarray(rows @ self.shared @ self.shared.T + rows * self.own**2)
+
     def variances(self) -> Array:
         partner = self.shared if self.partner is None else self.partner
         return np.asarray(np.maximum(np.einsum("ij,ij->i", self.shared, partner) + self.own**2, 0))

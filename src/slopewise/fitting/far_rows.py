@@ -20,7 +20,7 @@ from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
-from slopewise.stats.moments import measure
+from slopewise.stats.moments import counts_and_logs, measure
 from slopewise.stats.separation import find_separation
 
 # How far a value may lie, in typical distances from its column's middle, given how many are off the middle.
@@ -133,8 +133,7 @@ def _log_distances(middle: Array, are_copies: bool, block: Block) -> Array:
     """For each column, how many values are not at its middle, and the sum of their distances' logs."""
     distances, given = block.x.shifted(middle).mapped(np.abs), block.given_weights
     copies = given[None] if are_copies and given is not None else np.ones((1, block.x.n_rows))
-    logs = distances.mapped(lambda values: np.log(values + (values == 0)))
-    return np.concatenate([part.transpose_times(copies) for part in (distances.mapped(np.sign), logs)])
+    return counts_and_logs(distances, copies)
 
 
 def _within(middle: Array, of_squares: Array, block: Block) -> Block:

@@ -69,7 +69,7 @@ class Absorbed(Hessian):
         return Absorbed(scaling, self.gram_columns, self.threads)
 
     def solve(self, gradient: Array) -> Array:
-        return np.asarray(gradient @ self.shared @ self.shared.T + gradient * self.own**2)
+        return self.inverse().times(gradient)
 
     def inverse(self) -> Covariance:
         return Covariance(self.shared, self.own)

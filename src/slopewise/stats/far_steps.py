@@ -16,6 +16,8 @@ from slopewise.losses import Loss
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.stats.collinearity import DOUBLE_ROUNDING
+from slopewise.stats.metrics import block_scores
+from slopewise.stats.moments import counts_and_logs
 
 # Each gains as many digits as the inverse information has.
 _MOST_REFINEMENTS = 40
@@ -89,17 +91,17 @@ def _have_own_columns(far: Matrix, entries: Array, is_fitted: Array) -> Array:
 def _column_sizes(block: Block) -> tuple[Array, ...]:
     """Each column's number of entries, and the sums of their sizes and of the logs of those."""
     sizes, ones = block.x.shifted().mapped(np.abs), np.ones((1, len(block.y)))
-    parts = sizes.mapped(np.sign), sizes, sizes.mapped(lambda values: np.log(values + (values == 0)))
-    return tuple(part.transpose_times(ones) for part in parts)
+    counts, logs = counts_and_logs(sizes, ones)[:, None]
+    return counts, sizes.transpose_times(ones), logs
 
 
 def _times(covariance: Covariance, rows: Array) -> Array:
-    flat = rows.reshape(-1, rows.shape[-1])
-    return np.reshape(flat @ covariance.shared @ covariance.shared.T + flat * covariance.own**2, rows.shape)
+    """As one product, however many axes the rows have."""
+    return covariance.times(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape)
 
 
 def fitted_mean(loss: Loss, coef: Array, block: Block) -> Array:
-    return loss.mean(block.with_x(block.x.shifted()).scores(coef))
+    return loss.mean(block_scores([coef], block))
 
 
 def _ways(loss: Loss, coef: Array, free: Array, bread: Covariance, far: Block) -> Array:

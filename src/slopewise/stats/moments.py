@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
+from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine
 from slopewise.linalg import Array
 from slopewise.losses import Loss
@@ -88,6 +89,12 @@ def column_sums(block: Block, shift: Array | None = None) -> Array:
     with np.errstate(all="ignore"):
         weights = None if block.weights is None else block.weights[None]
         return np.concatenate(block.x.shifted(shift).sums_and_squares(weights))
+
+
+def counts_and_logs(sizes: Matrix, weights: Array) -> Array:
+    """For each column of sizes, how many are not zero, and the sum of the logs of those."""
+    logs = sizes.mapped(lambda values: np.log(values + (values == 0)))
+    return np.concatenate([part.transpose_times(weights) for part in (sizes.mapped(np.sign), logs)])
 
 
 def residual_sums(scaling: Scaling, coef: Array, block: Block) -> tuple[Array, Array]:

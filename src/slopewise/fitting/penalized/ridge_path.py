@@ -111,19 +111,19 @@ def _by_steps(
     objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
 ) -> Iterator[Stop]:
     has_matrix, last = _repays_matrix(objective), start
-    plan = Plan(None, gap_tolerance=tolerance / 4, most_steps=2000)
     sums, stale_below = None, 0.0
     for place, alpha in enumerate(alphas):
         ridged = replace(objective, ridge=alpha * unit**2)
+        # Older sums or a diagonal can understate what is left to gain, so the gradient must prove it too.
+        plan = Plan(None, gap_tolerance=tolerance / 4, ridge=ridged.ridge, most_steps=2000)
         if has_matrix:
             if sums is None:
                 point, sums = ridged.estimate_sums(start)
                 stale_below = _STALE * point.value
             opening = replace(plan, curvature=ridged.estimate_from(sums), estimate_cost=ridged.estimate_cost)
-            # Older sums can understate what is left to gain, so the gradient must prove it too.
-            solution = minimize(ridged, start, replace(opening, ridge=ridged.ridge))
+            solution = minimize(ridged, start, opening)
         else:
-            solution = solve_without_matrix(ridged, start, replace(plan, ridge=ridged.ridge))
+            solution = solve_without_matrix(ridged, start, plan)
         sums = None if solution.point.value < stale_below else sums
         yield Stop(solution.parameters, solution.status == "converged", solution.steps)
         if solution.steps > _CRAWL and objective.engine.width <= MOST_FULL_PARAMETERS:
