@@ -1,5 +1,6 @@
 """What new rows must hold, and what is said about those that fall short."""
 
+import re
 import warnings
 
 import numpy as np
@@ -170,25 +171,40 @@ def test_an_empty_first_row_keeps_its_place(adder, saved, above):
         np.testing.assert_allclose(adder.predict(saved(f"{above},\n1,2\n3,4\n")), [np.nan, 21, 43])
 
 
-def test_a_first_line_of_words_for_a_model_without_names(saved):
+@pytest.fixture
+def nameless():
     x = np.random.default_rng(0).normal(size=(30, 2))
-    model = sw.fit(x, x @ [1, 10])
-    with pytest.raises(sw.InputError, match="'unknown' on line 1"):
-        model.predict(saved("unknown,unknown\n1,2\n3,4\n"))
-    for names in ("lost,lost", "lost,missing", "no_rooms,no_baths"):
-        path = saved(f"{names}\n1,2\n3,4\n")
-        with pytest.warns(sw.FindingWarning, match="took line 1 for column names"):
-            np.testing.assert_allclose(model.predict(path), [21, 43])
-        with warnings.catch_warnings(action="error"):
-            np.testing.assert_allclose(model.predict(path, header=True), [21, 43])
+    return sw.fit(x, x @ [1, 10])
+
+
+@pytest.mark.parametrize("line", ["lost,broken", "lost,lost", "no_rooms,no_baths", "lost,N", "0,1"])
+def test_a_header_that_the_model_cannot_check_is_named(nameless, saved, command, tmp_path, line):
+    path, cause = saved(f"{line}\n1.0,2.0\n3.0,4.0\n"), "took line 1 for column names); the model has no"
+    with pytest.warns(sw.FindingWarning, match=re.escape(cause)):
+        np.testing.assert_allclose(nameless.predict(path), [21, 43])
+    assert cause in messages(nameless.evaluate(path, [21, 43]))["lines_skipped"]
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_allclose(nameless.predict(path, header=True), [21, 43])
+    with warnings.catch_warnings(action="ignore"):
+        assert len(nameless.predict(path, header=False, na=line.split(","))) == 3
+    nameless.save(tmp_path / "m.json")
+    done = command("predict", "m.json", str(path))
+    assert done.returncode == 0 and cause in done.stderr
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("names", ["height,weight", "# a,b", "0,1"])
-def test_a_plain_header_needs_no_warning_for_a_model_without_names(saved, names):
-    x = np.random.default_rng(0).normal(size=(30, 2))
-    path = saved(f"{names}\n1.0,2.0\n3.0,4.0\n")
-    np.testing.assert_allclose(sw.fit(x, x @ [1, 10]).predict(path), [21, 43])
+@pytest.mark.parametrize("names", ["x1,x2", "# a,b"])
+def test_a_header_that_cannot_be_a_row_needs_no_warning(nameless, saved, names):
+    np.testing.assert_allclose(nameless.predict(saved(f"{names}\n1.0,2.0\n3.0,4.0\n")), [21, 43])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("features", [["x1", "x2"], ["x2"]])
+def test_a_first_row_of_levels_or_markers_is_a_row_for_a_model_without_names(nameless, saved, features):
+    model = sw.fit(saved("a,u,1.5\na,v,2.5\nb,u,1.5\nb,v,2.5\na,u,1.5\n"), features=features)
+    assert model.predict(saved("a,u\nb,v\n")) == pytest.approx([1.5, 2.5])
+    with pytest.raises(sw.InputError, match="'unknown' on line 1"):
+        nameless.predict(saved("unknown,unknown\n1,2\n3,4\n"))
 
 
 @pytest.mark.filterwarnings("error")

@@ -15,6 +15,8 @@ from slopewise.table.distinct import distinct
 Label = str | int | float | bool
 # The decimal mark of a column whose files disagree, so that only its own cells can settle one.
 BOTH_MARKS = ".,"
+# It marks the one kind of `Table.doubts` that an option settles.
+FOR_NAMES = "for column names"
 
 
 @dataclass(frozen=True)

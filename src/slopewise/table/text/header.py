@@ -73,6 +73,7 @@ class Head:
     def __init__(self, rows: list[Record], width: int, rules: Rules, expected: Sequence[str]) -> None:
         self._rows, self._width, self._rules = rows, width, rules
         self._expected = {folded(name) for name in expected}
+        self._nameless = bool(expected) and all(re.fullmatch("x[0-9]+", name) for name in expected)
         full = [row for row in rows if len(row.cells) == width and not _is_remark(row)] or rows
         usual = median_high(map(_filled, full))
         self._top = next((i for i, row in enumerate(rows) if self._is_full(row, usual)), 0)
@@ -104,13 +105,10 @@ class Head:
         # Dashes that stand for values would be alike.
         return len(row.cells) == self._width and not (known or (_is_ruler(row) and len(set(words)) > 1))
 
-    def plainly_names(self, row: Record) -> bool:
-        """Different words, none like a marker or a level; or the 0, 1, 2 of pandas above fractions."""
-        values, words = self._tally(row)
-        if values == [str(i) for i in range(len(values))] and values:
-            return any("." in cell for cells in self._below for cell in cells)
-        is_full = len(set(row.cells)) == len(row.cells) and all(row.cells[1:])
-        return is_full and self._is_wordy(row) and not _matches(_MARKER, words)
+    def is_guessed(self, names: Record) -> bool:
+        """Whether a header has a row's cells and no wanted name. No spelling tells lost,broken from names."""
+        is_remark = any(row.line == names.line and _is_remark(row) for row in self._rows)
+        return len(names.cells) == self._width and not (self._wanted(names) or is_remark)
 
     def _is_full(self, row: Record, usual: int) -> bool:
         length = len(row.cells)
@@ -174,10 +172,10 @@ class Head:
         ):
             return True
         # Different words may only look like markers, as no_rooms and no_baths do.
-        if "x1" in self._expected and len(set(words)) == 1 and _are_markers(words) and not insisted:
+        if self._nameless and len(set(words)) == 1 and _are_markers(words) and not insisted:
             return False
         if not values and not words:
-            if any(map(is_value, row.cells[:_COLUMNS_SEEN])) or "x1" in self._expected:
+            if any(map(is_value, row.cells[:_COLUMNS_SEEN])) or self._nameless:
                 return False
             return not self._value_columns and 2 * self._recurring(row) < len(row.cells)
         if len(words) > len(values) or self._counts_columns(values, bool(words)):

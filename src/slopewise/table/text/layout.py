@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from slopewise.errors import InputError, NoRowsError
+from slopewise.table.base import FOR_NAMES
 from slopewise.table.names import check_width, folded, quoted
 from slopewise.table.spelling.rules import LEADING_ZERO, Rules, decimal_shown, is_number, is_plain, is_value
 from slopewise.table.text.decoding import Data
@@ -241,8 +242,8 @@ def _doubts(head: Head, rows: list[Record], names: Record | None, header: bool |
     if names is None:
         return (_skipped_text(rows[-1]),) if any(map(head.could_be_data, rows[:-1])) else ()
     doubts = []
-    if header is None and head.could_be_data(names) and not head.plainly_names(names):
-        doubts.append(f"took line {names.line} for column names (--header or --no-header settles it)")
+    if header is None and head.is_guessed(names):
+        doubts.append(f"took line {names.line} {FOR_NAMES}")
     if any(map(head.could_be_data, units := [row for row in rows[:-1] if row.line > names.line])):
         doubts.append(_skipped_units(units))
     return tuple(doubts)
