@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.opening import open_pieces
 from slopewise.errors import FindingWarning, NoRowsError
-from slopewise.model.evaluation import Coverage, Evaluation, judge, labelled_rows
+from slopewise.model.evaluation import Evaluation, judge, labelled_rows
 from slopewise.model.new_rows import SCORING_OPTIONS, NewRows, skipped_lines
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
@@ -28,6 +27,13 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 # It points at the caller of `Model.predict`.
 _warn = partial(warnings.warn, category=FindingWarning, stacklevel=4)
+
+
+class _Part(NamedTuple):
+    result: Any
+    note: str | None
+    shown: str | None  # The decimal mark, as in `Table`.
+    doubts: list[str]
 
 
 def each_part(
@@ -46,10 +52,10 @@ def each_part(
             yield work(rows)
         else:
             shown: set[str | None] = set()
-            for result, mark, own in filter(None, pieces.each(partial(_on_piece, record, given, work))):
-                shown.add(mark)
-                doubts += own
-                yield result
+            for part in filter(None, pieces.each(partial(_on_piece, record, given, work))):
+                shown.add(part.shown)
+                doubts += part.doubts
+                yield part.result
             if not shown:
                 raise NoRowsError("The data has no rows.")
             _compare_marks(record, given, pieces, shown)
@@ -63,24 +69,24 @@ def evaluate_data(
     threshold = checked_threshold(record, threshold)
     with _pieces(record, data, y, given) as pieces:
         engine: Engine
-        doubts: Sequence[str]
         if pieces is None:
             rows = NewRows.open(record, data, given, y)
-            block, coverage, note = _labelled(rows)
+            block, _, coverage = labelled_rows(rows)
             if block is None:
                 raise coverage.no_rows()
-            engine, doubts = MemoryEngine(block, rows.options.threads), rows.table.doubts
+            engine = MemoryEngine(block, rows.options.threads)
+            note, doubts = rows.table.note, list(rows.table.doubts)
         else:
             from slopewise.engines.stores import StoreEngine
 
-            parts = pieces.map(partial(_on_piece, record, given, _labelled))
-            if (total := parts.sum(lambda part: (part[0][1], [part[0][2]], [part[1]], part[2]))) is None:
+            parts = pieces.map(partial(_on_piece, record, given, labelled_rows))
+            if not (total := parts.sum(lambda one: (one.result[-1], [one.note], [one.shown], one.doubts))):
                 raise NoRowsError("The data has no rows.")
             coverage, (note, *_), shown, doubts = total
             _compare_marks(record, given, pieces, set(shown), target=True)
             if not coverage.n_usable:
                 raise coverage.no_rows()
-            engine = StoreEngine(parts.map(lambda part: part[0][0]))
+            engine = StoreEngine(parts.map(lambda part: part.result[0]))
         findings = skipped_lines(doubts) + coverage.findings()
         return Evaluation(coverage.n_rows, judge(record, engine, threshold), findings, note)
 
@@ -93,15 +99,14 @@ def _pieces(
 
 
 def _on_piece(
-    record: Record, given: Mapping[str, Any], work: Callable[[NewRows], Result], piece: Piece
-) -> tuple[Result, str | None, list[str]] | None:
-    """The result, the decimal mark that the piece's file shows, and its doubts."""
+    record: Record, given: Mapping[str, Any], work: Callable[[NewRows], Any], piece: Piece
+) -> _Part | None:
     beside = dict(piece.beside) if isinstance(piece, Partition) else {}
     y = beside.pop("y", None)
 
-    def on_rows(table: Table) -> tuple[Result, str | None, list[str]]:
+    def on_rows(table: Table) -> _Part:
         result = work(NewRows.open(record, table, {**given, **beside}, y))
-        return result, table.shown, [f"{doubt} in {piece.name}" for doubt in table.doubts]
+        return _Part(result, table.note, table.shown, [f"{doubt} in {piece.name}" for doubt in table.doubts])
 
     return on_table(piece, on_rows)
 
@@ -119,8 +124,3 @@ def _compare_marks(
     has_commas = "," in shown or any(source.type.decimal == "," for source in record.recipe.sources)
     if len(shown) > 1 and has_commas:
         list(pieces.each(partial(_on_piece, record, given, check)))
-
-
-def _labelled(rows: NewRows) -> tuple[Block | None, Coverage, str | None]:
-    block, _, coverage = labelled_rows(rows)
-    return block, coverage, rows.table.note
