@@ -38,3 +38,8 @@ def test_zeros_of_a_lasso_come_after_its_levels():
 def test_intercepts_of_many_classes_leave_room_for_terms():
     model = sw.fit({"a": RNG.normal(size=3000), "y": SITES}, alpha=0.1)
     assert {"(Intercept)", "a"} <= shown(model)
+
+
+def test_a_large_category_does_not_crowd_out_a_small_one():
+    arm, lift = RNG.choice(["placebo", "treated"], 3000), np.resize(np.arange(100.0), 3000)
+    assert "arm=treated" in shown(sw.fit({"site": SITES, "arm": arm, "y": lift + RNG.normal(size=3000)}))
