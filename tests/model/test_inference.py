@@ -125,11 +125,12 @@ def test_compare_says_what_sets_two_models_apart():
     rows = {"x": [1, 2, 3, 4, 6.0], "z": [2, None, 1, 7, 3], "w": [None, 1, 5, 2, 2], "y": [1.5, 2, 4, 3, 8]}
     for first, second, words in [
         ("y ~ x", "log(y) ~ x", r"different targets \(y and log\(y\)\)"),
-        ("y ~ x", "y ~ z", r"different rows \(5 and 4\)"),
-        ("y ~ w", "y ~ z", "each used 4 rows, but different rows"),
+        ("y ~ x", "y ~ z", r"different rows \(5 and 4\).*--missing fill"),
+        ("y ~ w", "y ~ z", "each used 4 rows, but different rows.*--missing fill"),
     ]:
         with pytest.raises(sw.InputError, match=words):
             sw.compare(sw.fit(rows, formula=first), sw.fit(rows, formula=second))
+    assert len(sw.compare(*(sw.fit(rows, formula=f"y ~ {name}", missing="fill") for name in "xz"))) == 2
 
 
 @pytest.mark.parametrize(

@@ -68,14 +68,13 @@ def _why_no_aic(record: Record) -> str:
 def _difference(first: Record, second: Record) -> str:
     if first.target.name != second.target.name:
         return f"they have different targets ({first.target.name} and {second.target.name})"
+    advice = "refit both on the same complete rows"
+    if any(finding.kind == "rows_dropped" for finding in (*first.findings, *second.findings)):
+        advice += ", or both with --missing fill"
     if first.n_used != second.n_used:
-        return (
-            f"they were fitted on different rows ({first.n_used:,} and {second.n_used:,}); "
-            "refit both on the same complete rows"
-        )
+        return f"they were fitted on different rows ({first.n_used:,} and {second.n_used:,}); {advice}"
     return (
-        f"each used {first.n_used:,} rows, but different rows, weights or classes; "
-        "refit both on one table, with the same options for those"
+        f"each used {first.n_used:,} rows, but different rows, weights or classes; match those, and {advice}"
     )
 
 
