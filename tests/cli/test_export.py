@@ -54,3 +54,16 @@ def test_a_plain_fit_loads_no_library_for_export(penguins):
     words = [sys.executable, "-X", "importtime", "-m", "slopewise", "fit", penguins, "--target", "sex"]
     imports = subprocess.run(words, capture_output=True, text=True, check=True).stderr
     assert "numpy" in imports and "sqlglot" not in imports and "onnx" not in imports
+
+
+def test_sql_names_the_columns_whose_spelling_it_cannot_read(command, model, tmp_path):
+    assert "convert" not in command("export", "model.json", "--to", "sql").stderr
+    rows = {
+        "day": [f"{day}/1/2024" for day in (3, 14, 15, 20, 22, 30)],
+        "size": ["1,5", "2,25", "0,5", "4,0", "3,5", "1,0"],
+        "share": ["5%", "20%", "15%", "70%", "2%", "9%"],
+        "plain": [1, 5, 2, 2, 8, 3],
+        "y": [1.5, 2, 4, 3, 8, 7],
+    }
+    sw.fit(rows).save(tmp_path / "model.json")
+    assert "convert any in day, size and share." in command("export", "model.json", "--to", "sql").stderr

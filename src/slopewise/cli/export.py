@@ -8,6 +8,7 @@ import typer
 
 from slopewise.cli.flags import ModelFile, Threshold, with_options
 from slopewise.cli.terminal import remark
+from slopewise.findings import listing
 from slopewise.model.storage import load_record
 from slopewise.output import export as exports
 from slopewise.table.atomic import refuse_overwrite
@@ -57,3 +58,7 @@ def export(
         remark(f"Wrote {out}")
     if to == "sql" and keep is None:
         remark("To join the predictions back to their rows, name the table's key with --keep.")
+    types = {source.name: source.type for source in record.recipe.needed(record.recipe.idle(record.left_out))}
+    spelled = [name for name, cells in types.items() if cells.decimal or cells.percent or cells.date_order]
+    if to == "sql" and spelled:
+        remark(f"SQL cannot read text like '1,5', '45%' or '31/1/24'; convert any in {listing(spelled)}.")
