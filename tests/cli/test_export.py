@@ -59,7 +59,7 @@ def test_a_plain_fit_loads_no_library_for_export(penguins):
 def test_sql_names_the_columns_whose_spelling_it_cannot_read(command, model, tmp_path):
     assert "convert" not in command("export", "model.json", "--to", "sql").stderr
     rows = {
-        "day": [f"{day}/1/2024" for day in (3, 14, 15, 20, 22, 30)],
+        "day": [f"{day}-Aug-2024" for day in (3, 14, 15, 20, 22, 30)],
         "size": ["1,5", "2,25", "0,5", "4,0", "3,5", "1,0"],
         "share": ["5%", "20%", "15%", "70%", "2%", "9%"],
         "plain": [1, 5, 2, 2, 8, 3],
