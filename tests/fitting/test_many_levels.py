@@ -50,6 +50,23 @@ def test_linear_table_is_statsmodels(absorbs, robust):
         assert test["statistic"] == pytest.approx(float(expected.f_test(chosen).fvalue), rel=1e-8)
 
 
+@pytest.mark.parametrize("seed", [10, 13, 18, 29, 54, 57])
+def test_robust_joint_test_keeps_its_digits_beside_a_noisy_baseline(absorbs, seed, monkeypatch):
+    frame, y, store = draw(1100, 220)
+    rng = np.random.default_rng(seed)
+    wobble = rng.normal(size=1100)
+    size = rng.normal(size=220)[store] + 1e-3 * wobble
+    frame = frame.assign(size=size)[["x", "size", "store"]]
+    y = y + 100 * wobble + 10 ** rng.uniform(3, 6) * rng.normal(size=1100) * (store == 0)
+    monkeypatch.setattr(covariance, "MOST_ROOTED", 0)
+    found = sw.fit(frame, y, robust="hc1").to_dict()["joint_tests"]["store"]["statistic"]
+    # On orthogonal columns no X'X is needed.
+    axes = np.linalg.qr(written_out(frame))[0]
+    residuals, tested = y - axes @ (y @ axes), axes[:, -219:]
+    whitened = np.linalg.solve(np.linalg.qr(tested * residuals[:, None], mode="r").T, y @ tested)
+    assert found == pytest.approx(whitened @ whitened / 219 * (1 - axes.shape[1] / 1100), rel=1e-7)
+
+
 def test_weighted_logistic_table_is_statsmodels(absorbs):
     frame, y, _ = draw(8400, 210, "logistic")
     weights = 1 + np.arange(len(y)) % 3

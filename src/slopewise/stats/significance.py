@@ -6,6 +6,7 @@ SciPy takes as long to load as the rest of a small command, so only t and F call
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import msgspec
 import numpy as np
@@ -58,15 +59,21 @@ def _whitened_levels(coef: Array, covariance: Covariance) -> Array | None:
     borrowed = np.arange(len(coef))[:, None] == lacking
     sides = [side / unit for side in (covariance.shared, covariance.partner) if side is not None]
     parts, width = np.hstack([*sides, borrowed, coef[:, None] / unit]), sides[0].shape[1]
-    # The triangle holds all the parts on axes that span them. QR takes several times as long to find it.
-    try:
-        triangle = np.linalg.cholesky(parts.T @ parts).T
-    except np.linalg.LinAlgError:
-        triangle = factor_of(parts)
-    both, back, along = np.hsplit(triangle, [len(sides) * width, -1])
+    # The triangle holds all the parts on axes that span them.
+    both, back, along = np.hsplit(_triangle_of(parts), [len(sides) * width, -1])
     half = both[:, :width] @ both[:, both.shape[1] - width :].T / 2
     root = inverse_root(np.eye(len(half)) + half + half.T - back @ back.T)
     return None if root is None or np.vdot(root, root) > 1e12 else along[:, 0] @ root
+
+
+def _triangle_of(columns: Array) -> Array:
+    """QR takes several times as long as Cholesky, which loses what a column adds to others much like it."""
+    gram = columns.T @ columns
+    with suppress(np.linalg.LinAlgError):
+        triangle = np.linalg.cholesky(gram).T
+        if np.all(_MOST_INFLATION * triangle.diagonal() ** 2 > gram.diagonal()):
+            return triangle
+    return factor_of(columns)
 
 
 def _whitened(coef: Array, root: Array) -> Array | None:
