@@ -5,7 +5,7 @@ from decimal import Decimal, localcontext
 import numpy as np
 import polars as pl
 import pytest
-from scipy import special
+from scipy import sparse, special
 
 import slopewise as sw
 from slopewise.stats import far_steps
@@ -154,6 +154,20 @@ def test_a_lone_level_owes_nothing_to_a_far_row():
     se = sw.fit(X, y, robust="hc3").coefficients()["se"]
     np.testing.assert_allclose(se[:3], exact_hc3(np.delete(X[:, :2], 1, 0), np.delete(y, 1), [0] * 3))
     assert se[3] == pytest.approx(sw.fit(X, y).coefficients()["se"][3], rel=0.2)
+
+
+def test_the_average_that_lone_rows_get_leaves_out_far_ones():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(225, 200)) * (rng.random((225, 200)) < 0.024), rng.normal(size=225)
+    table = sw.fit(sparse.csr_array(X), y, robust="hc3").coefficients()
+    rows = np.column_stack([np.ones(225), X])[:, table["coef"].is_not_null()]
+    rest = np.linalg.qr(rows, mode="complete")[0][:, rows.shape[1] :]
+    spare = np.square(rest).sum(axis=1)
+    is_lone, is_near = spare < 1e-20, spare > 1e-3
+    assert is_lone.any() and np.any(~is_lone & ~is_near)
+    squares = (rest @ (y @ rest) / spare) ** 2
+    squares[is_lone] = (squares * (1 - spare))[is_near].sum() / (rows.shape[1] - is_lone.sum())
+    np.testing.assert_allclose(table["se"].drop_nulls(), np.sqrt(np.linalg.pinv(rows) ** 2 @ squares), 1e-8)
 
 
 def test_levels_of_two_rows_with_their_own_slopes_need_no_search(monkeypatch):
