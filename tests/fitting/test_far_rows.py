@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 
 import slopewise as sw
 from slopewise.objectives.likelihood import Likelihood
@@ -37,6 +37,54 @@ def test_far_row_that_disagrees_holds_its_slope_near_zero(far):
     # The far row's pull on the slope balances that of all others.
     pull = (y[1:] - rest.predict_proba(X[1:, 1:])[:, 1]) @ X[1:, 0]
     assert coef[0] + X[0] @ coef[1:] == pytest.approx(special.logit(pull / far), rel=1e-6)
+
+
+def three_classes():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    return X, (X @ rng.normal(size=(3, 3)) + rng.gumbel(size=(200, 3))).argmax(axis=1)
+
+
+def best_that_favours(label, way, X, y):
+    """Softmax's maximum among the slopes along which no class gains on `label` in that way."""
+    rows, classes = np.column_stack([np.ones(len(y)), X]), np.eye(3)
+
+    def loss(coef):
+        logs = special.log_softmax(rows @ np.append(np.zeros(4), coef).reshape(3, 4).T, axis=1)
+        return -np.sum(logs * classes[y]), ((np.exp(logs) - classes[y]).T @ rows)[1:].ravel()
+
+    margins = np.kron(classes[label] - np.delete(classes, label, 0), [0, *way])[:, 4:]
+    favoured = optimize.LinearConstraint(margins, 0)
+    return optimize.minimize(loss, np.zeros(8), jac=True, constraints=favoured, tol=1e-14).x
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.parametrize(("far", "way"), [(1e13, [1, 0, 0]), (9.97e36, [1, 0, 0]), (1e12, [1, -2.3, 0])])
+def test_far_row_that_disagrees_ties_the_slopes_of_classes(far, way, label, form):
+    X, y = three_classes()
+    X[0], y[0] = np.where(way, np.multiply(far, way), X[0]), label
+    model = sw.fit(form(X), y.astype(str))
+    found = model.to_dict()
+    assert found["method"] == "mle" and found["converged"]
+    assert [finding.kind for finding in model.findings] == ["no_errors"] * ("se" not in found)
+    expected = best_that_favours(label, way, X[1:], y[1:])
+    np.testing.assert_allclose(model.coefficients()["coef"], expected, atol=1e-6)
+    assert model.predict_proba(X[:1])[0, label] > 1 - 1e-6
+
+
+@pytest.mark.parametrize("far", [1e11, 1e14, 9.97e36])
+def test_far_rows_of_two_classes_are_fitted_or_said_not_to_be(far):
+    X, y = three_classes()
+    X[:3, 0], y[:3] = far, [1, 1, 2]
+    model = sw.fit(X, y.astype(str))
+    assert model.to_dict()["method"] == "mle"
+    if model.to_dict()["converged"]:
+        X[:3, 0] = 1e9
+        expected = sw.fit(X, y.astype(str)).coefficients()["coef"]
+        np.testing.assert_allclose(model.coefficients()["coef"], expected, atol=1e-6)
+    else:
+        assert [finding.kind for finding in model.findings] == ["not_converged", "no_errors"]
 
 
 def test_separated_classes_stay_so_beside_a_far_row():

@@ -16,8 +16,10 @@ from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine
 from slopewise.engines.views import View
+from slopewise.findings import Finding
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
+from slopewise.objectives.curvature import Full, centred
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.moments import counts_and_logs, measure
@@ -27,14 +29,22 @@ from slopewise.stats.separation import find_separation
 Limit = Callable[[Array], Array | float]
 
 _FAR = 1e5
+# Beyond the first, a row's distance moves the maximum only in its seventh digit. Newton copes with both.
+_FAR_ENOUGH, _FURTHEST = 3e8, 1e10
 _ROWS_FOR_MEDIANS = 2000
 # A column is looked at closely if most of a few small groups of rows show under this share of its spread.
 _NARROW, _GROUPS, _VALUES_PER_GROUP = 1 / 30, 8, 8
 
 
+def no_errors() -> Finding:
+    message = "Rounding error hides the standard errors, so none are given; "
+    return Finding("no_errors", [], message + "look for far-out values, such as a code for missing.")
+
+
 def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood, Solution] | None:
-    """The maximum on `like`'s columns, if the near rows alone have one. More rows cannot take it away."""
-    if (found := _near_problem(problem, like, lambda _: _FAR)) is None:
+    """The search for a maximum on `like`'s columns, if the near rows have one: more rows cannot remove it."""
+    middle, limits = _limits(problem, lambda _: _FAR)
+    if (found := _near_problem(problem, like, middle, limits)) is None:
         return None
     near, scaling = found
     inner, whole, start = near.likelihood(scaling), problem.likelihood(scaling), near.start(scaling)
@@ -48,23 +58,60 @@ def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood,
     if whole.evaluate(first.parameters).value * whole.total_weight <= (
         first.point.value * inner.total_weight * (1 + 1e-12)
     ):
-        start = first.parameters
-    else:
-        # Some far row opposes the others, and steps that are tiny to them are long to it.
-        reach = np.maximum(problem.moments.spread[like.kept] / scaling.scale, 1.0)
-        start = minimize(whole, start, Plan(reach=reach, bisections=25)).parameters
-    solution = minimize(whole, start, Plan(most_steps=10))
-    return (whole, solution) if solution.status == "converged" else None
+        return whole, minimize(whole, first.parameters, Plan(most_steps=10))
+    # Some far row opposes the others, and steps that are tiny to them are long to it.
+    engine, reach = problem.engine, np.maximum(problem.moments.spread[like.kept] / scaling.scale, 1.0)
+    if (shrink := _FURTHEST / reach.max() / np.sqrt(engine.n_rows)) >= 1:
+        return whole, _until_balanced(whole, start, reach)
+    # It may tie slopes together to more digits than Newton's steps have. Drawn in, it asks for fewer.
+    drawn_in = View(engine, partial(_drawn_in, middle, limits, shrink), engine.n_rows, engine.width)
+    nearer = _until_balanced(replace(whole, engine=drawn_in), start, np.minimum(reach, _FURTHEST))
+    solution = _solve(whole, start, reach)
+    if solution.status == "converged" and abs(centred(solution.parameters - nearer.parameters)).max() < 3e-7:
+        return whole, solution
+    if (point := whole.evaluate(nearer.parameters)).value <= nearer.point.value * (1 + 1e-9):
+        return whole, replace(nearer, point=point)
+    return whole, replace(solution, status="stalled")
+
+
+def _solve(objective: Likelihood, start: Array, reach: Array) -> Solution:
+    rough = minimize(objective, start, Plan(reach=reach, bisections=25))
+    return minimize(objective, rough.parameters, Plan(most_steps=10))
+
+
+def _until_balanced(objective: Likelihood, start: Array, reach: Array) -> Solution:
+    """A far row that has all but stopped pulling still bends, so tiny steps do not prove a maximum."""
+    for _ in range(5):
+        solution = _solve(objective, start, reach)
+        start, hessian = solution.parameters, solution.point.curvature
+        rounding = 1e-14 * abs(hessian.matrix).max() if isinstance(hessian, Full) else np.inf
+        if abs(objective.evaluate(start).gradient).max() < 1e-5 + rounding:
+            return solution
+    return replace(solution, status="stalled")
+
+
+def _drawn_in(middle: Array, limits: Array, shrink: float, block: Block) -> Block:
+    """Each row's far values shrink by one factor, so that it opposes the same directions as before."""
+    x = block.x.shifted(middle)
+    distances = _FAR * np.sqrt(x.squared().times(limits[None] ** -2)[0])
+    factors = np.maximum(shrink, _FAR_ENOUGH / np.maximum(distances, _FAR_ENOUGH))
+    x.dense *= np.where(np.abs(x.dense) > limits[x.dense_at], factors[:, None], 1)
+    if x.sparse is not None:
+        x.sparse, cells = x.sparse.copy(), x.sparse.tocoo()
+        x.sparse.data *= np.where(np.abs(cells.data) > limits[x.sparse_at][cells.col], factors[cells.row], 1)
+    return block.with_x(x.shifted(-middle))
 
 
 def without_outweighing_rows(problem: Problem, like: Scaling) -> tuple[Problem, Scaling] | None:
     """Without the rows that outweigh all the rest of a column."""
-    return _near_problem(problem, like, _outweighing)
+    return _near_problem(problem, like, *_limits(problem, _outweighing))
 
 
 def near_scaling(problem: Problem) -> Scaling | None:
     """The near rows' scaling of all the problem's columns, if far rows set the spread of some."""
-    if not _seems_outweighed(problem) or (rows := _near_rows(problem, _outweighing)) is None:
+    if not _seems_outweighed(problem):
+        return None
+    if (rows := _near_rows(problem.engine, *_limits(problem, _outweighing))) is None:
         return None
     near, whole = measure(rows, problem.loss), problem.moments
     # A column that only far rows vary keeps the spread of all rows, and so the shift that goes with it.
@@ -93,9 +140,11 @@ def _seems_outweighed(problem: Problem) -> bool:
     return bool(np.any(2 * n_narrow > np.maximum(varies.sum(axis=0), _GROUPS / 2)))
 
 
-def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem, Scaling] | None:
+def _near_problem(
+    problem: Problem, like: Scaling, middle: Array, limits: Array
+) -> tuple[Problem, Scaling] | None:
     """With the near rows' own scaling of the same columns. None if they lack a column or a class."""
-    if (rows := _near_rows(problem, most)) is None:
+    if (rows := _near_rows(problem.engine, middle, limits)) is None:
         return None
     near = replace(problem, engine=rows, first_pass=None)
     scaling, shares = near.moments.scaling(problem.intercept), near.moments.target_mean
@@ -104,8 +153,8 @@ def _near_problem(problem: Problem, like: Scaling, most: Limit) -> tuple[Problem
     return near, scaling.keeping(np.searchsorted(scaling.kept, like.kept)).absorbing(like.absorbed)
 
 
-def _near_rows(problem: Problem, most: Limit) -> Engine | None:
-    """None if that is all of them, or none."""
+def _limits(problem: Problem, most: Limit) -> tuple[Array, Array]:
+    """Each column's middle, and how far from it a near row may lie."""
     engine, are_copies = problem.engine, problem.n_observations > problem.engine.n_rows
     some = _spaced_rows(engine, _ROWS_FOR_MEDIANS)
     # That of a sparse column is zero.
@@ -116,6 +165,11 @@ def _near_rows(problem: Problem, most: Limit) -> Engine | None:
     counts = np.maximum(counts, 1)
     limits = np.maximum(most(counts) * np.exp(logs / counts), 1e-150)
     limits[0] = np.inf
+    return middle, limits
+
+
+def _near_rows(engine: Engine, middle: Array, limits: Array) -> Engine | None:
+    """None if that is all of them, or none."""
     cut = partial(_within, middle, limits[None] ** -2)
     n_near = engine.sum(lambda block: cut(block).x.n_rows)
     return View(engine, cut, n_near, engine.width) if 0 < n_near < engine.n_rows else None

@@ -14,6 +14,7 @@ from slopewise.design.block import Block
 from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.findings import Finding
+from slopewise.fitting.far_rows import no_errors
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.profiling import with_profiles
 from slopewise.linalg import Array, Covariance
@@ -212,10 +213,7 @@ class Assessment:
                 Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
             )
         if self._seeks_errors and self._covariance is None:
-            message = "Rounding error hides the standard errors, so none are given; "
-            findings.append(
-                Finding("no_errors", [], message + "look for far-out values, such as a code for missing.")
-            )
+            findings.append(no_errors())
         if self.df_model and self.estimate.method != "descent":
             is_penalized = self.estimate.penalty is not None
             findings += no_signal(self.problem, self.fit_loss, self.df_model, self.n, is_penalized)

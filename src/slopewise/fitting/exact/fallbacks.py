@@ -8,7 +8,7 @@ from functools import cached_property
 from slopewise.design.basis import Scaling
 from slopewise.findings import Finding, listing
 from slopewise.fitting.exact.firth import fit_firth
-from slopewise.fitting.far_rows import solve_despite_far_rows
+from slopewise.fitting.far_rows import no_errors, solve_despite_far_rows
 from slopewise.fitting.penalized.ridge import fit_ridge
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import has_room_for_hessian, solve, unfinished
@@ -44,7 +44,10 @@ def maximize_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | 
     drift = _Drift(problem, objective)
     solution = solve(problem, objective, gram, drift.is_explained)
     if drift.separation is None and solution.is_blurred() and drift.despite_far_rows:
-        return _estimate(*drift.despite_far_rows)
+        estimate = _estimate(*drift.despite_far_rows)
+        if estimate.hessian is None or not estimate.converged:
+            estimate.findings.append(no_errors())
+        return estimate
     # Among so many terms, it is the fit's end that shows a separation.
     is_unsettled = solution.status != "converged" and objective.basis.size > MOST_FIRTH_TERMS
     if drift.separation is None and (is_unsettled or not has_room_for_hessian(objective)):
@@ -73,7 +76,7 @@ class _Drift:
 
     def is_explained(self, parameters: Array) -> bool:
         if self.despite_far_rows is not None:
-            return True
+            return self.despite_far_rows[1].status == "converged"
         names, categories = self.problem.term_names(), self.problem.categories
         self.separation = find_separation(self.objective, parameters, names, categories)
         return self.separation is not None
