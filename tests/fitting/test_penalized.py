@@ -372,10 +372,10 @@ def spectra(seed=0, n_rows=80, n_columns=350):
 def test_a_weak_lasso_on_smooth_curves_takes_few_solves(seed, monkeypatch):
     X, y = spectra(seed)
     monkeypatch.setattr(
-        local_model, "damped_inverse_root", root := Mock(wraps=local_model.damped_inverse_root)
+        local_model, "minimum_within_signs", solve := Mock(wraps=local_model.minimum_within_signs)
     )
     model = sw.fit(X, y, alpha=1e-3, l1_ratio=1, standardize=False)
-    assert model.converged and 0 < root.call_count < 200
+    assert model.converged and 0 < solve.call_count < 200
     assert violation(X, y, coef_of(model), 1e-3, 1, standardize=False) < 1e-5
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from slopewise.design.basis import Scaling
 from slopewise.linalg import Array
+from slopewise.objectives.few_rows import is_dense_in_memory
 from slopewise.objectives.grams import all_grams, diagonals, thinned_grams
 from slopewise.objectives.likelihood import Likelihood
 
@@ -24,8 +25,11 @@ def is_mostly_zero(objective: Likelihood) -> bool:
 
 def has_room_for_blocks(objective: Likelihood, overlapping: bool = False) -> bool:
     """Sparse columns seldom overlap, so their diagonal says most, and their X'WX costs many passes."""
+    engine, n_scores = objective.engine, objective.loss.n_scores
+    if is_dense_in_memory(engine) and engine.width**2 * n_scores <= 2 * engine.n_stored:
+        return True
     most = MOST_BLOCK_TERMS // 4 if is_mostly_zero(objective) and not overlapping else MOST_BLOCK_TERMS
-    return objective.engine.width**2 * max(objective.loss.n_scores / 3, 1) <= most**2
+    return engine.width**2 * max(n_scores / 3, 1) <= most**2
 
 
 def hessian_blocks(

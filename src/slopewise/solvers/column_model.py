@@ -16,10 +16,13 @@ from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.hessians import MOST_COUPLED, has_room_for_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.solvers.coordinate import is_swept
-from slopewise.solvers.local_model import MOST_SOLVED, ElasticNet, minimum_within_signs
+from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.scaled_columns import ScaledColumns
+from slopewise.solvers.within_signs import KeptRoot
 
 _MOST_SWEEPS = 100
+# The most non-zero parameters for which the equations are solved outright.
+_MOST_SOLVED = 2500
 # Sweeps from which the way ahead is guessed, and the most times that guess is taken.
 _TRAIL, _LONGEST_LEAP = 8, 1000.0
 # About the most that one parameter's step may move a row's score.
@@ -125,7 +128,7 @@ class ColumnModel:
     def _sweeps_in_a_solve(self, x: Array) -> float:
         """About what `_newton_way` costs. It is infinite where that is out of reach."""
         n_free, n_rows = np.count_nonzero(x), self.rows.x.n_rows
-        if self.rows.x.sparse is not None or n_free > min(MOST_SOLVED, _MOST_COPIED / n_rows):
+        if self.rows.x.sparse is not None or n_free > min(_MOST_SOLVED, _MOST_COPIED / n_rows):
             return np.inf
         return n_free / len(x) * (15 + n_free / 25 + n_free**2 / n_rows / 3)
 
@@ -141,9 +144,11 @@ class ColumnModel:
         for k, ends in enumerate(pairwise(np.searchsorted(classes, np.arange(len(moves))))):
             own = slice(*ends)
             matrix[own, own] += columns[own] * self.weights[k] @ columns[own].T
-        matrix.flat[:: len(free) + 1] += l2 + 1e-12 * self.diagonal[places[free]]
-        signs = np.sign(l1 * x[free])
-        way[free] = minimum_within_signs(matrix, slope + l1 * signs + l2 * x[free], x[free], signs) - x[free]
+        root, target = KeptRoot(matrix, l2 + 1e-12 * self.diagonal[places[free]], *np.empty((2, 0))), x[free]
+        root.free(np.ones(len(free), dtype=bool))
+        signs = np.sign(l1 * target)
+        root.head_for_minimum(slope + l1 * signs + l2 * target, target, signs)
+        way[free] = target - x[free]
         return way
 
     def _leap(self, way: Array, places: Array, given: Array, x: Array, moves: Array) -> None:

@@ -37,14 +37,15 @@ class KeptHessian(LocalModel):
             self.is_cheap, self.small = True, written_out(objective)
         self.pairs: list[tuple[Array, Array]] = []
         self.rows_per_term = _ROWS_PER_TERM if n_scores == 1 else _ROWS_PER_TERM // 3
-        is_tall = isinstance(objective, Quadratic) or objective.engine.n_rows > 4 * size
+        # On few rows, many columns determine each other whatever they hold.
+        n_jointly = size if isinstance(objective, Quadratic) else objective.engine.n_rows // 4
         # Well-conditioned columns can be summed in single precision even if the sweeps need double.
-        is_large = isinstance(objective, Likelihood) and is_tall and size > _LEAST_ROUNDED
+        is_large = isinstance(objective, Likelihood) and n_jointly >= size > _LEAST_ROUNDED
         self.precision = np.float32 if rough else np.float64
         self.is_rounded = (rough or is_large) and not overlapping
         self.strictness = _STRICT if overlapping else 1.0
         self._measure(parameters)
-        if self.is_rounded and nearly_repeat(self.blocks[0, :size, :size], jointly=is_tall):
+        if self.is_rounded and nearly_repeat(self.blocks[0, :size, :size], n_jointly):
             self.is_rounded, self.strictness = False, _STRICT if rough else 1.0
             self._measure(parameters)
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.linalg import Array, damped_inverse_root
+from slopewise.linalg import Array
 from slopewise.solvers import coordinate
+from slopewise.solvers.within_signs import KeptRoot, minimum_within_signs
 
-# The most non-zero parameters for which the equations are ever solved outright.
-MOST_SOLVED = 2500
+# About what it costs to solve outright for many parameters, once the Hessian is factored.
+_SWEEPS_IN_A_SOLVE = 24
+# Fewer parameters than this are factored in the time of the calls that would reuse their factor.
+_LEAST_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,12 @@ class ElasticNet:
 class LocalModel:
     """Blocks along the Hessian's diagonal, plus the BFGS corrections learned since they were measured."""
 
+    roots: Sequence[KeptRoot] = ()
+    # Whether the last solve got to its minimum, and how many parameters it took to zero.
+    roots_serve, n_dropped = True, 0
+    # The share of the usual tolerance to which sweeps go on.
+    strictness = 1.0
+
     def __init__(self, blocks: Array) -> None:
         self.reset(blocks)
 
@@ -47,7 +57,9 @@ class LocalModel:
         diagonals[:] = np.maximum(diagonals, 0) * (1 + damping) + 1e-3 * damping
         self.diagonal = diagonals.astype(np.float64).ravel()
         self.factors, self.signs = np.empty((diagonals.size, 0)), np.empty(0)
-        self.crawls, self.is_whole = False, len(blocks) == 1
+        # The sweeps that factoring would have saved. If it paid for the last Hessian, it will for this one.
+        self.crawled = diagonals.size if self.roots else 0
+        self.roots, self.is_whole = [], len(blocks) == 1
 
     def bend(self, step: Array) -> float:
         return float(step @ self.times(step))
@@ -75,40 +87,60 @@ class LocalModel:
         """
         x = guess.copy()
         if not penalty.l1.any():
-            return self._solve_nonzero(x, gradient + self.times(x - centre), penalty)
-        solvable = self.blocks.shape[1] > 1
+            return self._solve_nonzero(x, gradient + self.times(x - centre), penalty, enough, share * 1e-4)
+        solvable, is_solved = self.blocks.shape[1] > 1, False
         for _ in range(30):
             most_sweeps = self._sweeps_worth_trying(x) if solvable else 30
             slope = (gradient + self._blocks_times(x - centre)).astype(self.blocks.dtype)
             along = self.signs * ((x - centre) @ self.factors)
+            if (
+                is_solved
+                and self.roots_serve
+                and not penalty.excess(x, slope + self.factors @ along)[x == 0].any()
+            ):
+                break
             model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
-            order = np.arange(self.blocks.shape[1])
-            sweeps = coordinate.run(*model, x, slope, along, order, enough, share, most_sweeps)
-            if sweeps < most_sweeps or not solvable or np.count_nonzero(x) > MOST_SOLVED:
+            order, goal = np.arange(self.blocks.shape[1]), (enough * self.strictness, share * self.strictness)
+            sweeps = coordinate.run(*model, x, slope, along, order, *goal, most_sweeps)
+            self.crawled += max(sweeps - _SWEEPS_IN_A_SOLVE, 0)
+            if sweeps < most_sweeps or not solvable:
                 break
             # Many parameters that have only just entered would leave again, one at a time.
-            if self._sweeps_worth_trying(x) <= 2 * most_sweeps:
-                self.crawls = True
-                x = self._solve_nonzero(x, slope + self.factors @ along, penalty)
+            if is_solved := self._sweeps_worth_trying(x) <= 2 * most_sweeps:
+                x = self._solve_nonzero(x, slope + self.factors @ along, penalty, enough, share)
         return x
 
     def _sweeps_worth_trying(self, x: Array) -> int:
         """About as many as one solve costs. Where that many did not suffice before, they seldom do now."""
+        if self.roots:
+            return 4 * len(self.blocks) + self.n_dropped // 2
         n_nonzero = int(np.count_nonzero(x))
-        sweeps = 4 + n_nonzero**3 // (4 * self.blocks.size) + n_nonzero // 4
-        return 4 + sweeps // 6 if self.crawls else sweeps
+        factoring = n_nonzero**2 // (8 * len(self.blocks) * len(x))
+        return 4 + min(n_nonzero // 4, _SWEEPS_IN_A_SOLVE) + max(factoring - self.crawled, 0)
 
-    def _solve_nonzero(self, x: Array, gradient: Array, penalty: ElasticNet) -> Array:
-        """A Newton step on the parameters that are not held at zero, none of which may change its sign."""
-        free = np.flatnonzero((x != 0) | (penalty.l1 == 0))
-        block, place = np.divmod(free, self.blocks.shape[1])
-        matrix = (self.factors[free] * self.signs) @ self.factors[free].T
-        matrix += self.blocks[block[:, None], place[:, None], place] * (block[:, None] == block)
-        matrix.flat[:: len(free) + 1] += penalty.l2[free]
-        signed = penalty.l1[free] * np.sign(x[free])
-        slope = gradient[free] + signed + penalty.l2[free] * x[free]
-        x[free] = minimum_within_signs(matrix, slope, x[free], np.sign(signed))
-        return x
+    def _solve_nonzero(
+        self, x: Array, gradient: Array, penalty: ElasticNet, enough: float, share: float
+    ) -> Array:
+        """Toward the minimum in the parameters that are not held at zero."""
+        ridges, is_free = penalty.l2.reshape(len(self.blocks), -1), (x != 0) | (penalty.l1 == 0)
+        is_kept = self.roots and self.roots_serve and np.count_nonzero(is_free) >= _LEAST_KEPT
+        if is_fresh := not (
+            is_kept and 0.5 <= (ridges[0, -1] + 1e-300) / (self.roots[0].ridge[-1] + 1e-300) <= 1
+        ):
+            factors = self.factors.reshape(*ridges.shape, -1)
+            self.roots = list(map(KeptRoot, self.blocks, ridges, factors * self.signs, factors))
+        for root, its_free in zip(self.roots, is_free.reshape(ridges.shape), strict=True):
+            root.free(its_free)
+        signed, target, self.roots_serve = penalty.l1 * np.sign(x), x.copy(), True
+        slope, signs = gradient + signed + penalty.l2 * x, np.sign(signed)
+        if is_fresh and self.is_whole:
+            self.roots[0].head_for_minimum(slope, target, signs)
+        else:
+            target, self.roots_serve = minimum_within_signs(
+                lambda way: self.times(way) + penalty.l2 * way, self.roots, slope, x, signs, enough, share
+            )
+        self.n_dropped = int(np.count_nonzero(x) - np.count_nonzero(target))
+        return target
 
     def _blocks_times(self, step: Array) -> Array:
         if not step.any():
@@ -119,39 +151,15 @@ class LocalModel:
         return np.asarray((self.blocks @ columns).ravel(), dtype=np.float64)
 
 
-def nearly_repeat(products: Array, *, jointly: bool) -> bool:
-    """Whether one other column, or if `jointly` all, nearly determine one, going by their X'WX."""
+def nearly_repeat(products: Array, n_jointly: int) -> bool:
+    """Whether one other column nearly determines one, or the first `n_jointly` do, going by their X'WX."""
     inverse = products.diagonal() ** -0.5
     correlations = products * inverse
     correlations *= inverse[:, None]
-    if jointly:
-        try:
-            return bool(np.linalg.cholesky(correlations).diagonal().min(initial=1.0) < 0.1)
-        except np.linalg.LinAlgError:
+    try:
+        if np.linalg.cholesky(correlations[:n_jointly, :n_jointly]).diagonal().min(initial=1.0) < 0.1:
             return True
+    except np.linalg.LinAlgError:
+        return True
     np.fill_diagonal(correlations, 0)
-    return bool(max(correlations.max(), -correlations.min()) > 0.995)
-
-
-def minimum_within_signs(matrix: Array, slope: Array, x: Array, signs: Array) -> Array:
-    """Head for the quadratic's minimum. A parameter that would change its sign, if it has one, stays at zero.
-
-    Where the Hessian is the identity, holding one at zero only projects what is left of the way.
-    """
-    root = damped_inverse_root(matrix)[0]
-    way, held, moves = -slope @ root, np.empty_like(root), np.ones(len(x), dtype=bool)
-    for n_held in range(len(x)):
-        step = np.where(moves, root @ way, 0.0)
-        (crossing,) = (signs * (x + step) < 0).nonzero()
-        if not len(crossing):
-            return np.asarray(x + step)
-        room = -x[crossing] / step[crossing]
-        first, length = crossing[room.argmin()], room.min()
-        x, normal = x + length * step, root[first]
-        x[first], x[signs * x < 0], moves[first] = 0.0, 0.0, False
-        # Twice, since rounding leaves a little of the earlier normals.
-        for _ in range(2):
-            normal = normal - held[:n_held] @ normal @ held[:n_held]
-        held[n_held] = normal = normal / np.linalg.norm(normal)
-        way = (1 - length) * (way - way @ normal * normal)
-    return x
+    return n_jointly < len(products) and bool(max(correlations.max(), -correlations.min()) > 0.995)

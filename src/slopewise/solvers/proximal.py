@@ -105,7 +105,7 @@ class Tracker:
             if model.strictness < 1 and not model.is_whole:
                 # Between nearly equal columns, most of what is left lies across the classes' blocks.
                 enough *= 1e-5
-            inner = 0.02 * enough * model.strictness, share * model.strictness
+            inner = 0.02 * enough, share
             target = self._recentred(model.minimize(centre, gradient, penalty, guess, *inner), penalty)
             step = target - centre
             slope = float(gradient @ step) + penalty.change(centre, target)

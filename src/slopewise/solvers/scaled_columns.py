@@ -62,7 +62,7 @@ def _of_sparse(x: Matrix, scaling: Scaling) -> ScaledColumns:
         parts=(columns.indptr.astype(np.uint64), columns.indices.astype(np.uint32), columns.data),
         heights=np.sqrt(squares.max(axis=0).toarray().ravel()),
         means=np.where(is_filled, 0.0, scaling.centre / scaling.scale),
-        may_repeat=has_twins or nearly_repeat(filled.T @ filled, jointly=True),
+        may_repeat=has_twins or nearly_repeat(filled.T @ filled, filled.shape[1]),
         has_twins=has_twins,
     )
 

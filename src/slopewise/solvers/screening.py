@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,12 @@ _COLUMNS_PER_LEAD_IN = 430
 _LEAD_IN = 0.3
 
 
+class _Answer(NamedTuple):
+    alpha: float
+    parameters: Array
+    entry: Array
+
+
 def tracker_for(
     objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float, tolerance: float
 ) -> Tracker:
@@ -50,9 +57,10 @@ def screened_path(
     if unscreened := _is_better_whole(objective, len(queue) - len(alphas)):
         queue = [(alpha, tolerance, True) for alpha in alphas]
     spent, failed = 0, np.zeros(0, dtype=np.intp)
+    trail: list[_Answer] = []
     while queue:
         run = [item for item in queue[:16] if item[0] >= _RUN * queue[0][0]]
-        places = np.union1d(_working_set(parameters, entry, run[-1][0]), failed)
+        places = np.union1d(_working_set(parameters, entry, run[-1][0], trail), failed)
         if unscreened or 2 * len(places) > objective.engine.width:
             tracker = tracker_for(objective, parameters, unit, l1_ratio, tolerance)
             for alpha, its_tolerance, wanted in queue:
@@ -66,6 +74,7 @@ def screened_path(
             unscreened = True
             continue
         tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio, tolerance)
+        tracker.trail = [(answer.alpha, answer.parameters[:, places].ravel()) for answer in trail]
         stops = [tracker.solve(alpha, its_tolerance) for alpha, its_tolerance, _ in run]
         for (alpha, _, wanted), stop, gradient in zip(run, stops, part.gradients(stops), strict=True):
             parameters, entry = np.zeros_like(start), _entry_alphas(gradient, unit * l1_ratio)
@@ -75,9 +84,10 @@ def screened_path(
             if wanted and np.delete(entry, places).max(initial=0) > alpha * (1 + 1e-10):
                 # The set only grows until this alpha is passed, so the search ends.
                 failed = places if len(failed) else places[entry[places] >= alpha * (1 - 1e-3)]
+                failed = np.union1d(failed, np.flatnonzero(entry > alpha)) if len(trail) == 2 else failed
                 break
             queue.pop(0)
-            failed = failed[:0]
+            failed, trail = failed[:0], [*trail[-1:], _Answer(alpha, parameters, entry)] * wanted
             if wanted:
                 yield Stop(parameters, stop.converged, spent)
                 spent = 0
@@ -112,12 +122,23 @@ def _is_better_whole(objective: Likelihood, n_lead_ins: int) -> bool:
     return engine.n_rows > 2 * engine.width and engine.width < _COLUMNS_PER_LEAD_IN * n_lead_ins
 
 
-def _working_set(parameters: Array, entry: Array, alpha: float) -> Array:
+def _working_set(parameters: Array, entry: Array, alpha: float, trail: Sequence[_Answer]) -> Array:
     """The columns in use, and those nearest to entering."""
     in_use = parameters.any(axis=0) | np.isinf(entry)
     n_used = int(np.count_nonzero(in_use))
-    due = int(np.count_nonzero((entry > 0.9 * alpha) & ~in_use))
-    size = min(n_used + _LEAST_CANDIDATES + min(due, n_used // 2 if n_used < 1000 else n_used), len(entry))
+    if len(trail) == 2 and trail[0].alpha > trail[1].alpha:
+        # Where the gradient is heading tells twice as well which columns will enter as where it is.
+        before, last = trail
+        with np.errstate(invalid="ignore"):
+            trend = (last.entry - before.entry) * (last.alpha - alpha) / (before.alpha - last.alpha)
+        entry = last.entry + np.maximum(trend, last.entry * (alpha / last.alpha - 1))
+        due = min(
+            min(len(entry) // 50, 100) + int(1.5 * np.count_nonzero((entry > alpha) & ~in_use)), 5 * n_used
+        )
+    else:
+        due = int(np.count_nonzero((entry > 0.9 * alpha) & ~in_use))
+        due = min(due, n_used // 2 if n_used < 1000 else n_used)
+    size = min(n_used + _LEAST_CANDIDATES + due, len(entry))
     return np.argpartition(np.where(in_use, -np.inf, -entry), size - 1)[:size]
 
 
@@ -134,7 +155,7 @@ class _WorkingSet:
         )
         self.engine: View | MemoryEngine = View(engine, self._cut, engine.n_rows, width)
         if isinstance(engine, MemoryEngine):
-            self.engine = MemoryEngine(self._cut(engine.rows), engine.threads)
+            self.engine = MemoryEngine(Block.stack(engine.sum(lambda b: [self._cut(b)])), engine.threads)
         self.objective = replace(whole, engine=self.engine, basis=self.scaling)
 
     def gradients(self, stops: Sequence[Stop]) -> Array:
