@@ -13,8 +13,6 @@ from slopewise.objectives.grams import all_grams, diagonals, thinned_grams
 from slopewise.objectives.likelihood import Likelihood
 
 MOST_COUPLED = 400
-# The same, once the classes' own blocks have proved too little.
-MOST_COUPLED_IN_NEED = 1500
 MOST_BLOCK_TERMS = 2500
 
 
@@ -26,6 +24,7 @@ def is_mostly_zero(objective: Likelihood) -> bool:
 def has_room_for_blocks(objective: Likelihood, overlapping: bool = False) -> bool:
     """Sparse columns seldom overlap, so their diagonal says most, and their X'WX costs many passes."""
     engine, n_scores = objective.engine, objective.loss.n_scores
+    # Dense columns do overlap, so their X'WX is worth as much room as they take themselves.
     if is_dense_in_memory(engine) and engine.width**2 * n_scores <= 2 * engine.n_stored:
         return True
     most = MOST_BLOCK_TERMS // 4 if is_mostly_zero(objective) and not overlapping else MOST_BLOCK_TERMS

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.hessians import MOST_COUPLED_IN_NEED, has_room_for_blocks
+from slopewise.objectives.hessians import MOST_BLOCK_TERMS, has_room_for_blocks
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.column_model import ColumnModel, suits_columns
@@ -27,6 +27,8 @@ _STALLED, _STALLED_GAP = 1e-9, 1e-4
 _MOST_IDLE = 20
 # Steps at one alpha after which the Hessian's blocks have proved too little. A tight tolerance gets more.
 _MOST_BLOCK_STEPS = 100
+# The whole Hessian of this many parameters pays for itself by saving one step.
+_WHOLE_STEP = 600
 # Gains below this share of the objective that no longer shrink are rounding.
 _NOISE = 1e-11
 # Where only the gradient doubts an answer, it stands once this many more steps on the whole Hessian gain
@@ -141,7 +143,11 @@ class Tracker:
                 self.point = moved
             elif not model.renew(self.point.parameters, is_inherited=steps == 1):
                 return Stop(self.point.parameters, converged, steps)
-            if steps == _MOST_BLOCK_STEPS * (1 if tolerance > 1e-8 else 4):
+            # Where a class's own block makes sweeps crawl, steps crawl too for want of the rest.
+            crawls = (
+                isinstance(model, KeptHessian) and model.roots and steps > (centre.size / _WHOLE_STEP) ** 2
+            )
+            if crawls or steps == _MOST_BLOCK_STEPS * (1 if tolerance > 1e-8 else 4):
                 self._take_whole_hessian()
             guess = self.point.parameters.ravel()
         return Stop(target.reshape(self.shape), converged, steps)
@@ -160,7 +166,7 @@ class Tracker:
         objective = self.objective
         if isinstance(objective, Quadratic) or self.model.is_whole:
             return False
-        is_small = self.shape[0] == 1 or self.point.parameters.size <= MOST_COUPLED_IN_NEED
+        is_small = self.shape[0] == 1 or self.point.parameters.size <= MOST_BLOCK_TERMS
         if not (is_small and has_room_for_blocks(objective, overlapping=True)):
             return False
         self.model = KeptHessian(objective, self.point.parameters, rough=False, overlapping=True)
