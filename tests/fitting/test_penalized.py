@@ -15,9 +15,10 @@ from scipy import sparse, special
 from sklearn import linear_model
 
 import slopewise as sw
+from slopewise.fitting.penalized import course
 from slopewise.objectives import hessians
 from slopewise.objectives.likelihood import Likelihood
-from slopewise.solvers import coordinate, local_model, proximal
+from slopewise.solvers import coordinate, local_model, proximal, screening
 
 MODELS = ["linear", "logistic", "softmax"]
 
@@ -473,3 +474,66 @@ def test_a_ridge_path_is_not_misled_by_the_curvature_that_a_far_row_once_had():
         gradient = (special.expit(X @ coef + intercept) - y) @ X / len(y) + alpha * coef
         # No direction curves less than the ridge, so this bounds the gap.
         assert gradient @ gradient / (2 * alpha) < 1e-6
+
+
+def features(n_rows, n_columns, n_classes, n_factors=20, noise=0.1, seed=0):
+    """A few factors behind many columns, as in spectra or a network's last layer."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_factors)) @ rng.normal(size=(n_factors, n_columns)) / np.sqrt(n_factors)
+    X += noise * rng.normal(size=X.shape)
+    z = X[:, :10] @ rng.normal(size=(10, n_classes)) / 2 + rng.gumbel(size=(n_rows, n_classes))
+    return X, z[:, 0] if n_classes == 1 else np.array(list("abcdef"))[z.argmax(axis=1)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_path_on_a_few_factors_is_within_its_tolerance(seed, monkeypatch):
+    X, y = features(100, 1500, 2, n_factors=6, noise=2e-3, seed=seed)
+
+    def objectives():
+        path = sw.path(X, y, alphas=np.geomspace(0.1, 3e-5, 40))
+        scores = (path.coef @ X.T + path.intercept[:, None]) * np.where(y == "b", -1, 1)
+        return np.logaddexp(0, scores).mean(axis=1) + path.alphas * (np.abs(path.coef) @ X.std(axis=0))
+
+    usual = objectives()
+    monkeypatch.setattr(course, "ROUGH", 1e-14)
+    assert usual == pytest.approx(objectives(), rel=1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [1, 2])
+def test_a_path_solves_outright_where_sweeps_would_crawl(n_classes, monkeypatch):
+    X, y = features(1500, 280, n_classes)
+    sweeps, run = [], coordinate.run
+    monkeypatch.setattr(coordinate, "run", lambda *given: sweeps.append(run(*given)) or sweeps[-1])
+    path = sw.path(X, y, alphas=np.geomspace(0.1, 1e-5, 50))
+    assert path.converged and np.count_nonzero(path.coef[-1]) > 250 and sum(sweeps) < 2000
+    assert violation(X, y, np.append(path.intercept[-1], path.coef[-1])[None], 1e-5, 1) < 1e-3
+
+
+def test_a_softmax_on_correlated_columns_takes_few_steps():
+    X, y = features(1500, 100, 6)
+    model = sw.LogisticRegression(alpha=3e-4, l1_ratio=1).fit(X, y)
+    assert model.n_iter_[0] < 30
+    assert violation(X, y, np.c_[model.intercept_, model.coef_], 3e-4, 1) < 1e-5
+
+
+def test_dense_columns_keep_their_hessian_however_many(monkeypatch):
+    monkeypatch.setattr(hessians, "MOST_BLOCK_TERMS", 50)
+    X, y = features(600, 200, 2)
+    model = sw.LogisticRegression(alpha=1e-3, l1_ratio=1).fit(X, y)
+    assert model.n_iter_[0] < 30
+    assert violation(X, y, np.c_[model.intercept_, model.coef_], 1e-3, 1) < 1e-5
+
+
+def test_a_wide_path_seldom_misses_a_column(monkeypatch):
+    X, y = features(400, 5000, 1, noise=3)
+    monkeypatch.setattr(screening, "tracker_for", tracker := Mock(wraps=screening.tracker_for))
+    assert sw.path(X, y).converged
+    # A hundred alphas make thirteen runs.
+    assert tracker.call_count <= 15
+
+
+def test_a_wide_path_takes_repeated_alphas():
+    X, y = features(100, 1000, 1, noise=3)
+    path = sw.path(X, y, alphas=np.repeat([0.2, 0.1, 0.05], 3))
+    single = coef_of(sw.fit(X, y, alpha=0.05, l1_ratio=1))[0, 1:]
+    assert path.coef[-1] == pytest.approx(single, abs=1e-5)

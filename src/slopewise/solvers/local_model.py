@@ -93,11 +93,7 @@ class LocalModel:
             most_sweeps = self._sweeps_worth_trying(x) if solvable else 30
             slope = (gradient + self._blocks_times(x - centre)).astype(self.blocks.dtype)
             along = self.signs * ((x - centre) @ self.factors)
-            if (
-                is_solved
-                and self.roots_serve
-                and not penalty.excess(x, slope + self.factors @ along)[x == 0].any()
-            ):
+            if is_solved and not penalty.excess(x, slope + self.factors @ along)[x == 0].any():
                 break
             model = self.blocks, self.factors, self.signs, self.diagonal, penalty.l1, penalty.l2
             order, goal = np.arange(self.blocks.shape[1]), (enough * self.strictness, share * self.strictness)
@@ -106,8 +102,9 @@ class LocalModel:
             if sweeps < most_sweeps or not solvable:
                 break
             # Many parameters that have only just entered would leave again, one at a time.
-            if is_solved := self._sweeps_worth_trying(x) <= 2 * most_sweeps:
+            if solves := self._sweeps_worth_trying(x) <= 2 * most_sweeps:
                 x = self._solve_nonzero(x, slope + self.factors @ along, penalty, enough, share)
+            is_solved = solves and self.roots_serve
         return x
 
     def _sweeps_worth_trying(self, x: Array) -> int:
@@ -123,10 +120,8 @@ class LocalModel:
     ) -> Array:
         """Toward the minimum in the parameters that are not held at zero."""
         ridges, is_free = penalty.l2.reshape(len(self.blocks), -1), (x != 0) | (penalty.l1 == 0)
-        is_kept = self.roots and self.roots_serve and np.count_nonzero(is_free) >= _LEAST_KEPT
-        if is_fresh := not (
-            is_kept and 0.5 <= (ridges[0, -1] + 1e-300) / (self.roots[0].ridge[-1] + 1e-300) <= 1
-        ):
+        is_near = self.roots and ridges[0, -1] <= self.roots[0].ridge[-1] <= 2 * ridges[0, -1]
+        if is_fresh := not (is_near and self.roots_serve and np.count_nonzero(is_free) >= _LEAST_KEPT):
             factors = self.factors.reshape(*ridges.shape, -1)
             self.roots = list(map(KeptRoot, self.blocks, ridges, factors * self.signs, factors))
         for root, its_free in zip(self.roots, is_free.reshape(ridges.shape), strict=True):
