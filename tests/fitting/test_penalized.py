@@ -401,6 +401,7 @@ def test_a_crawling_softmax_lasso_turns_to_the_whole_hessian(is_sparse, monkeypa
     steps = []
     # As for rows that are not in memory.
     monkeypatch.setattr(proximal, "suits_columns", lambda _: False)
+    monkeypatch.setattr(proximal, "_WHOLE_STEP", 1e-9)
     for most in 10**6, 2:
         monkeypatch.setattr(proximal, "_MOST_BLOCK_STEPS", most)
         model = sw.LogisticRegression(alpha=1e-3, l1_ratio=1).fit(sparse.csr_array(X) if is_sparse else X, y)

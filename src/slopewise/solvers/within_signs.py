@@ -84,7 +84,7 @@ def minimum_within_signs(
     enough: float,
     share: float,
 ) -> tuple[Array, bool]:
-    """Conjugate gradients. Says whether they came within `enough` of the minimum, or that `share` of the gain.
+    """Conjugate gradients. Says whether what is left to gain fell below `enough`, or a `share` of it all.
 
     `times` multiplies by the Hessian, which the `roots` of blocks along its diagonal need only resemble.
     """
