@@ -1,11 +1,14 @@
 """A value far from the rest of its column does not make overlapping classes separated."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 from scipy import optimize, sparse, special
 
 import slopewise as sw
+from slopewise.fitting import far_rows
 from slopewise.objectives.likelihood import Likelihood
 
 
@@ -84,7 +87,33 @@ def test_far_rows_of_two_classes_are_fitted_or_said_not_to_be(far):
         expected = sw.fit(X, y.astype(str)).coefficients()["coef"]
         np.testing.assert_allclose(model.coefficients()["coef"], expected, atol=1e-6)
     else:
-        assert [finding.kind for finding in model.findings] == ["not_converged", "no_errors"]
+        assert [finding.kind for finding in model.findings] == ["not_converged"]
+
+
+def test_fit_that_far_values_stop_names_them(monkeypatch):
+    solve = far_rows._solve
+    monkeypatch.setattr(far_rows, "_solve", lambda *given: replace(solve(*given), status="stalled"))
+    X, y = three_classes()
+    X[0, 0], y[0] = 1e13, 0
+    (finding,) = sw.fit(X, y.astype(str)).findings
+    assert (finding.kind, finding.terms) == ("not_converged", ["x1"])
+    assert "--na" in finding.message and "--alpha" not in finding.message
+
+
+@pytest.mark.parametrize("seed", [4, 10, 13, 54])
+def test_fill_value_in_several_columns_is_fitted_with_errors(seed):
+    rng = np.random.default_rng(seed)
+    X, cells = rng.normal(size=(200, 4)), (range(6), [0, 0, 1, 1, 2, 2])
+    y = (rng.random(200) < special.expit(X @ rng.normal(size=4))).astype(int)
+    X[cells] = 1e9
+    expected = figures(sw.fit(X, y))
+    X[cells] = 9.97e36
+    model = sw.fit(X, y)
+    assert model.to_dict()["converged"]
+    np.testing.assert_allclose(figures(model)[:, 0], expected[:, 0], atol=1e-6)
+    # The error of a slope that is held at zero still depends on the distance.
+    free = abs(expected[:, 0]) > 1e-6
+    np.testing.assert_allclose(figures(model)[free, 1], expected[free, 1], atol=1e-6)
 
 
 def test_separated_classes_stay_so_beside_a_far_row():

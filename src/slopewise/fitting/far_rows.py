@@ -66,12 +66,15 @@ def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood,
     # It may tie slopes together to more digits than Newton's steps have. Drawn in, it asks for fewer.
     drawn_in = View(engine, partial(_drawn_in, middle, limits, shrink), engine.n_rows, engine.width)
     nearer = _until_balanced(replace(whole, engine=drawn_in), start, np.minimum(reach, _FURTHEST))
-    solution = _solve(whole, start, reach)
-    if solution.status == "converged" and abs(centred(solution.parameters - nearer.parameters)).max() < 3e-7:
-        return whole, solution
+    tries = []
+    # A slope that a drawn-in row holds near zero is far too steep for the true row, so it restarts at zero.
+    for begin in (start, np.where(abs(nearer.parameters) < 1e-6, 0, nearer.parameters)):
+        tries.append(last := _solve(whole, begin, reach))
+        if last.status == "converged" and abs(centred(last.parameters - nearer.parameters)).max() < 3e-7:
+            return whole, last
     if (point := whole.evaluate(nearer.parameters)).value <= nearer.point.value * (1 + 1e-9):
         return whole, replace(nearer, point=point)
-    return whole, replace(solution, status="stalled")
+    return whole, replace(min(tries, key=lambda one: one.point.value), status="stalled")
 
 
 def _solve(objective: Likelihood, start: Array, reach: Array) -> Solution:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
-from slopewise.findings import Finding
+from slopewise.findings import Finding, listing
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full, Proportional, centred
@@ -232,11 +232,15 @@ def _fourth_powers(scaling: Scaling, block: Block) -> Array:
         return np.asarray(np.nan_to_num(sums[scaling.kept] / scaling.scale**4, posinf=0.0))
 
 
-def unfinished(solution: Solution) -> list[Finding]:
+def unfinished(solution: Solution, far: Sequence[str] = ()) -> list[Finding]:
+    """`far` names the terms whose far-out values are the cause, if any are."""
     if solution.status == "converged":
         return []
     message = (
-        f"The fit stopped after {solution.steps} steps, short of the optimum, so its coefficients are "
+        f"Far-out values in {listing(far)} kept the fit from its optimum, so its coefficients may be well "
+        "off and have no standard errors; correct those values, or give them to --na if they mean missing."
+        if far
+        else f"The fit stopped after {solution.steps} steps, short of the optimum, so its coefficients are "
         "approximate; a larger --alpha or fewer columns would help."
     )
-    return [Finding("not_converged", [], message)]
+    return [Finding("not_converged", list(far), message)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,10 +45,7 @@ def maximize_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | 
     drift = _Drift(problem, objective)
     solution = solve(problem, objective, gram, drift.is_explained)
     if drift.separation is None and solution.is_blurred() and drift.despite_far_rows:
-        estimate = _estimate(*drift.despite_far_rows)
-        if estimate.hessian is None or not estimate.converged:
-            estimate.findings.append(no_errors())
-        return estimate
+        return _estimate_beside_far_rows(problem, *drift.despite_far_rows)
     # Among so many terms, it is the fit's end that shows a separation.
     is_unsettled = solution.status != "converged" and objective.basis.size > MOST_FIRTH_TERMS
     if drift.separation is None and (is_unsettled or not has_room_for_hessian(objective)):
@@ -95,10 +93,19 @@ def _separation_at_a_glance(problem: Problem, objective: Likelihood) -> Separati
     return separation_by_one_column(objective, problem.term_names(), problem.categories)
 
 
-def _estimate(objective: Likelihood, solution: Solution) -> Estimate:
+def _estimate_beside_far_rows(problem: Problem, objective: Likelihood, solution: Solution) -> Estimate:
+    near, names = objective.basis.scaling, problem.term_names()
+    stretch = problem.moments.spread[near.kept] / near.scale
+    estimate = _estimate(objective, solution, [names[at] for at in near.kept[stretch > 10]])
+    if estimate.converged and estimate.hessian is None:
+        estimate.findings.append(no_errors())
+    return estimate
+
+
+def _estimate(objective: Likelihood, solution: Solution, far: Sequence[str] = ()) -> Estimate:
     coef, curvature = objective.basis.to_user(solution.parameters), solution.point.curvature
-    converged = solution.status == "converged"
-    estimate = Estimate(coef, "mle", converged, solution.steps, unfinished(solution), likelihood=objective)
+    converged, findings = solution.status == "converged", unfinished(solution, far)
+    estimate = Estimate(coef, "mle", converged, solution.steps, findings, likelihood=objective)
     if isinstance(curvature, Hessian) and curvature.exact:
         estimate.hessian, estimate.parameters = curvature, solution.parameters
     elif not has_room_for_hessian(objective):
