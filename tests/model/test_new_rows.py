@@ -192,6 +192,11 @@ def test_a_header_that_the_model_cannot_check_is_named(nameless, saved, command,
     assert done.returncode == 0 and cause in done.stderr
 
 
+def test_a_model_with_other_names_is_not_said_to_have_none(adder, saved):
+    with pytest.raises(sw.InputError, match="the model has no such names"):
+        adder.evaluate(saved("p,q\n1,2\n3,4\n"), [1, 2, 3])
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("names", ["x1,x2", "# a,b"])
 def test_a_header_that_cannot_be_a_row_needs_no_warning(nameless, saved, names):

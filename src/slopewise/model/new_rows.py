@@ -184,7 +184,7 @@ def skipped_lines(doubts: Sequence[str]) -> list[Finding]:
         return []
     advice = "if they are data, give the table as a frame or a Parquet file, and otherwise delete them"
     if all(FOR_NAMES in doubt for doubt in doubts):
-        advice = "the model has no names to check a header by, so settle it with --header or --no-header"
+        advice = "the model has no such names to check it by, so settle it with --header or --no-header"
     message = f"Lines that could be rows were not scored ({listing(list(dict.fromkeys(doubts)))}); {advice}."
     return [Finding("lines_skipped", [], message)]
 
