@@ -72,6 +72,9 @@ class LocalModel:
         expected = self.times(step)
         seen, modelled = float(step @ change), float(step @ expected)
         if seen > 1e-4 * modelled > 0:
+            # Were rounding to remove more than the model holds, it would have no minimum.
+            sizes = np.einsum("bjj->bj", self.blocks).ravel() + np.square(self.factors).sum(axis=1)
+            modelled += 1e-15 * float(np.sqrt(sizes) @ np.abs(step)) ** 2
             added, removed = change / np.sqrt(seen), expected / np.sqrt(modelled)
             self.factors = np.column_stack([self.factors, added, removed])
             self.signs = np.append(self.signs, [1.0, -1.0])
