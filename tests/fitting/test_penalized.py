@@ -538,3 +538,10 @@ def test_a_wide_path_takes_repeated_alphas():
     path = sw.path(X, y, alphas=np.repeat([0.2, 0.1, 0.05], 3))
     single = coef_of(sw.fit(X, y, alpha=0.05, l1_ratio=1))[0, 1:]
     assert path.coef[-1] == pytest.approx(single, abs=1e-5)
+
+
+def test_columns_that_head_in_together_do_not_end_the_screening(monkeypatch):
+    X, y = features(100, 1500, 1, noise=0.5)
+    monkeypatch.setattr(screening, "tracker_for", tracker := Mock(wraps=screening.tracker_for))
+    assert sw.path(X, y, alphas=np.geomspace(0.3, 0.01, 4), l1_ratio=0.2).converged
+    assert max(call.args[1].size for call in tracker.call_args_list) < 750

@@ -132,9 +132,9 @@ def _working_set(parameters: Array, entry: Array, alpha: float, trail: Sequence[
         with np.errstate(invalid="ignore"):
             trend = (last.entry - before.entry) * (last.alpha - alpha) / (before.alpha - last.alpha)
         entry = last.entry + np.maximum(trend, last.entry * (alpha / last.alpha - 1))
-        due = min(
-            min(len(entry) // 50, 100) + int(1.5 * np.count_nonzero((entry > alpha) & ~in_use)), 5 * n_used
-        )
+        due = min(len(entry) // 50, 100) + int(1.5 * np.count_nonzero((entry > alpha) & ~in_use))
+        # Correlated columns all head in together, though few enter, and a large set ends the screening.
+        due = min(due, 5 * n_used, len(entry) // 8)
     else:
         due = int(np.count_nonzero((entry > 0.9 * alpha) & ~in_use))
         due = min(due, n_used // 2 if n_used < 1000 else n_used)
