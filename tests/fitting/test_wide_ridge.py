@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse, special
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 import slopewise as sw
@@ -203,3 +203,38 @@ def test_the_unchecked_last_step_cannot_overshoot():
     found = minimize(DiagonalOnly(objective), best.parameters + 1e-7, Plan(None, gap_tolerance=1e-6))
     assert found.status == "converged"
     assert objective.evaluate(found.parameters).value / best.point.value - 1 < 1e-8
+
+
+def counted_passes(monkeypatch):
+    passes, plain = [], MemoryEngine.sum
+    monkeypatch.setattr(MemoryEngine, "sum", lambda *given: passes.append(1) or plain(*given))
+    return passes
+
+
+def from_few_factors(n_rows, n_columns):
+    rng = np.random.default_rng(0)
+    X = np.maximum(
+        rng.normal(size=(n_rows, 30)) * np.geomspace(1, 0.01, 30) @ rng.normal(size=(30, n_columns)), 0
+    )
+    return X, X[:, :20] @ rng.normal(size=20) + rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("shape", [(800, 700), (700, 1100)])
+def test_a_large_linear_ridge_turns_to_a_matrix_when_conjugate_gradients_crawl(shape, monkeypatch):
+    monkeypatch.setattr("slopewise.objectives.likelihood.MOST_MATRIX_TERMS", 100)
+    monkeypatch.setattr("slopewise.objectives.few_rows._MOST_ROWS", 100)
+    passes = counted_passes(monkeypatch)
+    X, y = from_few_factors(*shape)
+    ours = sw.LinearRegression(alpha=1e-6, standardize=False).fit(X, y)
+    theirs = Ridge(alpha=1e-6 * len(y), solver="svd").fit(X, y)
+    assert ours.coef_ == pytest.approx(theirs.coef_, abs=1e-6) and len(passes) < 100
+
+
+def test_a_ridge_path_turns_to_a_matrix_when_its_steps_crawl(monkeypatch):
+    passes = counted_passes(monkeypatch)
+    X, y = from_few_factors(1500, 700)
+    alphas, y = np.geomspace(1e-2, 1e-6, 10), y > np.median(y)
+    path = sw.path(X, y, alphas=alphas, l1_ratio=0, standardize=False)
+    assert len(passes) < 400
+    theirs = LogisticRegression(C=1e6 / len(y), solver="newton-cholesky", tol=1e-10).fit(X, y)
+    assert X @ path.coef[-1] + path.intercept[-1] == pytest.approx(theirs.decision_function(X), abs=0.02)

@@ -36,7 +36,7 @@ def test_roots_that_only_resemble_the_hessian_lead_downhill_to_a_level_point(see
     matrix, start, slope = hessian(rng), rng.normal(size=SIZE), rng.normal(size=SIZE) / 10
     size, x, is_reached = SIZE // n_blocks, start, False
     blocks = [matrix[at : at + size, at : at + size] for at in range(0, SIZE, size)]
-    roots = [KeptRoot(block, np.full(size, 0.1), *np.empty((2, 0))) for block in blocks]
+    roots = [KeptRoot(block, np.full(size, 0.1)) for block in blocks]
     for _ in range(20):
         for root, is_free in zip(roots, (x != 0).reshape(n_blocks, size), strict=True):
             root.free(is_free)

@@ -126,7 +126,9 @@ def _opening(problem: Problem, objective: Likelihood, gram: Full | None) -> Plan
     return Plan(curvature=Proportional(gram.root, factors), stretches=stretches)
 
 
-def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Solution:
+def solve_without_matrix(
+    objective: Likelihood, start: Array, plan: Plan, most_products: float = np.inf
+) -> Solution:
     """L-BFGS on the diagonal, then Newton-CG if that does not suffice.
 
     Far from the minimum a full Newton step throws rare columns too far, and near it L-BFGS can crawl.
@@ -149,7 +151,9 @@ def solve_without_matrix(objective: Likelihood, start: Array, plan: Plan) -> Sol
             return solution
         start, steps = solution.parameters, solution.steps
     solution = minimize(
-        MatrixFree(objective, plan.gap_tolerance), start, replace(plan, is_quadratic=is_quadratic)
+        MatrixFree(objective, plan.gap_tolerance, most_products),
+        start,
+        replace(plan, is_quadratic=is_quadratic),
     )
     return replace(solution, steps=steps + solution.steps)
 

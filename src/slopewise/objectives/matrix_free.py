@@ -34,6 +34,8 @@ class MatrixFree:
 
     likelihood: Likelihood
     gap_tolerance: float
+    # Where another method waits, steps take only one product each once these are spent.
+    products_left: float = np.inf
     n_crawls: int = 0
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
@@ -98,6 +100,7 @@ class _Products:
         rough = 0.0 if is_quadratic else first * min(_ROUGHEST, np.sqrt(max(first, 0) / (self.value or 1.0)))
         # Starting afresh forgets every direction so far. A quadratic gains only if its rows were rounded.
         most = _MOST_PRODUCTS * (10 if is_quadratic and is_sparse_here else 1)
+        most = int(min(most, max(self.objective.products_left, 1)))
         for n_products in range(most if first > 0 else 0):
             if may_switch and n_products == crawls[n_crawls]:
                 self.objective.n_crawls += 1
@@ -120,6 +123,7 @@ class _Products:
 
     def _times(self, direction: Array) -> Array:
         likelihood = self.objective.likelihood
+        self.objective.products_left -= 1
         sums = self.objective.engine.sum_on_device(
             partial(self._of_block, likelihood.basis.expand(direction))
         )

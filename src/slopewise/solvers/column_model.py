@@ -144,7 +144,7 @@ class ColumnModel:
         for k, ends in enumerate(pairwise(np.searchsorted(classes, np.arange(len(moves))))):
             own = slice(*ends)
             matrix[own, own] += columns[own] * self.weights[k] @ columns[own].T
-        root, target = KeptRoot(matrix, l2 + 1e-12 * self.diagonal[places[free]], *np.empty((2, 0))), x[free]
+        root, target = KeptRoot(matrix, l2 + 1e-12 * self.diagonal[places[free]]), x[free]
         root.free(np.ones(len(free), dtype=bool))
         signs = np.sign(l1 * target)
         root.head_for_minimum(slope + l1 * signs + l2 * target, target, signs)

@@ -14,12 +14,13 @@ from slopewise.linalg import Array, damped_inverse_root
 # Where more than this share of a factor's parameters are back at zero, starting afresh costs less.
 _MOST_HELD = 1 / 16
 _MOST_STEPS = 50
+_NONE = np.empty(0)
 
 
 class KeptRoot:
     """The inverse of block + diag(ridge) + left @ right.T, among the parameters that are free."""
 
-    def __init__(self, block: Array, ridge: Array, left: Array, right: Array) -> None:
+    def __init__(self, block: Array, ridge: Array, left: Array = _NONE, right: Array = _NONE) -> None:
         self.block, self.ridge, self.left, self.right = block, ridge, left, right
         # The inverse among `places` is root @ root.T, which grows into `space`.
         self.places, self.space = np.zeros(0, np.intp), np.zeros(block.shape, block.dtype)

@@ -17,7 +17,6 @@ from slopewise.fitting.penalized.ridge_path import ridge_path
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
-from slopewise.objectives.hessians import MOST_BLOCK_TERMS
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
 from slopewise.objectives.single import in_single_precision
@@ -31,6 +30,8 @@ TIGHT, ROUGH = 1e-16, 4e-7
 # So small that nothing is done in single precision, which a far row would magnify.
 _BESIDE_FAR_ROWS = 1e-9
 _CHEAP_PASS = 5e5
+# The most columns whose X'X is held for each fold.
+_MOST_SUMMED = 4100
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
@@ -153,7 +154,7 @@ def fits_in_sums(problem: Problem) -> bool:
     """Whether X'X is the cheapest way to hold a problem that is to be solved many times."""
     engine = problem.engine
     is_small = engine.width <= FEW_COLUMNS or engine.width**2 <= engine.n_stored
-    return problem.loss.is_quadratic and engine.width <= MOST_BLOCK_TERMS and is_small
+    return problem.loss.is_quadratic and engine.width <= _MOST_SUMMED and is_small
 
 
 def fell_short(subject: str) -> Finding:

@@ -41,6 +41,8 @@ Method = Callable[[Problem, Likelihood, Array], Solution]
 
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
+# The most rows or columns over which a linear ridge forms a matrix, once conjugate gradients have crawled.
+_LARGEST_MATRIX = 8200
 # Up to this many parameters, a Hessian costs too little to be worth avoiding.
 _FEW_PARAMETERS = 120
 # Past this C on scaled columns few rows keep any curvature, and on those even plain columns are correlated.
@@ -87,6 +89,10 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
     most_steps = (4 if objective.loss.is_quadratic else 25) if by_rows else None
     if (levels := problem.levels_to_absorb()) is not None and _is_cheap_absorbed(engine, len(levels)):
         yield partial(_absorbing, levels=levels)
+    if _may_need_large_matrix(objective):
+        # A matrix costs a product for every twelve of its columns.
+        yield partial(_without_matrix, most_steps=12, most_products=min(engine.n_rows, width) / 12)
+        yield _by_rows if engine.n_rows < width else _by_columns
     if _is_strong_for_its_size(objective):
         yield partial(_without_matrix, most_steps=6, exactly=True)
     is_plain = _needs_only_diagonal(objective)
@@ -105,6 +111,19 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
 def _is_cheap_absorbed(engine: Engine, n_levels: int) -> bool:
     work = engine.width * (engine.width - n_levels) ** 2 + engine.n_stored**2 / engine.n_rows
     return work < _MOST_ABSORBED_WORK * engine.n_stored
+
+
+def _may_need_large_matrix(objective: Likelihood) -> bool:
+    """Whether a linear ridge is too large to start with a matrix, though correlated columns repay one."""
+    engine = objective.engine
+    if not (objective.loss.is_quadratic and is_dense_in_memory(engine)) or has_few_rows(objective):
+        return False
+    is_wide = objective.is_too_wide or engine.width > engine.n_rows
+    return (
+        is_wide
+        and FEW_ROWS < min(engine.n_rows, engine.width) <= _LARGEST_MATRIX
+        and not is_too_weak(objective)
+    )
 
 
 def _is_strong_for_its_size(objective: Likelihood) -> bool:
@@ -185,11 +204,23 @@ def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:
     return solve(problem, replace(objective, sample=sample_for(problem, objective.basis.scaling)))
 
 
+def _by_columns(problem: Problem, objective: Likelihood, start: Array) -> Solution:
+    plan = Plan(0, 1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=problem.loss.is_quadratic)
+    return minimize(objective, start, plan)
+
+
 def _without_matrix(
-    _: Problem, objective: Likelihood, start: Array, most_steps: int | None, exactly: bool = False
+    _: Problem,
+    objective: Likelihood,
+    start: Array,
+    most_steps: int | None,
+    exactly: bool = False,
+    most_products: float = np.inf,
 ) -> Solution:
     plan = gap_plan(objective, exactly)
-    return solve_without_matrix(objective, start, replace(plan, most_steps=most_steps or plan.most_steps))
+    return solve_without_matrix(
+        objective, start, replace(plan, most_steps=most_steps or plan.most_steps), most_products
+    )
 
 
 def _from_rough_span(problem: Problem, objective: Likelihood, _: Array, most_steps: int | None) -> Solution:
@@ -215,8 +246,6 @@ def _by_rows(_: Problem, objective: Likelihood, start: Array) -> Solution:
 
 def _in_row_span(problem: Problem, objective: Likelihood, _: Array) -> Solution:
     span = RowSpan(objective)
-    small, is_quadratic = span.likelihood, problem.loss.is_quadratic
-    plan = Plan(step_tolerance=1e-8 * score_unit(problem), ridge=small.ridge, is_quadratic=is_quadratic)
-    solution = minimize(small, problem.start(small.basis), plan)
+    solution = _by_columns(problem, span.likelihood, problem.start(span.likelihood.basis))
     status = solution.status if span.is_complete else "stalled"
     return replace(solution, parameters=span.widened(solution.parameters), status=status)

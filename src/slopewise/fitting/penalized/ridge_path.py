@@ -36,7 +36,7 @@ def ridge_path(
     """`unit` turns parameters into what the penalty sees."""
     if isinstance(objective, Quadratic):
         is_large = len(unit) > (FEW_COLUMNS if tolerance < 1e-8 else MOST_SIGNS)
-        if is_large and _are_of_like_size(unit[unit > 0]):
+        if is_large and len(alphas) > 1 and _are_of_like_size(unit[unit > 0]):
             return _by_eigenvalues(objective, unit, alphas)
     elif len(start) * objective.engine.width > FEW_COLUMNS:
         # A far row would set the scale of a component, as it no longer does that of its column.
@@ -69,6 +69,13 @@ def _are_of_like_size(units: Array) -> bool:
 
 def _repays_matrix(objective: Likelihood) -> bool:
     return not objective.is_too_wide and 5 * objective.engine.width**2 < objective.engine.n_stored
+
+
+def _has_room_for_matrix(objective: Likelihood) -> bool:
+    width = objective.engine.width
+    return width <= MOST_FULL_PARAMETERS or (
+        not objective.is_too_wide and width**2 < objective.engine.n_stored
+    )
 
 
 def _repays_components(objective: Likelihood, n_alphas: int) -> bool:
@@ -126,7 +133,7 @@ def _by_steps(
             solution = solve_without_matrix(ridged, start, plan)
         sums = None if solution.point.value < stale_below else sums
         yield Stop(solution.parameters, solution.status == "converged", solution.steps)
-        if solution.steps > _CRAWL and objective.engine.width <= MOST_FULL_PARAMETERS:
+        if solution.steps > _CRAWL and _has_room_for_matrix(objective):
             # As the ridge weakens, ever fewer rows have any curvature, and only a matrix sees which.
             has_matrix = True
         # On an even grid, the next move is much like the last.
