@@ -49,13 +49,14 @@ def suits_columns(objective: Likelihood) -> bool:
 class ColumnModel:
     """Steers as `KeptHessian` does."""
 
-    is_whole, trust, strictness = False, 0.1, 1.0
+    is_whole, strictness = False, 1.0
 
     def __init__(self, objective: Likelihood, parameters: Array) -> None:
         assert isinstance(objective.engine, MemoryEngine)
         self.objective, self.crawls, scaling = objective, False, objective.basis.scaling
         self.rows = scaling.prepare(objective.engine.rows)
         self.columns = ScaledColumns.of(self.rows.x, scaling)
+        self.trust = 0.03 if self.columns.may_repeat else 0.1
         self.means, self.sweeps_since_solve = self.columns.means, 0
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self._measure(parameters)

@@ -41,8 +41,8 @@ class LocalModel:
     """Blocks along the Hessian's diagonal, plus the BFGS corrections learned since they were measured."""
 
     roots: Sequence[KeptRoot] = ()
-    # Whether the last solve got to its minimum, and how many parameters it took to zero.
-    roots_serve, n_dropped = True, 0
+    # Whether the last solve got to its minimum.
+    roots_serve = True
     # The share of the usual tolerance to which sweeps go on.
     strictness = 1.0
 
@@ -112,9 +112,10 @@ class LocalModel:
 
     def _sweeps_worth_trying(self, x: Array) -> int:
         """About as many as one solve costs. Where that many did not suffice before, they seldom do now."""
-        if self.roots:
-            return 4 * len(self.blocks) + self.n_dropped // 2
         n_nonzero = int(np.count_nonzero(x))
+        if self.roots:
+            n_entered = n_nonzero - sum(int(np.count_nonzero(root.moves)) for root in self.roots)
+            return 4 * len(self.blocks) + max(n_entered, 0) // 4
         factoring = n_nonzero**2 // (8 * len(self.blocks) * len(x))
         return 4 + min(n_nonzero // 4, _SWEEPS_IN_A_SOLVE) + max(factoring - self.crawled, 0)
 
@@ -137,7 +138,6 @@ class LocalModel:
             target, self.roots_serve = minimum_within_signs(
                 lambda way: self.times(way) + penalty.l2 * way, self.roots, slope, x, signs, enough, share
             )
-        self.n_dropped = int(np.count_nonzero(x) - np.count_nonzero(target))
         return target
 
     def _blocks_times(self, step: Array) -> Array:
