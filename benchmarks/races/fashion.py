@@ -1,4 +1,4 @@
-"""Softmax ridge on Fashion-MNIST (Zalando Research). Neither glum nor statsmodels fits this model."""
+"""Fits of Fashion-MNIST (Zalando Research). Neither glum nor statsmodels fits a softmax ridge."""
 
 import gzip
 from dataclasses import replace
@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.entrants import ours, sklearn_logistic
 from benchmarks.harness import Contest, timed
 from benchmarks.problem import Problem
+from benchmarks.races.penalized import path_contest, tasks
 from benchmarks.timing import THREAD_CHOICES
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
@@ -42,3 +43,11 @@ def pooled(scale: float, _: Path) -> Contest:
 @timed("fashion-784", "Softmax ridge, Fashion-MNIST, 60,000 x 784", target=10)
 def full(scale: float, _: Path) -> Contest:
     return _contest(scale, pool=1)
+
+
+@timed("l1-pixels", "L1 logistic path, 100 alphas, Fashion-MNIST's tops, 10,000 x 784", target=1)
+def lasso(scale: float, folder: Path) -> Contest:
+    y = np.isin(_read("train-labels-idx1-ubyte.gz", 8)[: round(10_000 * scale)], [0, 2, 4, 6]).astype(int)
+    X = _read("train-images-idx3-ubyte.gz", 16).reshape(-1, 784)[: len(y)]
+    X = X[:, X.std(axis=0) > 0]
+    return path_contest(tasks.on_grid("logistic", (X - X.mean(axis=0)) / X.std(axis=0), y), folder)

@@ -12,9 +12,12 @@ from slopewise.design.matrix import Matrix
 N_ROWS = 12_000
 
 
-@pytest.fixture
-def table(compile_passes):
-    compile_passes()
+@pytest.fixture(params=["compiled", "plain"])
+def table(request, compile_passes, monkeypatch):
+    if request.param == "compiled":
+        compile_passes()
+    else:
+        monkeypatch.setattr("slopewise.fitting.first_pass._LEAST_FUSED", 1)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(N_ROWS, 4)) + np.arange(4)
     return X, X @ [1, -2, 0.5, 0] + rng.normal(size=N_ROWS)
@@ -29,10 +32,15 @@ def readings(monkeypatch):
         counts["products"] += ("grams" in given[-1]) * x.n_rows / N_ROWS
         return sweep(x, *given)
 
+    def counted_gram(x, *given, gram=Matrix.gram):
+        counts["products"] += x.n_rows / N_ROWS
+        return gram(x, *given)
+
     def counted_sums(x, weights):
         counts["sums"] += x.n_rows / N_ROWS
         return sums(x, weights)
 
+    monkeypatch.setattr(Matrix, "gram", counted_gram)
     monkeypatch.setattr(Matrix, "sweep", counted_sweep)
     monkeypatch.setattr(Matrix, "sums_and_squares", counted_sums)
     return counts

@@ -157,7 +157,12 @@ def path(model: str, rows: float, columns: int, n_folds: int = 0) -> Task:
             if model == "linear"
             else rng.binomial(1, special.expit(z[:, 0]))
         )
-    observed = Task(model, X, y, np.empty(0))._observed()
+    return on_grid(model, X, y, n_folds)
+
+
+def on_grid(model: str, X: np.ndarray, y: np.ndarray, n_folds: int = 0) -> Task:
+    """glmnet's alphas, for scaled columns."""
+    (rows, columns), observed = X.shape, Task(model, X, y, np.empty(0))._observed()
     top = np.abs((observed - observed.mean(axis=1, keepdims=True)) @ X).max() / rows
     return Task(
         model, X, y, np.geomspace(top, top * (1e-4 if rows > columns else 1e-2), N_ALPHAS), 1.0, n_folds

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.threads import single_threaded_blas
 from slopewise.linalg import Array
 from slopewise.objectives.quadratic import Sums, sums_of
 from slopewise.options import Options
@@ -17,6 +19,8 @@ from slopewise.solvers.screening import FEW_COLUMNS
 from slopewise.stats.moments import FAR
 
 _PROBED_VALUES = 20_000
+# With fewer values, the pass that is saved takes less time than the probe.
+_LEAST_FUSED = 500_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class FirstPass:
         return squares + move * (2 * cross[0, 0] + move * gram[0, 0]), cross + move * gram[:1], gram
 
 
+def is_large(x: Matrix) -> bool:
+    return x.compiled or x.dense.size >= _LEAST_FUSED
+
+
 def linear_pass(engine: MemoryEngine, options: Options) -> FirstPass | None:
     """That of a linear fit, unless it would have no use for X'X."""
     if not _will_use_products(engine, options):
@@ -41,7 +49,8 @@ def linear_pass(engine: MemoryEngine, options: Options) -> FirstPass | None:
     coef = np.zeros((1, engine.width))
     # Residuals from near the mean keep the digits that a target far from zero would lose.
     coef[0, 0] = np.median(engine.rows.y[:: engine.n_rows // 100 + 1])
-    products = engine.sum(lambda block: sums_of(block, coef))
+    with single_threaded_blas():
+        products = engine.sum(np.errstate(all="ignore")(lambda block: sums_of(block, coef)))
     return FirstPass(np.array([products[2][0], products[2].diagonal()]), products, coef[0, 0])
 
 
@@ -51,7 +60,7 @@ def _will_use_products(engine: MemoryEngine, options: Options) -> bool:
     x, is_ridge = engine.rows.x, options.alpha and not options.l1_ratio
     if is_ridge or options.alpha == "cv" or options.folds or options.test_size or options.descends:
         return False
-    if not x.compiled or x.sparse is not None or x.width > min(FEW_COLUMNS, x.n_rows):
+    if not is_large(x) or x.sparse is not None or x.width > min(FEW_COLUMNS, x.n_rows):
         return False
     if options.offset is not None or engine.rows.offset is not None or options.device != "cpu":
         return False

@@ -24,7 +24,7 @@ from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine, map_rows
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import InputError
-from slopewise.fitting.first_pass import FirstPass, linear_pass
+from slopewise.fitting.first_pass import FirstPass, is_large, linear_pass
 from slopewise.fitting.preparing.compiling import compiled_if_worthwhile
 from slopewise.fitting.preparing.roles import Roles, assign_roles
 from slopewise.linalg import Array
@@ -144,7 +144,7 @@ def _use_whole(inputs: Inputs, table: ArrayTable, options: Options) -> bool:
     x = compiled_if_worthwhile(Matrix.of(table.values), options, from_file=table.source is not None)
     engine = MemoryEngine(Block(x, inputs.target.values, inputs.weights), options.threads)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        first = linear_pass(engine, options) if x.compiled and _seems_linear(inputs, options) else None
+        first = linear_pass(engine, options) if is_large(x) and _seems_linear(inputs, options) else None
         first = first or FirstPass(engine.sum(column_sums))
     if np.isfinite(first.columns).all():
         inputs.whole, inputs.first_pass = x, first
