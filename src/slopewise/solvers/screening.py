@@ -84,10 +84,12 @@ def screened_path(
             if wanted and np.delete(entry, places).max(initial=0) > alpha * (1 + 1e-10):
                 # The set only grows until this alpha is passed, so the search ends.
                 failed = places if len(failed) else places[entry[places] >= alpha * (1 - 1e-3)]
+                # A trend could rank the missing columns below others each time.
                 failed = np.union1d(failed, np.flatnonzero(entry > alpha)) if len(trail) == 2 else failed
                 break
             queue.pop(0)
-            failed, trail = failed[:0], [*trail[-1:], _Answer(alpha, parameters, entry)] * wanted
+            failed = failed[:0]
+            trail = [*trail[-1:], _Answer(alpha, parameters, entry)] if wanted else []
             if wanted:
                 yield Stop(parameters, stop.converged, spent)
                 spent = 0
