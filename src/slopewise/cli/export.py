@@ -56,9 +56,11 @@ def export(
         exports.send(result, sys.stdout.buffer)
     else:
         remark(f"Wrote {out}")
-    if to == "sql" and keep is None:
+    if to != "sql":
+        return
+    if keep is None:
         remark("To join the predictions back to their rows, name the table's key with --keep.")
     types = {source.name: source.type for source in record.recipe.needed(record.recipe.idle(record.left_out))}
     spelled = [name for name, its in types.items() if its.decimal or its.percent or its.kind == "date"]
-    if to == "sql" and spelled:
+    if spelled:
         remark(f"SQL cannot read text like '1,5', '45%' or '31/1/24'; convert any in {listing(spelled)}.")

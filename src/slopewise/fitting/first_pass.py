@@ -6,9 +6,11 @@ Where the fit is to be a linear one, it takes X'X instead, which holds those sum
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import single_threaded_blas
@@ -50,8 +52,13 @@ def linear_pass(engine: MemoryEngine, options: Options) -> FirstPass | None:
     # Residuals from near the mean keep the digits that a target far from zero would lose.
     coef[0, 0] = np.median(engine.rows.y[:: engine.n_rows // 100 + 1])
     with single_threaded_blas():
-        products = engine.sum(np.errstate(all="ignore")(lambda block: sums_of(block, coef)))
+        products = engine.sum(partial(_unchecked_sums, coef))
     return FirstPass(np.array([products[2][0], products[2].diagonal()]), products, coef[0, 0])
+
+
+@np.errstate(all="ignore")
+def _unchecked_sums(coef: Array, block: Block) -> Sums:
+    return sums_of(block.with_x(block.x.shifted()), coef)
 
 
 @np.errstate(all="ignore")

@@ -56,8 +56,7 @@ def solve(
     engine, n_scores, start = problem.engine, problem.loss.n_scores, problem.start(objective.basis)
     sample, has_hessian = objective.sample, has_room_for_hessian(objective)
     if problem.loss.is_quadratic and has_hessian:
-        plan = Plan(step_tolerance=1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=True)
-        return minimize(objective, start, plan)
+        return solve_on_exact_hessian(problem, objective, start)
     if objective.basis.scaling.absorbed is not None:
         return minimize(objective, start, Plan(most_steps=50), stop_if_drifting)
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
@@ -102,6 +101,11 @@ def solve(
         replace(objective, sample=None, thins=False), first.parameters, plan, stop_if_drifting
     )
     return replace(solution, steps=first.steps + solution.steps)
+
+
+def solve_on_exact_hessian(problem: Problem, objective: Likelihood, start: Array) -> Solution:
+    plan = Plan(0, 1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=problem.loss.is_quadratic)
+    return minimize(objective, start, plan)
 
 
 def _opening(problem: Problem, objective: Likelihood, gram: Full | None) -> Plan:

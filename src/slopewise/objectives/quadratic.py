@@ -46,7 +46,6 @@ def sums_of(block: Block, coef: Array) -> Sums:
     if block.x.has_compiled_gram():
         half, cross, _, grams = block.sweep(Squared(), coef, "gradient", "grams")
         return 2 * half, cross, grams[0]
-    block = block.with_x(block.x.shifted())
     residuals = block.scores(coef) - block.y
     cross = block.x.transpose_times(block.weigh(residuals))
     return block.total(np.square(residuals[0])), cross, block.x.gram(block.weights)

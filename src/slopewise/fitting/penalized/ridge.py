@@ -18,6 +18,7 @@ from slopewise.fitting.smooth import (
     sample_for,
     score_unit,
     solve,
+    solve_on_exact_hessian,
     solve_without_matrix,
     unfinished,
 )
@@ -92,7 +93,7 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
     if _may_need_large_matrix(objective):
         # A matrix costs a product for every twelve of its columns.
         yield partial(_without_matrix, most_steps=12, most_products=min(engine.n_rows, width) / 12)
-        yield _by_rows if engine.n_rows < width else _by_columns
+        yield _by_rows if engine.n_rows < width else solve_on_exact_hessian
     if _is_strong_for_its_size(objective):
         yield partial(_without_matrix, most_steps=6, exactly=True)
     is_plain = _needs_only_diagonal(objective)
@@ -204,11 +205,6 @@ def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:
     return solve(problem, replace(objective, sample=sample_for(problem, objective.basis.scaling)))
 
 
-def _by_columns(problem: Problem, objective: Likelihood, start: Array) -> Solution:
-    plan = Plan(0, 1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=problem.loss.is_quadratic)
-    return minimize(objective, start, plan)
-
-
 def _without_matrix(
     _: Problem,
     objective: Likelihood,
@@ -246,6 +242,6 @@ def _by_rows(_: Problem, objective: Likelihood, start: Array) -> Solution:
 
 def _in_row_span(problem: Problem, objective: Likelihood, _: Array) -> Solution:
     span = RowSpan(objective)
-    solution = _by_columns(problem, span.likelihood, problem.start(span.likelihood.basis))
+    solution = solve_on_exact_hessian(problem, span.likelihood, problem.start(span.likelihood.basis))
     status = solution.status if span.is_complete else "stalled"
     return replace(solution, parameters=span.widened(solution.parameters), status=status)
