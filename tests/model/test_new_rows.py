@@ -227,3 +227,10 @@ def test_runs_of_empty_rows_keep_their_places_in_parts(adder, saved):
     path = saved("a,b\n" + (",\n" * 20 + "1,2\n") * 1000)
     with pytest.warns(sw.FindingWarning, match="20,000 of 21,000 rows"):
         np.testing.assert_allclose(adder.predict(path, memory="60kB"), ([np.nan] * 20 + [21]) * 1000)
+
+
+def test_the_advice_on_a_skipped_line_does_not_depend_on_the_files_name(adder, tmp_path):
+    (tmp_path / "for column names.csv").write_text("a,b\n1,2\n3,4\n5,7\nTotal,13\n")
+    (tmp_path / "other.csv").write_text("a,b\n1,2\n")
+    with pytest.warns(sw.FindingWarning, match="skipped the totals.*otherwise delete them"):
+        adder.predict(tmp_path)

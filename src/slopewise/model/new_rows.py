@@ -25,7 +25,7 @@ from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
 from slopewise.options import FILE_OPTIONS, Options
 from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse
-from slopewise.table.base import FOR_NAMES, CellType, Column, Table
+from slopewise.table.base import CellType, Column, Doubt, Table
 from slopewise.table.names import find_column, listed, require_column
 from slopewise.table.sources import check_indexes, number_columns, open_table, target_column
 from slopewise.table.spelling.rules import Rules
@@ -178,15 +178,15 @@ class NewRows:
         return computed_column(target.name, target.value, columns, self.table)
 
 
-def skipped_lines(doubts: Sequence[str]) -> list[Finding]:
+def skipped_lines(doubts: Sequence[Doubt]) -> list[Finding]:
     """What the user must be told where the results may not line up with the lines of a file."""
     if not doubts:
         return []
     advice = "if they are data, give the table as a frame or a Parquet file, and otherwise delete them"
-    if all(FOR_NAMES in doubt for doubt in doubts):
+    if all(doubt.is_header for doubt in doubts):
         advice = "the model has no such names to check it by, so settle it with --header or --no-header"
-    message = f"Lines that could be rows were not scored ({listing(list(dict.fromkeys(doubts)))}); {advice}."
-    return [Finding("lines_skipped", [], message)]
+    remarks = listing([doubt.remark for doubt in dict.fromkeys(doubts)])
+    return [Finding("lines_skipped", [], f"Lines that could be rows were not scored ({remarks}); {advice}.")]
 
 
 def _zeros(n_rows: int) -> Column:

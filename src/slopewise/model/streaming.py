@@ -18,7 +18,7 @@ from slopewise.model.new_rows import SCORING_OPTIONS, NewRows, skipped_lines
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
 from slopewise.options import Options
-from slopewise.table.base import BOTH_MARKS, Table
+from slopewise.table.base import BOTH_MARKS, Doubt, Table
 from slopewise.table.parts.pieces import Partition, Piece, on_table
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class _Part(NamedTuple):
     result: Any
     note: str | None
     shown: str | None  # The decimal mark, as in `Table`.
-    doubts: list[str]
+    doubts: list[Doubt]
 
 
 def each_part(
@@ -44,7 +44,7 @@ def each_part(
     tell: Callable[[str], None] = _warn,
 ) -> Iterator[Result]:
     """The result of `work` on each part. After the last, `tell` hears of lines that may be missing."""
-    doubts: list[str] = []
+    doubts: list[Doubt] = []
     with _pieces(record, data, None, given) as pieces:
         if pieces is None:
             rows = NewRows.open(record, data, given)
@@ -106,7 +106,8 @@ def _on_piece(
 
     def on_rows(table: Table) -> _Part:
         result = work(NewRows.open(record, table, {**given, **beside}, y))
-        return _Part(result, table.note, table.shown, [f"{doubt} in {piece.name}" for doubt in table.doubts])
+        doubts = [doubt._replace(remark=f"{doubt.remark} in {piece.name}") for doubt in table.doubts]
+        return _Part(result, table.note, table.shown, doubts)
 
     return on_table(piece, on_rows)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,14 @@ from slopewise.table.distinct import distinct
 Label = str | int | float | bool
 # The decimal mark of a column whose files disagree, so that only its own cells can settle one.
 BOTH_MARKS = ".,"
-# It marks the one kind of `Table.doubts` that an option settles.
-FOR_NAMES = "for column names"
+
+
+class Doubt(NamedTuple):
+    """Lines that were left out, though they could be rows."""
+
+    remark: str
+    # A line taken for column names, the one kind that an option settles.
+    is_header: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,8 +91,8 @@ class Table(ABC):
     index_names: tuple[str, ...] = ()
     # One line on anything unusual in how a file was read.
     note: str | None = None
-    # Those parts of the note that tell of lines which were left out, though they could be rows.
-    doubts: tuple[str, ...] = ()
+    # Their remarks are part of the note.
+    doubts: tuple[Doubt, ...] = ()
     # The decimal mark that the first rows of a text file show.
     shown: str | None = None
     # The file that it was read from, which no output may replace.

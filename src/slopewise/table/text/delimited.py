@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from slopewise.table.base import CellType
+from slopewise.table.base import CellType, Doubt
 from slopewise.table.names import numbered_names
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling.rules import PADDING
@@ -69,14 +69,14 @@ class TextTable(SeriesTable):
         self._floats = np.empty((sum(column.dtype != pl.String for column in rows.columns), self.n_rows))
         self._row_of: dict[str, int] = {}
         self.remark(*layout.remarks, *rows.remarks, *footnotes)
-        doubts = [*layout.doubts, *{REPEATS}.intersection(rows.remarks), *(footnotes if like_rows else ())]
+        skipped = [*{REPEATS}.intersection(rows.remarks), *(footnotes if like_rows else ())]
         if len(self._fields) < layout.width:
             self.remark("skipped empty columns")
         if totals := self.totals.skipped:
             lines = ", ".join(map(str, rows.lines[totals[:5]])) + ", ..." * (len(totals) > 5)
-            doubts.append(f"skipped the totals on {self._unit}{'s' * (len(totals) > 1)} {lines}")
-        self.remark(*doubts)
-        self.doubts = tuple(dict.fromkeys(doubts))
+            skipped.append(f"skipped the totals on {self._unit}{'s' * (len(totals) > 1)} {lines}")
+        self.doubts = (*layout.doubts, *map(Doubt, skipped))
+        self.remark(*(doubt.remark for doubt in self.doubts))
         if doubtful := self.totals.doubtful:
             self.remark(f"kept totals that do not add up, as on {self._unit} {rows.lines[doubtful[0]]}")
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from slopewise.errors import InputError, NoRowsError
-from slopewise.table.base import FOR_NAMES
+from slopewise.table.base import Doubt
 from slopewise.table.names import check_width, folded, quoted
 from slopewise.table.spelling.rules import LEADING_ZERO, Rules, decimal_shown, is_number, is_plain, is_value
 from slopewise.table.text.decoding import Data
@@ -42,7 +42,7 @@ class Layout:
     # By position, the columns that have something in the first rows.
     filled: frozenset[int] = frozenset()
     # Of the lines above the rows; see `Table.doubts`.
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def named_width(self) -> int:
@@ -237,15 +237,15 @@ def _skipped_units(units: list[Record]) -> str:
     return f"skipped the units on line{'s' * (len(units) > 1)} {', '.join(str(row.line) for row in units)}"
 
 
-def _doubts(head: Head, rows: list[Record], names: Record | None, header: bool | None) -> tuple[str, ...]:
+def _doubts(head: Head, rows: list[Record], names: Record | None, header: bool | None) -> tuple[Doubt, ...]:
     """`rows` ends with the first row of data."""
     if names is None:
-        return (_skipped_text(rows[-1]),) if any(map(head.could_be_data, rows[:-1])) else ()
+        return (Doubt(_skipped_text(rows[-1])),) if any(map(head.could_be_data, rows[:-1])) else ()
     doubts = []
     if header is None and head.is_guessed(names):
-        doubts.append(f"took line {names.line} {FOR_NAMES}")
+        doubts.append(Doubt(f"took line {names.line} for column names", is_header=True))
     if any(map(head.could_be_data, units := [row for row in rows[:-1] if row.line > names.line])):
-        doubts.append(_skipped_units(units))
+        doubts.append(Doubt(_skipped_units(units)))
     return tuple(doubts)
 
 
