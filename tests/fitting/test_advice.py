@@ -84,3 +84,13 @@ def test_no_signal_names_the_penalty_or_offset_that_may_cause_it():
 )
 def test_other_columns_are_not_taken_for_counts(table, options):
     assert "possible_weights" not in messages(table, **options)
+
+
+def test_an_identifier_with_repeats_is_offered_for_dropping(shards):
+    table = {"case id": [f"c{row % 25}" for row in ROW], "a": A, "y": Y}
+    advice = messages(table)["possible_identifier"]
+    assert "25 levels in 60 rows" in advice and "--drop 'case id'" in advice
+    assert messages(shards(pl.DataFrame(table)), memory="1KB")["possible_identifier"] == advice
+    for meant in {"features": "case id"}, {"formula": "y ~ ."}, {"categorical": "case id"}:
+        assert "possible_identifier" not in messages(table, **meant)
+    assert "possible_identifier" not in messages(table, weights=np.full(60, 5))

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slopewise.design.recipe import Factor
+from slopewise.design.tally import Tally
 from slopewise.design.target import is_whole
 from slopewise.errors import InputError
 from slopewise.findings import Finding, flag, listing
@@ -133,6 +135,19 @@ def possible_categories(columns: Iterable[Column]) -> list[Finding]:
         f"amounts; if they are codes, add {flag('categorical', names[:6])}."
     )
     return [Finding("possible_category", names, message)]
+
+
+def possible_identifier(category: Factor, tally: Tally) -> list[Finding]:
+    """Point out text that repeats too often to be skipped, and too seldom to learn each level from."""
+    name, n_levels = str(category.value), len(category.levels or ())
+    n_cases = max(tally.n_rows, 0 if tally.weights is None else tally.weights.sum())
+    if n_levels <= max(n_cases / 10, 20):
+        return []
+    message = (
+        f"{name} has {n_levels:,} levels in {tally.n_rows:,} rows, too few rows for each to learn from; "
+        f"if it is an identifier, add {flag('drop', [name])}, and otherwise merge its rare levels."
+    )
+    return [Finding("possible_identifier", [name], message)]
 
 
 def possible_weights(

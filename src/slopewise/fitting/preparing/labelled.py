@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.design.choosing import possible_categories, possible_weights
+from slopewise.design.choosing import possible_categories, possible_identifier, possible_weights
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label
@@ -214,6 +214,10 @@ def recipe_from(
     effects, findings = learn_effects(roles.formula, categories, roles.references, booleans)
     plain = {effect.name for effect in effects if not effect.is_categorical} - categories.keys()
     findings += possible_categories(column for name, column in columns.items() if name in plain)
+    if options.features is None and options.formula is None:
+        for factor in (effect.factors[0] for effect in effects if effect.is_categorical):
+            if factor.value not in roles.formula.categorical:
+                findings += possible_identifier(factor, categories[str(factor.value)])
     return _recipe(sources, effects, table, roles, offsets_given, options), findings
 
 
