@@ -129,9 +129,12 @@ class Model:
 
     def export(self, to: str, **options: Any) -> str | bytes:
         """The model as sql or onnx, or its coefficient table as csv, md or latex."""
-        from slopewise.output.export import export
+        from slopewise.output.export import caution, export
 
-        return export(self._record, to, **options)
+        result = export(self._record, to, **options)
+        if message := caution(self._record, to):
+            warnings.warn(message, FindingWarning, stacklevel=2)
+        return result
 
     def _rows(self, data: Any, y: Any, options: dict[str, Any]) -> dict[str, NewRows]:
         if data is not None:
@@ -159,7 +162,8 @@ class Model:
             return read(scored), scored.shortfall()
 
         values, shortfalls = zip(*each_part(self._record, data, options, work), strict=True)
-        if (message := sum(shortfalls, Shortfall()).unscored()) is not None:
+        total = sum(shortfalls, Shortfall())
+        for message in filter(None, [total.unscored(), total.new_level and total.filling()]):
             warnings.warn(message, FindingWarning, stacklevel=3)
         return np.asarray(values[0] if len(values) == 1 else np.concatenate(values))
 

@@ -3,6 +3,7 @@ import sqlite3
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 
 import slopewise as sw
@@ -67,3 +68,13 @@ def test_sql_names_the_columns_whose_spelling_it_cannot_read(command, model, tmp
     }
     sw.fit(rows).save(tmp_path / "model.json")
     assert "convert any in day, size and share." in command("export", "model.json", "--to", "sql").stderr
+
+
+@pytest.mark.parametrize("spelling", ["${}", "({})", "{} 000", "{}00%"])
+def test_python_names_the_columns_that_sql_cannot_read_too(spelling, shards, tmp_path):
+    cells = ["0"] * 4 + [spelling.format(number) for number in (1, 5, 2, 8, 3)]
+    table = pl.DataFrame({"price": cells, "plain": list("152283746"), "y": [1.5, 2, 4, 3, 8, 7, 1, 1, 2]})
+    for data, options in (table, {}), (shards(table), {"memory": "1KB"}):
+        sw.fit(data, **options).save(tmp_path / "model.json")
+        with pytest.warns(sw.FindingWarning, match=r"convert any in price\.$"):
+            sw.load(tmp_path / "model.json").export("sql")

@@ -234,3 +234,50 @@ def test_the_advice_on_a_skipped_line_does_not_depend_on_the_files_name(adder, t
     (tmp_path / "other.csv").write_text("a,b\n1,2\n")
     with pytest.warns(sw.FindingWarning, match="skipped the totals.*otherwise delete them"):
         adder.predict(tmp_path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_filling_in_a_new_level_is_never_silent():
+    model = sw.fit({"member": ["yes", "no", "no"] * 2, "y": [5, 1, 2, 6, 1, 3]}, missing="fill")
+    model.predict({"member": ["yes", None]})
+    with pytest.warns(sw.FindingWarning, match=r"\(member: 2\).*member=true is new"):
+        model.predict({"member": [True, False]})
+
+
+def test_percent_signs_are_refused_where_the_model_learned_whole_percentages():
+    humidity, y = np.array([45, 60, 72, 30, 55]), [1.5, 2, 4, 1, 3]
+    later = {"humidity": ["45%", "3%", None]}
+    with pytest.raises(sw.InputError, match="fitted on bare numbers around 55; write 45% as 45"):
+        sw.fit({"humidity": humidity, "y": y}).predict(later)
+    for cells in humidity / 100, humidity / 50, [f"{value}00%" for value in humidity]:
+        model = sw.fit({"humidity": cells, "y": y}, missing="fill")
+        np.testing.assert_allclose(model.predict(later), model.predict({"humidity": [0.45, 0.03, None]}))
+
+
+@pytest.mark.parametrize("spelling", ["{}.5", "{},5", "${}", "{}%", "2{}/03/2024"])
+def test_true_amounts_beside_the_table_are_read_as_those_within_it(spelling):
+    table = {"x": [1, 2, 4, 3, 7, 9], "y": [*map(spelling.format, (1, 3, 4, 4, 8)), None]}
+    model = sw.fit(table)
+    assert model.evaluate({"x": table["x"]}, table["y"])["rmse"] == model.evaluate(table)["rmse"]
+    with pytest.raises(sw.InputError, match="'y' has 'many' on row 1"):
+        model.evaluate(table, ["many"] * 6)
+
+
+def test_evaluate_says_when_the_one_class_against_the_rest_is_absent(shop):
+    model = sw.fit(shop, target="tier", positive="b", features="visits")
+    assert "rare_class" not in messages(model.evaluate(shop))
+    respelled = shop.with_columns(tier="tier " + pl.col("tier"))
+    assert "No row scored has tier = b" in messages(model.evaluate(respelled))["rare_class"]
+
+
+def test_dates_with_points_in_the_other_order_are_not_called_words():
+    model = sw.fit({"day": ["01/25/2024", "02/03/2024", "03/09/2024"], "y": [1.5, 2, 4]})
+    with pytest.raises(sw.InputError, match=r"should have the month first.*--dates"):
+        model.predict({"day": ["25.01.2024"]})
+    assert model.predict({"day": ["25.01.2024"]}, dates="dmy") == model.predict({"day": ["01.25.2024"]})
+
+
+def test_compare_names_the_order_of_rows_as_a_cause(shop):
+    small, large = (sw.fit(rows, formula="amount ~ visits") for rows in (shop, shop.reverse()))
+    with pytest.raises(sw.InputError, match="in another order"):
+        sw.compare(small, large)

@@ -8,7 +8,6 @@ import typer
 
 from slopewise.cli.flags import ModelFile, Threshold, with_options
 from slopewise.cli.terminal import remark
-from slopewise.findings import listing
 from slopewise.model.storage import load_record
 from slopewise.output import export as exports
 from slopewise.table.atomic import refuse_overwrite
@@ -56,11 +55,7 @@ def export(
         exports.send(result, sys.stdout.buffer)
     else:
         remark(f"Wrote {out}")
-    if to != "sql":
-        return
-    if keep is None:
+    if to == "sql" and keep is None:
         remark("To join the predictions back to their rows, name the table's key with --keep.")
-    types = {source.name: source.type for source in record.recipe.needed(record.recipe.idle(record.left_out))}
-    spelled = [name for name, its in types.items() if its.decimal or its.percent or its.kind == "date"]
-    if spelled:
-        remark(f"SQL cannot read text like '1,5', '45%' or '31/1/24'; convert any in {listing(spelled)}.")
+    if caution := exports.caution(record, to):
+        remark(caution)

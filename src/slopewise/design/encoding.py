@@ -31,6 +31,8 @@ class Gap:
     filled: bool = False
     # No filling can mend such a gap.
     is_infinite: bool = False
+    # The rows hold a level that the model has not seen.
+    is_new: bool = False
 
 
 @dataclass
@@ -198,7 +200,8 @@ class _Reader:
 
     def _add(self, name: str, kind: str, mask: Array, describe: Callable[[int], str], filled: bool) -> None:
         if mask.any():
-            self.gaps[name, kind] = Gap(name, np.flatnonzero(mask), describe, filled, kind == "infinite")
+            rows = np.flatnonzero(mask)
+            self.gaps[name, kind] = Gap(name, rows, describe, filled, kind == "infinite", kind == "unseen")
 
 
 def suspect_rows(block: Block) -> list[Array]:

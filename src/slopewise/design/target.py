@@ -166,8 +166,6 @@ def encode_target(target: Target, model: str, column: Column) -> Array:
     """The values that the loss takes, from a column that has no missing values."""
     name = quoted(target.name)
     if target.classes is None or target.proportions:
-        if column.type.kind == "text":
-            raise InputError(f"The target {name} must hold numbers, as it did when the model was fitted.")
         if target.proportions and (column.values.min() < 0 or column.values.max() > 1):
             raise InputError(f"The target {name} must hold proportions between 0 and 1.")
         if np.isfinite(lowest := LOSSES[model].lowest) and column.values.min() < lowest:

@@ -74,7 +74,8 @@ def _difference(first: Record, second: Record) -> str:
     if first.n_used != second.n_used:
         return f"they were fitted on different rows ({first.n_used:,} and {second.n_used:,}); {advice}"
     return (
-        f"each used {first.n_used:,} rows, but different rows, weights or classes; match those, and {advice}"
+        f"each used {first.n_used:,} rows, but different rows, weights or classes, or the same in another "
+        f"order; match those, and {advice}"
     )
 
 

@@ -101,6 +101,16 @@ def labelled_rows(rows: NewRows) -> tuple[Block | None, Array, Coverage]:
     return block, usable, coverage
 
 
+def absent_class(record: Record, quality: Quality) -> list[Finding]:
+    """Any unknown label counts among the rest, so the one class spelled another way would pass unseen."""
+    target = record.target
+    if not (target.against_rest and quality.confusion) or any(quality.confusion[1]):
+        return []
+    rest, label = target.class_names()
+    message = f"No row scored has {target.name} = {label}, so all count as {rest}; check how it is spelled."
+    return [Finding("rare_class", [label], message)]
+
+
 def judge(record: Record, engine: Engine, threshold: float) -> Quality:
     # A figure that overflows is reported as such.
     with single_threaded_blas(), np.errstate(all="ignore"):

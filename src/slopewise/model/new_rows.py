@@ -16,7 +16,8 @@ from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_r
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import respelled
 from slopewise.design.matrix import Matrix
-from slopewise.design.recipe import Effect, Factor, Recipe
+from slopewise.design.recipe import Effect, Factor, Recipe, Source
+from slopewise.design.target import Target
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted, listing
@@ -24,9 +25,9 @@ from slopewise.linalg import Array
 from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
 from slopewise.options import FILE_OPTIONS, Options
-from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse
+from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse, table_of_columns
 from slopewise.table.base import CellType, Column, Doubt, Table
-from slopewise.table.names import find_column, listed, require_column
+from slopewise.table.names import find_column, listed, quoted, require_column
 from slopewise.table.sources import check_indexes, number_columns, open_table, target_column
 from slopewise.table.spelling.rules import Rules
 
@@ -58,9 +59,8 @@ class NewRows:
         check_indexes(data, y=y, weights=options.weights, offset=options.offset)
         known, rules = None, Rules.from_options(**options.reading())
         if y is not None:
-            labels = record.target.type.kind == "text"
             try:
-                known = refuse_infinite(target_column(y, table.n_rows, rules, as_category=labels), table)
+                known = refuse_infinite(_given_target(record.target, y, table.n_rows, rules), table)
             except InputError as error:
                 raise InputError(" ".join(map(str, [error, *skipped_lines(table.doubts)]))) from None
         return cls(record, table, _match_by_position(record, table), options, rules, fill, known)
@@ -85,7 +85,12 @@ class NewRows:
             columns = dict.fromkeys((source.name for source in recipe.sources), _zeros(self.table.n_rows))
         for source in recipe.needed(self.idle):
             name = self.name_of(source.name) or require_column(source.name, self.table.names)
-            columns[source.name] = self.table.column(name, source.type)
+            columns[source.name] = column = self.table.column(name, source.type)
+            if "%" in self.table.clues(name) and _has_other_scale(column, source):
+                raise InputError(
+                    f"Column {quoted(name)} has percent signs, but the model was fitted on bare numbers "
+                    f"around {source.median:g}; write 45% as 45."
+                )
         return columns
 
     def number_types(self, *, target: bool, idle: bool = False) -> dict[str, CellType]:
@@ -178,6 +183,15 @@ class NewRows:
         return computed_column(target.name, target.value, columns, self.table)
 
 
+def _given_target(target: Target, y: Any, n_rows: int, rules: Rules) -> Column:
+    """Amounts that are given as text are read as they would be in the table."""
+    column = target_column(y, n_rows, rules, as_category=target.type.kind == "text")
+    if column.type.kind != "text" or (target.classes and not target.proportions):
+        return column
+    cells = np.array([*column.levels, None], dtype=object)[column.values]
+    return table_of_columns({column.name: cells}, rules).column(column.name, target.type)
+
+
 def skipped_lines(doubts: Sequence[Doubt]) -> list[Finding]:
     """What the user must be told where the results may not line up with the lines of a file."""
     if not doubts:
@@ -187,6 +201,12 @@ def skipped_lines(doubts: Sequence[Doubt]) -> list[Finding]:
         advice = "the model has no such names to check it by, so settle it with --header or --no-header"
     remarks = listing([doubt.remark for doubt in dict.fromkeys(doubts)])
     return [Finding("lines_skipped", [], f"Lines that could be rows were not scored ({remarks}); {advice}.")]
+
+
+def _has_other_scale(shares: Column, source: Source) -> bool:
+    """Whether percentages were given to a model that learned 45 for 45%, and not 0.45."""
+    usual = 0.0 if source.type.formatted else abs(source.median or 0.0)
+    return usual > 1 and not (np.abs(shares.values) > usual / 10).any()
 
 
 def _zeros(n_rows: int) -> Column:

@@ -35,11 +35,14 @@ class Shortfall:
     example: str | None = None
     filled: Counter[str] = field(default_factory=Counter)
     fillable: bool = False
+    # A new level that was filled in, which may be a known one spelled another way.
+    new_level: str | None = None
 
     def __add__(self, other: Shortfall) -> Shortfall:
         counts = self.n_rows + other.n_rows, self.n_unscored + other.n_unscored
         example, fillable = self.example or other.example, self.fillable or other.fillable
-        return Shortfall(*counts, example, self.filled + other.filled, fillable)
+        new_level = self.new_level or other.new_level
+        return Shortfall(*counts, example, self.filled + other.filled, fillable, new_level)
 
     def unscored(self) -> str | None:
         if not self.n_unscored:
@@ -50,7 +53,8 @@ class Shortfall:
         )
 
     def filling(self) -> str | None:
-        return filling_message(self.filled) if self.filled else None
+        example = f" For example, {self.new_level}." if self.new_level else ""
+        return filling_message(self.filled) + example if self.filled else None
 
 
 def filling_message(filled: Counter[str]) -> str:
@@ -113,9 +117,9 @@ class Scored:
             filled[gap.column] += len(gap.rows) * gap.filled
         worst = max((gap for gap in gaps if not gap.filled), key=lambda gap: len(gap.rows), default=None)
         example = None if worst is None else worst.describe(worst.rows[0])
-        return Shortfall(
-            len(self.unusable), int(self.unusable.sum()), example, +filled, self.encoded.is_fillable
-        )
+        new_level = next((gap.describe(gap.rows[0]) for gap in gaps if gap.filled and gap.is_new), None)
+        counts = len(self.unusable), int(self.unusable.sum())
+        return Shortfall(*counts, example, +filled, self.encoded.is_fillable, new_level)
 
     def _blanked(self, values: Array) -> Array:
         values[self.unusable] = np.nan

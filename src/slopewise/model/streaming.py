@@ -13,7 +13,7 @@ from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.opening import open_pieces
 from slopewise.errors import FindingWarning, NoRowsError
-from slopewise.model.evaluation import Evaluation, judge, labelled_rows
+from slopewise.model.evaluation import Evaluation, absent_class, judge, labelled_rows
 from slopewise.model.new_rows import SCORING_OPTIONS, NewRows, skipped_lines
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
@@ -87,8 +87,9 @@ def evaluate_data(
             if not coverage.n_usable:
                 raise coverage.no_rows()
             engine = StoreEngine(parts.map(lambda part: part.result[0]))
-        findings = skipped_lines(doubts) + coverage.findings()
-        return Evaluation(coverage.n_rows, judge(record, engine, threshold), findings, note)
+        quality = judge(record, engine, threshold)
+        findings = skipped_lines(doubts) + coverage.findings() + absent_class(record, quality)
+        return Evaluation(coverage.n_rows, quality, findings, note)
 
 
 def _pieces(

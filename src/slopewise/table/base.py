@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +38,8 @@ class CellType:
     na_is_level: bool = False
     # Of numbers written as percentages, none beyond 100%: a later bare 45 could be 45% or 4500%.
     percent: bool = False
+    # Of numbers that a program would not write so, such as $12, (12) or 45%. It changes no value.
+    formatted: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

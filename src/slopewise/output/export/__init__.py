@@ -73,6 +73,18 @@ def export(record: Record, to: str, *, out: PathLike | None = None, **options: A
     return result
 
 
+def caution(record: Record, to: str) -> str | None:
+    """Of SQL, the columns that may hold text which `predict` reads and the query does not."""
+    spelled = [
+        source.name
+        for source in (record.recipe.needed(record.recipe.idle(record.left_out)) if to == "sql" else ())
+        if (its := source.type).formatted or its.decimal or its.percent or its.kind == "date"
+    ]
+    if not spelled:
+        return None
+    return f"SQL cannot read text like '1,5', '$12', '45%' or '31/1/24'; convert any in {listing(spelled)}."
+
+
 def send(result: str | bytes, file: BinaryIO) -> None:
     """Write an export, as UTF-8 whatever the locale. A terminal gets nothing that it would obey."""
     if file.isatty():

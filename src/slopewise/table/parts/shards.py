@@ -170,7 +170,8 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
     percent = bool(units) and all(o.types[name].percent for o in by_kind[kind] if name in o.clues)
     mark = "," if "," in marks else "." if "." in marks else None
     is_disputed = mark == "," and any(outline.shown == "." for outline in by_kind[kind])
-    return CellType("number", BOTH_MARKS if is_disputed else mark, percent=percent)
+    formatted = any(cells.formatted for cells in alike)
+    return CellType("number", BOTH_MARKS if is_disputed else mark, percent=percent, formatted=formatted)
 
 
 def _is_one_stray(words: set[str]) -> bool:

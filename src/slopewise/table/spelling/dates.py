@@ -104,9 +104,7 @@ class Dates:
     def _take(self, spelled: Mask, parts: pl.DataFrame) -> None:
         time = _time_of_day(parts)
         if "a" in parts.columns and "y" in parts.columns:
-            month_first = self._given == "mdy"
-            self._needs_order |= spelled & month_first
-            parts = parts.rename({"a": "m", "b": "d"} if month_first else {"a": "d", "b": "m"})
+            parts = parts.rename({"y": "c"} if self._given == "mdy" else {"a": "d", "b": "m"})
         if "a" in parts.columns:
             self._needs_order |= spelled
             a, b, c = (_field(parts, name) for name in "abc")

@@ -122,7 +122,9 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
         _refuse_strays(cells, numerals.found, "number", stored=False)
         values, decimal = numerals.read(rules, None)
         percent = bool(numerals.percent.any() and (np.abs(values) <= 1).all())
-        return Column(cells.name, CellType("number", decimal, percent=percent), cells.spread(values))
+        formatted = cells.text.cast(pl.Float64, strict=False).has_nulls()
+        kind = CellType("number", decimal, percent=percent, formatted=formatted)
+        return Column(cells.name, kind, cells.spread(values))
     dates = Dates(cells, rules.dates)
     if _mostly(cells, dates.found):
         _refuse_strays(cells, dates.found, "date", stored=False)
