@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import datasets, linear_model
-from sklearn.model_selection import GridSearchCV
+from sklearn.feature_selection import SelectFromModel
+from sklearn.model_selection import GridSearchCV, permutation_test_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -64,3 +65,27 @@ def test_a_refit_on_an_array_forgets_the_names_of_a_frame():
 def test_classes_come_back_in_native_byte_order(n_classes):
     y = (np.arange(30) % n_classes).astype(">i4")
     assert sw.LogisticRegression(alpha=1).fit(np.arange(30.0)[:, None], y).classes_.dtype == np.int32
+
+
+def test_select_from_model_keeps_what_a_lasso_keeps():
+    x, y = datasets.load_diabetes(return_X_y=True)
+    lassos = sw.LinearRegression(0.1, l1_ratio=1, standardize=False), linear_model.Lasso(0.1)
+    ours, theirs = (SelectFromModel(lasso).fit(x, y).get_support().tolist() for lasso in lassos)
+    assert ours == theirs
+
+
+def test_class_weights_may_name_a_class_that_a_fold_lacks():
+    x, y = (part[50:] for part in datasets.load_iris(return_X_y=True))
+    spare, exact = ({1: 1, 2: 3} | more for more in ({0: 9}, {}))
+    ours, theirs = (sw.LogisticRegression(class_weight=given).fit(x, y).coef_ for given in (spare, exact))
+    np.testing.assert_array_equal(ours, theirs)
+    with pytest.raises(sw.InputError, match="has no value '0'"):
+        sw.LogisticRegression(class_weight={0: 9, 1: 1}).fit(x, y)
+
+
+def test_a_permutation_test_may_shuffle_a_series():
+    x, y = datasets.load_diabetes(return_X_y=True, as_frame=True)
+    with pytest.warns(sw.FindingWarning, match="pandas indexes"):
+        ours = permutation_test_score(sw.LinearRegression(), x, y, n_permutations=2)
+    theirs = permutation_test_score(linear_model.LinearRegression(), x, y, n_permutations=2)
+    np.testing.assert_allclose(ours[1], theirs[1])

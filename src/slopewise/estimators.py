@@ -70,7 +70,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _validate(self, X: Any, y: Any, sample_weight: Any, numeric: bool) -> tuple[Any, Array, Array | None]:
-        check_indexes(X, y=y, sample_weight=sample_weight)
+        try:
+            check_indexes(X, y=y, sample_weight=sample_weight)
+        except InputError as error:
+            # scikit-learn pairs rows by position, and its permutation test shuffles y on purpose.
+            warnings.warn(str(error), FindingWarning, stacklevel=3)
         if _is_plain(X) and _is_plain_target(y, len(X)) and not hasattr(self, "feature_names_in_"):
             self.n_features_in_ = X.shape[1]
         else:
@@ -146,6 +150,11 @@ class LinearRegression(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.standardize = standardize
         self.fit_intercept = fit_intercept
 
+    @property
+    def penalty(self) -> str | None:
+        """By this `SelectFromModel` knows a lasso, and keeps every column that the lasso does."""
+        return "l1" if self.alpha and self.l1_ratio == 1 else None
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._validate(X, y, sample_weight, numeric=True)
         coef = self._solve(X, y.astype(np.float64), weights, Squared())[0]
@@ -197,7 +206,11 @@ class LogisticRegression(ClassifierMixin, _Estimator):  # type: ignore[misc]
         codes = np.searchsorted(classes, y) if codes is None else codes
         if self.class_weight is not None:
             class_weight = Options.checked({"class_weight": self.class_weight}).class_weight
-            weights = weigh_classes(class_weight, classes.tolist(), codes, weights)
+            labels = classes.tolist()
+            # A fold may lack a class. Only beside a class with no weight is a spare one likely a slip.
+            if isinstance(class_weight, dict) and class_weight.keys() >= set(labels):
+                class_weight = {label: class_weight[label] for label in labels}
+            weights = weigh_classes(class_weight, labels, codes, weights)
         more: dict[str, Any] = {"seed": self._seed()} if self.alpha == "cv" else {}
         if self.C is not None:
             if self.alpha or not isinstance(self.C, Real) or self.C <= 0:

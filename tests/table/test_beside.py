@@ -110,7 +110,7 @@ def test_a_frame_as_y_is_looked_for_in_x():
 
 
 def test_an_estimators_weights_must_agree_with_its_y():
-    with pytest.raises(sw.InputError, match="differently ordered pandas indexes"):
+    with pytest.warns(sw.FindingWarning, match="differently ordered pandas indexes"):
         sw.LinearRegression().fit(FRAME[["x"]].to_numpy(), FRAME.y, sample_weight=FRAME.k[::-1])
 
 
