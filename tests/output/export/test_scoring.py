@@ -16,6 +16,7 @@ import slopewise as sw
 from slopewise.design.expressions import FUNCTIONS, OPERATORS, Call
 from slopewise.design.recipe import Effect, Factor
 
+pytestmark = pytest.mark.filterwarnings("ignore:SQL cannot read:slopewise.FindingWarning")
 ODD = ["it's", 'say "hi"', "<script>alert(1)</script>", "$1; DROP TABLE data; --", "서울", "a\\", "_b\n/*?"]
 
 
