@@ -171,6 +171,9 @@ class Whitening:
         return self._of_prepared.pull(gradient)
 
     def to_user(self, parameters: Array) -> Array:
+        return self.scaling.to_user(self.as_scaled(parameters))
+
+    def as_scaled(self, parameters: Array) -> Array:
         plain = parameters.copy()
         plain[:, self.places] = 0.0
-        return self.scaling.to_user(plain + parameters[:, self.places] @ self.combinations)
+        return np.asarray(plain + parameters[:, self.places] @ self.combinations)

@@ -56,7 +56,7 @@ def solve(
     engine, n_scores, start = problem.engine, problem.loss.n_scores, problem.start(objective.basis)
     sample, has_hessian = objective.sample, has_room_for_hessian(objective)
     if problem.loss.is_quadratic and has_hessian:
-        return solve_on_exact_hessian(problem, objective, start)
+        return solve_on_exact_hessian(problem, objective, start, stop_if_drifting)
     if objective.basis.scaling.absorbed is not None:
         return minimize(objective, start, Plan(most_steps=50), stop_if_drifting)
     # How many passes an exact Hessian is worth, as it runs at the speed of a matrix product.
@@ -96,6 +96,8 @@ def solve(
     first = minimize(objective, start, patient, stop_if_drifting)
     if first.status != "out_of_steps":
         return first
+    if objective.ridge is not None and stop_if_drifting is not None and stop_if_drifting(first.parameters):
+        return replace(first, status="stopped")
     # Some rows must have been left out of the estimate that mattered to it, as those of rare columns do.
     solution = minimize(
         replace(objective, sample=None, thins=False), first.parameters, plan, stop_if_drifting
@@ -103,9 +105,14 @@ def solve(
     return replace(solution, steps=first.steps + solution.steps)
 
 
-def solve_on_exact_hessian(problem: Problem, objective: Likelihood, start: Array) -> Solution:
+def solve_on_exact_hessian(
+    problem: Problem,
+    objective: Likelihood,
+    start: Array,
+    stop_if_drifting: Callable[[Array], bool] | None = None,
+) -> Solution:
     plan = Plan(0, 1e-8 * score_unit(problem), ridge=objective.ridge, is_quadratic=problem.loss.is_quadratic)
-    return minimize(objective, start, plan)
+    return minimize(objective, start, plan, stop_if_drifting)
 
 
 def _opening(problem: Problem, objective: Likelihood, gram: Full | None) -> Plan:
@@ -244,11 +251,20 @@ def unfinished(solution: Solution, far: Sequence[str] = ()) -> list[Finding]:
     """`far` names the terms whose far-out values are the cause, if any are."""
     if solution.status == "converged":
         return []
-    message = (
-        f"Far-out values in {listing(far)} kept the fit from its optimum, so its coefficients may be well "
-        "off and have no standard errors; correct those values, or give them to --na if they mean missing."
-        if far
-        else f"The fit stopped after {solution.steps} steps, short of the optimum, so its coefficients are "
-        "approximate; a larger --alpha or fewer columns would help."
-    )
+    if far:
+        message = (
+            f"Far-out values in {listing(far)} kept the fit from its optimum, so its coefficients may be "
+            "well off and have no standard errors; correct those values, or give them to --na if they mean "
+            "missing."
+        )
+    elif solution.status == "blurred":
+        message = (
+            "The penalty is too weak to tell apart columns that repeat others in all but their last digits, "
+            "so the coefficients are approximate; standardize the columns, or use a larger --alpha."
+        )
+    else:
+        message = (
+            f"The fit stopped after {solution.steps} steps, short of the optimum, so its coefficients are "
+            "approximate; a larger --alpha or fewer columns would help."
+        )
     return [Finding("not_converged", list(far), message)]

@@ -18,7 +18,7 @@ from slopewise.linalg import Array
 from slopewise.objectives.curvature import Curvature, Diagonal, Hessian
 from slopewise.objectives.likelihood import Detail, Objective, Point
 
-Status = Literal["converged", "stopped", "stalled", "out_of_steps"]
+Status = Literal["converged", "stopped", "stalled", "out_of_steps", "blurred"]
 
 _PROVEN_GAP = 1e-6
 _ROUNDING = 1e-14

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from slopewise.design.basis import Scaling
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
+from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import (
     CHEAP_HESSIAN,
@@ -48,6 +49,8 @@ _LARGEST_MATRIX = 8200
 _FEW_PARAMETERS = 120
 # Past this C on scaled columns few rows keep any curvature, and on those even plain columns are correlated.
 _WEAK = 100
+# A total variance inflation at which steps on X'WX gain too few digits.
+_BLURRED = 1e10
 # Rows from which the columns' correlations are judged.
 _PROBED_ROWS = 48
 # Multiply-adds for each stored value up to which an absorbed Hessian costs only a few passes.
@@ -86,6 +89,9 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
     """The methods to try in turn: the fastest first, and the surest last."""
     engine, width = objective.engine, objective.basis.scaling.width
     by_rows = has_few_rows(objective) and objective.loss.n_scores == 1
+    span, ridge = ColumnSpan(problem, objective.basis.scaling), objective.ridge
+    assert ridge is not None
+    is_blurred = cache(partial(span.is_needed, ridge, _BLURRED))
     # Where another method waits, conjugate gradients that need more steps than this are crawling.
     most_steps = (4 if objective.loss.is_quadratic else 25) if by_rows else None
     if (levels := problem.levels_to_absorb()) is not None and _is_cheap_absorbed(engine, len(levels)):
@@ -104,7 +110,13 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
             yield partial(_without_matrix, most_steps=12)
         if not (by_rows and _is_faster_by_rows(objective)):
             is_wide = objective.is_too_wide or width**2 > max(engine.n_stored, _FEW_TERMS**2)
-            yield partial(_without_matrix, most_steps=most_steps) if is_wide else _with_matrix
+            yield (
+                partial(_without_matrix, most_steps=most_steps)
+                if is_wide
+                else partial(_with_matrix, is_blurred=is_blurred)
+            )
+    if is_blurred():
+        yield lambda *_: span.solve(ridge)
     if by_rows:
         yield _in_row_span if is_too_weak(objective) else _by_rows
 
@@ -201,8 +213,11 @@ def _absorbing(problem: Problem, objective: Likelihood, start: Array, levels: Ar
     return solution
 
 
-def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:
-    return solve(problem, replace(objective, sample=sample_for(problem, objective.basis.scaling)))
+def _with_matrix(
+    problem: Problem, objective: Likelihood, _: Array, is_blurred: Callable[[], bool]
+) -> Solution:
+    sampled = replace(objective, sample=sample_for(problem, objective.basis.scaling))
+    return solve(problem, sampled, stop_if_drifting=lambda _: is_blurred())
 
 
 def _without_matrix(

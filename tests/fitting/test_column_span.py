@@ -1,0 +1,84 @@
+"""A ridge on raw powers of one column, against Newton's method on the QR factors of rows and penalty."""
+
+import numpy as np
+import pytest
+from scipy import linalg, sparse, special
+
+import slopewise as sw
+
+N_ROWS = 400
+
+
+def powers(degree, low=10.0, high=20.0):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(low, high, N_ROWS)
+    wave = np.sin(12 * (x - low) / (high - low))
+    targets = {
+        "linear": wave + 0.1 * rng.normal(size=N_ROWS),
+        "logistic": 1.0 * (2 * wave + rng.logistic(size=N_ROWS) > 0),
+    }
+    return x[:, None] ** np.arange(1, degree + 1), targets
+
+
+def cost(X, y, model, alpha, coef):
+    z = coef[0] + X @ coef[1:]
+    losses = (z - y) ** 2 / 2 if model == "linear" else np.logaddexp(0, z) - y * z
+    return losses.mean() + alpha / 2 * coef[1:] @ coef[1:]
+
+
+def least_cost(X, y, model, alpha, intercept=True):
+    columns = np.column_stack([np.ones(len(y)), X - X.mean(axis=0)]) if intercept else X
+    penalty = np.sqrt(len(y) * alpha) * np.eye(columns.shape[1])[int(intercept) :]
+    rows, penalty = np.vsplit(linalg.qr(np.vstack([columns, penalty]), mode="economic")[0], [len(y)])
+    coef = np.zeros(rows.shape[1])
+    for _ in range(30):
+        mean = rows @ coef if model == "linear" else special.expit(rows @ coef)
+        bends = 1 if model == "linear" else mean * (1 - mean)
+        gradient = (mean - y) @ rows + penalty @ coef @ penalty
+        coef -= np.linalg.solve(rows.T * bends @ rows + penalty.T @ penalty, gradient)
+    return cost(rows, y, model, 0, np.append(0, coef)) + np.sum((penalty @ coef) ** 2) / 2 / len(y)
+
+
+def coef_of(model):
+    coef = model.coefficients()["coef"].to_numpy()
+    return coef if "(Intercept)" in model.to_dict()["coef"] else np.append(0, coef)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_ridge_on_raw_powers_reaches_the_optimum(model, intercept, form):
+    X, targets = powers(11)
+    y, alpha = targets[model], 1e-8
+    fit = sw.fit(form(X), y, model=model, alpha=alpha, standardize=False, intercept=intercept)
+    assert fit.converged
+    assert cost(X, y, model, alpha, coef_of(fit)) == pytest.approx(
+        least_cost(X, y, model, alpha, intercept), rel=1e-6
+    )
+
+
+def test_softmax_of_two_classes_is_the_logistic_fit_with_half_the_ridge():
+    X, targets = powers(11)
+    y = targets["logistic"]
+    softmax = sw.fit(X, y, model="softmax", alpha=2e-8, standardize=False)
+    logistic = sw.fit(X, y, model="logistic", alpha=1e-8, standardize=False)
+    assert softmax.converged
+    np.testing.assert_allclose(softmax.predict_proba(X), logistic.predict_proba(X), atol=1e-4)
+
+
+def test_weights_count_as_repeated_rows():
+    X, targets = powers(11)
+    y, counts = targets["linear"], np.arange(N_ROWS) % 3 + 1
+    fit = sw.fit(X, y, weights=counts, alpha=1e-8, standardize=False)
+    X, y = np.repeat(X, counts, axis=0), np.repeat(y, counts)
+    assert cost(X, y, "linear", 1e-8, coef_of(fit)) == pytest.approx(
+        least_cost(X, y, "linear", 1e-8), rel=1e-6
+    )
+
+
+def test_powers_beyond_double_precision_are_owned_up_to_and_still_fit():
+    X, targets = powers(16, 2000, 2100)
+    fit = sw.fit(X, targets["linear"], alpha=1e-6, standardize=False)
+    assert not fit.converged
+    assert "standardize the columns" in fit.findings[0].message
+    assert np.mean((fit.predict(X) - targets["linear"]) ** 2) < 0.1
