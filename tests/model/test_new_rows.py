@@ -281,3 +281,23 @@ def test_compare_names_the_order_of_rows_as_a_cause(shop):
     small, large = (sw.fit(rows, formula="amount ~ visits") for rows in (shop, shop.reverse()))
     with pytest.raises(sw.InputError, match="in another order"):
         sw.compare(small, large)
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_saved_model_remembers_its_missing_markers(shop, shards, tmp_path, in_parts):
+    marked = shop.with_columns(pl.col("age").fill_null(-999))
+    sw.fit(marked, target="amount", features=["age"], na="-999").save(tmp_path / "model.json")
+    model = sw.load(tmp_path / "model.json")
+    data, options = (shards(marked), {"memory": "50KB"}) if in_parts else (marked, {})
+
+    with pytest.warns(sw.FindingWarning):
+        np.testing.assert_array_equal(np.isnan(model.predict(data, **options)), shop["age"].is_null())
+    assert model.evaluate(data, **options)["rmse"] == pytest.approx(model.to_dict()["rmse"])
+
+
+@pytest.mark.parametrize(("na", "unscored"), [(None, [0]), ("-1", [0, 1]), ([], []), ("", [])])
+def test_markers_given_later_add_to_the_models_unless_empty(na, unscored):
+    model = sw.fit([[1], [2], [-999], [4]], [1.5, 2.0, 3.1, 4.2], na=-999)
+    with warnings.catch_warnings(action="ignore"):
+        predictions = model.predict(np.array([[-999.0], [-1.0], [3.0]]), na=na)
+    assert np.flatnonzero(np.isnan(predictions)).tolist() == unscored

@@ -88,6 +88,14 @@ def test_other_files_are_refused(content, tmp_path):
         sw.load(tmp_path / "m.json")
 
 
+def without_new_fields(new, old):
+    if isinstance(old, dict):
+        return {field: without_new_fields(new[field], old[field]) for field in old}
+    if isinstance(old, list):
+        return [without_new_fields(*pair) for pair in zip(new, old, strict=True)]
+    return new
+
+
 @pytest.mark.parametrize("name", ["linear", "firth", "softmax", "lasso", "network"])
 def test_files_of_version_1_open_whole(name, penguins, tmp_path):
     folder = Path(__file__).parent / "version_1"
@@ -99,7 +107,7 @@ def test_files_of_version_1_open_whole(name, penguins, tmp_path):
     old, new = (
         json.loads(path.read_text())["record"] for path in (folder / f"{name}.json", tmp_path / "again.json")
     )
-    assert {field: new[field] for field in old} == old
+    assert without_new_fields(new, old) == old
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs names for open files")

@@ -102,6 +102,8 @@ class Recipe(msgspec.Struct, frozen=True):
     weights: str | None = None
     # Whether missing values were filled at fitting, and so are at prediction unless told otherwise.
     fill: bool = False
+    # The user's own markers of a missing value, which new rows are likely to hold too.
+    na: list[str] = []
 
     def term_names(self) -> list[str]:
         """The intercept always has the first place, even in a model that holds it at zero."""

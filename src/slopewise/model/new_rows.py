@@ -52,7 +52,7 @@ class NewRows:
 
     @classmethod
     def open(cls, record: Record, data: Any, given: Mapping[str, Any], y: Any = None) -> NewRows:
-        recipe, options = record.recipe, Options.checked(given, SCORING_OPTIONS)
+        recipe, options = record.recipe, scoring_options(record, given)
         table = open_table(data, options.reading(), [source.name for source in recipe.sources])
         fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
         y = table.labels if y is None else y
@@ -181,6 +181,14 @@ class NewRows:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
         columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
         return computed_column(target.name, target.value, columns, self.table)
+
+
+def scoring_options(record: Record, given: Mapping[str, Any]) -> Options:
+    """With the model's own missing markers beside those given. An empty `na` sets them aside."""
+    options = Options.checked(given, SCORING_OPTIONS)
+    if not record.recipe.na or options.na in ([], [""]):
+        return options
+    return Options.checked({**given, "na": [*record.recipe.na, *(options.na or [])]}, SCORING_OPTIONS)
 
 
 def _given_target(target: Target, y: Any, n_rows: int, rules: Rules) -> Column:

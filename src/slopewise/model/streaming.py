@@ -14,10 +14,9 @@ from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.opening import open_pieces
 from slopewise.errors import FindingWarning, NoRowsError
 from slopewise.model.evaluation import Evaluation, absent_class, judge, labelled_rows
-from slopewise.model.new_rows import SCORING_OPTIONS, NewRows, skipped_lines
+from slopewise.model.new_rows import NewRows, scoring_options, skipped_lines
 from slopewise.model.record import Record
 from slopewise.model.scoring import checked_threshold
-from slopewise.options import Options
 from slopewise.table.base import BOTH_MARKS, Doubt, Table
 from slopewise.table.parts.pieces import Partition, Piece, on_table
 
@@ -96,7 +95,7 @@ def _pieces(
     record: Record, data: Any, y: Any, given: Mapping[str, Any]
 ) -> AbstractContextManager[Store | None]:
     expected = [source.name for source in record.recipe.sources]
-    return open_pieces(data, y, Options.checked(given, SCORING_OPTIONS), expected)
+    return open_pieces(data, y, scoring_options(record, given), expected)
 
 
 def _on_piece(

@@ -81,6 +81,21 @@ def test_every_kind_of_model(agree, rows, new, options, missing):
     assert unscored <= 1 if missing == "fill" else 3 <= unscored < 15
 
 
+@pytest.mark.parametrize(("missing", "n_unscored"), [("drop", 7), ("fill", 1)])
+def test_markers_of_missing_values(agree, rows, missing, n_unscored):
+    row, marked_day = pl.int_range(pl.len()), datetime.date(1900, 1, 1)
+    marked = rows.with_columns(
+        x=pl.when(row == 0).then(-999).when(row == 1).then(None).otherwise("x"),
+        z=pl.when(row == 2).then(99.9).otherwise("z").cast(pl.Float32),
+        whole=pl.when(row == 3).then(-999).otherwise("whole"),
+        city=pl.when(row == 4).then(pl.lit("unknown")).otherwise("city"),
+        day=pl.when(row == 5).then(marked_day).otherwise("day"),
+    )
+    markers = ["-999", "99.9", "unknown", "1900-01-01"]
+    model = sw.fit(marked, formula="amount ~ x + log(z) + C(whole) + city + day", na=markers, missing=missing)
+    assert agree(model, marked.with_columns(x=pl.when(row == 6).then(np.inf).otherwise("x"))) == n_unscored
+
+
 def test_penguins(agree, penguins):
     frame = pl.read_csv(penguins, null_values="NA")
     assert agree(sw.fit(frame, target="sex"), frame) == 2

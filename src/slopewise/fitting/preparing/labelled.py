@@ -229,8 +229,8 @@ def _recipe(
     offsets_given: bool,
     options: Options,
 ) -> Recipe:
-    offsets, fill = roles.formula.offsets, options.missing == "fill"
-    return Recipe(sources, effects, offsets, offsets_given, table.names, table.named, roles.weights, fill)
+    offsets, fill, na = roles.formula.offsets, options.missing == "fill", options.na or []
+    return Recipe(sources, effects, offsets, offsets_given, table.names, table.named, roles.weights, fill, na)
 
 
 def training_block(training: Labelled, recipe: Recipe, class_weight: Any) -> Block:

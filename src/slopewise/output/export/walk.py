@@ -19,6 +19,8 @@ from slopewise.linalg import Array
 from slopewise.model.record import Record
 from slopewise.output.export.levels import Spellings, number_keys, text_spellings
 from slopewise.table.names import quoted
+from slopewise.table.spelling.dates import SAME_MOMENT, marked_days
+from slopewise.table.spelling.rules import Rules
 
 Value = TypeVar("Value")
 
@@ -135,11 +137,24 @@ class Walk(ABC, Generic[Value]):
         return self._number(side)
 
     def _column(self, source: Source, filling: float | None) -> Value:
-        value = self.read(source, filling)
+        value = cell = self.read(source, filling)
+        for marker, distance in self._markers(source):
+            apart = self.apply("abs", self.apply("-", cell, self.constant(marker)))
+            value = self.only_if(value, self.apply(">", apart, self.constant(distance)))
+        if filling is not None and value is not cell:
+            value = self.only_if(self.filled(value, filling), self.apply("==", cell, cell))
         if source.type.percent:
             # As in `predict`, a bare 45 could be 45% or 4500%.
             return self.only_if(value, self.apply("<=", self.apply("abs", value), self.constant(1)))
         return value
+
+    def _markers(self, source: Source) -> list[tuple[float, float]]:
+        """The values that mean a missing one, and how near a cell must be. Marked text is a new level."""
+        rules = Rules.from_options(self.record.recipe.na)
+        if source.type.kind == "date":
+            return [(day, SAME_MOMENT) for day in marked_days(rules.na, source.type.date_order)]
+        numbers = rules.marked_numbers if source.type.kind == "number" else []
+        return [(number, 0.0) for number in number_keys(numbers, "number")]
 
     def _code(self, factor: Factor) -> Value:
         source, levels = self.sources[str(factor.value)], factor.levels or []

@@ -14,6 +14,9 @@ from slopewise.errors import InputError
 from slopewise.table.spelling.cells import Cells, Floats, Mask, matching
 from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTHS, iso_moment
 
+# In days: about a millisecond.
+SAME_MOMENT = 1e-8
+
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
 
 
@@ -69,10 +72,13 @@ def quick_dates(text: pl.Series) -> pl.Series | None:
 
 def without_marked_days(days: Floats, markers: tuple[str, ...], order: str | None) -> Floats:
     """NaN within a millisecond of any marker that is a date."""
-    for marker in markers:
-        if (day := _day_of(marker, order)) is not None:
-            days = np.where(np.abs(days - day) < 1e-8, np.nan, days)
+    for day in marked_days(markers, order):
+        days = np.where(np.abs(days - day) < SAME_MOMENT, np.nan, days)
     return days
+
+
+def marked_days(markers: tuple[str, ...], order: str | None) -> list[float]:
+    return [day for marker in markers if (day := _day_of(marker, order)) is not None]
 
 
 @lru_cache

@@ -216,9 +216,13 @@ class Rules:
                 levels |= {str(moment), str(moment).removesuffix(" 00:00:00")}
         return frozenset(levels)
 
+    @property
+    def marked_numbers(self) -> list[float]:
+        return [float(marker) for marker in self.na if is_plain(marker)]
+
     def without_markers(self, numbers: Array) -> Array:
         """NaN in place of the user's markers, of which -999 matches -999.0 too."""
-        markers = [float(marker) for marker in self.na if is_plain(marker)]
+        markers = self.marked_numbers
         if not markers or numbers.dtype.kind == "b":
             return numbers
         numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.float64)
