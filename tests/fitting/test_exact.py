@@ -332,3 +332,18 @@ def test_huge_coefficients_are_refined_too(seed):
     assert sw.fit(x, y).to_dict()["coef"]["x3"] == pytest.approx(
         np.linalg.lstsq(apart, y)[0][3] * 1e11, rel=1e-8
     )
+
+
+@pytest.mark.parametrize("noise", [1, 0])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_least_squares_on_too_many_correlated_columns_for_errors(monkeypatch, form, noise):
+    for module in "objectives.likelihood", "fitting.exact.maximum":
+        monkeypatch.setattr(f"slopewise.{module}.MOST_MATRIX_TERMS", 100)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 300)) * np.geomspace(1, 1e-3, 300) @ rng.normal(size=(300, 300))
+    X[:, 0] = X[:, 1] + X[:, 2]
+    y = X[:, :20].sum(axis=1) + noise * rng.normal(size=400)
+    model = sw.fit(form(X), y)
+    rows = np.column_stack([np.ones(400), X])
+    assert model.converged and "se" not in model.to_dict()
+    np.testing.assert_allclose(model.predict(X), rows @ np.linalg.lstsq(rows, y)[0], atol=1e-6)

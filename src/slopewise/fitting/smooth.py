@@ -16,6 +16,7 @@ from slopewise.findings import Finding, listing
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full, Proportional, centred
+from slopewise.objectives.grams import all_grams
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.objectives.written_out import written_out
 from slopewise.solvers.newton import Plan, Solution, minimize
@@ -27,6 +28,8 @@ CHEAP_HESSIAN = 3e8
 _CHEAP_PASS = 5e6
 # Steps after which a Hessian estimated from some rows gives way to one from all.
 _PATIENCE = 70
+# The most rows or columns over which a linear fit forms a matrix, once it has crawled without one.
+LARGEST_MATRIX = 8200
 # A column that reaches further than this has rare rows that a plain draw would miss.
 _EVEN_REACH = 2.0
 
@@ -98,11 +101,35 @@ def solve(
         return first
     if objective.ridge is not None and stop_if_drifting is not None and stop_if_drifting(first.parameters):
         return replace(first, status="stopped")
-    # Some rows must have been left out of the estimate that mattered to it, as those of rare columns do.
-    solution = minimize(
-        replace(objective, sample=None, thins=False), first.parameters, plan, stop_if_drifting
-    )
+    if problem.loss.is_quadratic:
+        solution = _finish_least_squares(problem, objective, first.parameters, plan)
+    else:
+        # Some rows must have been left out of the estimate that mattered to it, as those of rare columns do.
+        unthinned = replace(objective, sample=None, thins=False)
+        solution = minimize(unthinned, first.parameters, plan, stop_if_drifting)
     return replace(solution, steps=first.steps + solution.steps)
+
+
+def _finish_least_squares(problem: Problem, objective: Likelihood, start: Array, plan: Plan) -> Solution:
+    """For thousands of columns on which L-BFGS has crawled. Redundant ones are still among them."""
+    engine = objective.engine
+    has_room = isinstance(engine, MemoryEngine) and engine.width <= LARGEST_MATRIX
+
+    def judged(solution: Solution) -> Solution:
+        """No step gains a steady share of residuals that are only rounding."""
+        is_perfect = solution.point.value < (1e-14 * problem.moments.target_size) ** 2
+        return replace(solution, status="converged") if is_perfect else solution
+
+    # Conjugate gradients go on until they have cost as much as factoring a matrix would.
+    most_products = engine.width**3 / engine.n_stored / 90 if has_room else np.inf
+    solution = judged(solve_without_matrix(objective, start, replace(plan, most_steps=8), most_products))
+    if solution.status == "converged" or not has_room:
+        return solution
+    matrix = objective.assemble(objective.measure(start, all_grams)[1])
+    matrix.flat[:: len(matrix) + 1] += 1e-10
+    steering = Full(matrix, exact=False, threads=engine.threads)
+    plan = replace(plan, curvature=steering, refresh_at=(), most_steps=_PATIENCE)
+    return judged(minimize(objective, solution.parameters, plan))
 
 
 def solve_on_exact_hessian(

@@ -15,6 +15,7 @@ from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import (
     CHEAP_HESSIAN,
+    LARGEST_MATRIX,
     gap_plan,
     sample_for,
     score_unit,
@@ -43,8 +44,6 @@ Method = Callable[[Problem, Likelihood, Array], Solution]
 
 # Past this many terms, a ridge does without a Hessian that would be larger than the data.
 _FEW_TERMS = 1000
-# The most rows or columns over which a linear ridge forms a matrix, once conjugate gradients have crawled.
-_LARGEST_MATRIX = 8200
 # Up to this many parameters, a Hessian costs too little to be worth avoiding.
 _FEW_PARAMETERS = 120
 # Past this C on scaled columns few rows keep any curvature, and on those even plain columns are correlated.
@@ -134,7 +133,7 @@ def _may_need_large_matrix(objective: Likelihood) -> bool:
     is_wide = objective.is_too_wide or engine.width > engine.n_rows
     return (
         is_wide
-        and FEW_ROWS < min(engine.n_rows, engine.width) <= _LARGEST_MATRIX
+        and FEW_ROWS < min(engine.n_rows, engine.width) <= LARGEST_MATRIX
         and not is_too_weak(objective)
     )
 
