@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import optimize, sparse, special
+from sklearn import linear_model
 
 import slopewise as sw
 from slopewise.fitting import far_rows
@@ -209,3 +210,88 @@ def test_date_that_differs_only_in_a_far_row_keeps_its_digits(l1_ratio):
     plain, dated = (sw.path(X + day * np.eye(4)[1], y, [0.01, 0.001], l1_ratio) for day in (0, 20_261_001))
     assert dated.converged
     np.testing.assert_allclose(dated.coef * X.std(axis=0), plain.coef * X.std(axis=0), atol=1e-4)
+
+
+def table_with_tied_slopes(far, n_columns=6, n_far=1):
+    """Far rows hold one value in two columns. As they grow, those slopes become opposites."""
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(200, n_columns))
+    y = X[:, :4] @ [2, -0.5, 1, -1] + rng.normal(size=200)
+    X[:n_far, :2] = far
+    return X, y
+
+
+def tied_slopes(X, y, alpha, n_far=1):
+    """The lasso at that limit, where the far rows have an intercept of their own."""
+    both = np.c_[(X[:, 0] - X[:, 1]) / 2, X[:, 2:], y]
+    for rows in both[:n_far], both[n_far:]:
+        rows -= rows.mean(axis=0)
+    coef = linear_model.Lasso(alpha, tol=1e-14, max_iter=10**5).fit(both[:, :-1], both[:, -1]).coef_
+    return np.r_[coef[0] / 2, -coef[0] / 2, coef[1:]]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("far", "n_columns", "n_far"), [(1e8, 6, 1), (1e10, 6, 1), (1e12, 6, 1), (1e10, 6, 40), (1e10, 320, 1)]
+)
+def test_far_rows_tie_the_slopes_of_an_unscaled_lasso(far, n_columns, n_far, form):
+    X, y = table_with_tied_slopes(far, n_columns, n_far)
+    model = sw.LinearRegression(alpha=0.1, l1_ratio=1, standardize=False).fit(form(X), y)
+    path = sw.path(form(X), y, [1, 0.3, 0.1], standardize=False)
+    assert path.converged and not model.findings_
+    for coef in model.coef_, path.coef[-1]:
+        np.testing.assert_allclose(coef, tied_slopes(X, y, 0.1, n_far), atol=1e-5)
+
+
+def test_far_row_ties_slopes_in_a_table_on_disk(tmp_path):
+    X, y = table_with_tied_slopes(1e10)
+    pl.DataFrame(X).with_columns(y=y).write_csv(tmp_path / "far.csv")
+    model = sw.fit(tmp_path / "far.csv", memory="4kB", alpha=0.1, l1_ratio=1, standardize=False)
+    assert model.converged
+    np.testing.assert_allclose(model.coefficients()["coef"][1:], tied_slopes(X, y, 0.1), atol=1e-5)
+
+
+def test_folds_see_past_rows_that_tie_slopes():
+    X, y = table_with_tied_slopes(1e10, n_far=40)
+    path = sw.path(X, y, [3, 0.1], standardize=False, folds=4)
+    assert path.converged and path.loss[1] < 3.5
+    np.testing.assert_allclose(path.coef[1], tied_slopes(X, y, 0.1, 40), atol=1e-5)
+
+
+def test_far_row_ties_the_slopes_of_a_ridge_path():
+    X, y = table_with_tied_slopes(1e10)
+    path = sw.path(X, y, [1, 0.1], l1_ratio=0, standardize=False)
+    rest = linear_model.Ridge(0.1 * len(y)).fit(np.c_[(X[:, 0] - X[:, 1]) / 2**0.5, X[:, 2:]][1:], y[1:])
+    assert path.converged
+    np.testing.assert_allclose(path.coef[1, 1:], rest.coef_ * [-(0.5**0.5), 1, 1, 1, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("far", [1e10, 1e13, 1e15])
+def test_far_row_that_disagrees_ties_the_slopes_of_a_logistic_lasso(far):
+    X, y = table_with_tied_slopes(far)
+    y = np.append(False, y[1:] > 0)
+    model = sw.LogisticRegression(C=1, l1_ratio=1).fit(X, y)
+    rest = linear_model.LogisticRegression(
+        l1_ratio=1, solver="saga", tol=1e-10, max_iter=9999, random_state=0
+    )
+    rest.fit(np.c_[(X[:, 0] - X[:, 1]) / 2, X[:, 2:]][1:], y[1:])
+    assert not model.findings_
+    np.testing.assert_allclose(model.coef_[0, 1:], rest.coef_[0] * [-0.5, 1, 1, 1, 1], atol=1e-5)
+
+
+def test_softmax_lasso_beside_far_rows_takes_few_steps():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 8))
+    y = (X[:, :4] + rng.gumbel(size=(300, 4))).argmax(axis=1)
+    X[[0, 0, 1, 1, 2], [0, 1, 1, 2, 3]] = 1e10
+    models = [sw.LogisticRegression(C=1, l1_ratio=1).fit(np.minimum(X, far), y) for far in (1e10, 1e5)]
+    assert not models[0].findings_ and models[0].n_iter_[0] < 100
+    np.testing.assert_allclose(models[0].predict_proba(X[3:]), models[1].predict_proba(X[3:]), atol=1e-3)
+
+
+def test_lasso_that_far_values_stop_names_them():
+    """No two floats differ by as little as these slopes would have to."""
+    model = sw.fit(*table_with_tied_slopes(1e20), alpha=0.1, l1_ratio=1, standardize=False)
+    (finding,) = (finding for finding in model.findings if finding.kind in ("not_converged", "all_zero"))
+    assert not model.converged and finding.terms == ["x1", "x2"]
+    assert "far-out values in x1 and x2" in finding.message and "--alpha" not in finding.message

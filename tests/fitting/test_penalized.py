@@ -500,6 +500,39 @@ def test_a_wide_path_on_a_few_factors_is_within_its_tolerance(seed, monkeypatch)
     assert usual == pytest.approx(objectives(), rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("shape", "seed", "alphas", "at"),
+    [((80, 600, 3), 1, np.geomspace(0.3, 1e-4, 8), 5), ((100, 500, 5), 0, None, 93)],
+)
+def test_a_wide_softmax_path_lets_a_column_replace_its_near_twin(shape, seed, alphas, at):
+    X, y = features(*shape, n_factors=6, noise=0.01, seed=seed)
+    path = sw.path(X, y, alphas)
+    alpha, is_own = path.alphas[at], y[:, None] == np.unique(y)
+    best = coef_of(sw.fit(X, y, alpha=alpha, l1_ratio=1))
+    assert path.converged and violation(X, y, best, alpha, 1) < 1e-7
+
+    def objective(coef):
+        loss = -special.log_softmax(X @ coef[:, 1:].T + coef[:, 0], axis=1)[is_own].mean()
+        return loss + alpha * np.sum(np.abs(coef[:, 1:]) @ X.std(axis=0))
+
+    assert objective(np.c_[path.intercept[at], path.coef[at]]) == pytest.approx(objective(best), rel=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5, 1e-3])
+def test_the_duality_gap_bounds_what_is_left_to_gain(l1_ratio):
+    X, y = features(40, 60, 1, n_factors=3, noise=0.01)
+    penalty = local_model.ElasticNet(np.full(60, 0.05 * l1_ratio), np.full(60, 0.05 * (1 - l1_ratio)))
+    values, gaps = [], []
+    for tol in 1e-2, 1e-3, 1e-13:
+        theirs = linear_model.ElasticNet(
+            0.05, l1_ratio=l1_ratio, fit_intercept=False, tol=tol, max_iter=10**7
+        )
+        residuals = X @ (coef := theirs.fit(X, y).coef_) - y
+        values.append(np.mean(residuals**2) / 2 + penalty.value(coef))
+        gaps.append(penalty.gap(coef, residuals @ X / 40))
+    assert np.all(np.array(values) - values[-1] <= gaps) and gaps[-1] < 1e-9
+
+
 @pytest.mark.parametrize("n_classes", [1, 2])
 def test_a_path_solves_outright_where_sweeps_would_crawl(n_classes, monkeypatch):
     X, y = features(1500, 280, n_classes)
@@ -515,6 +548,22 @@ def test_a_softmax_on_correlated_columns_takes_few_steps():
     model = sw.LogisticRegression(alpha=3e-4, l1_ratio=1).fit(X, y)
     assert model.n_iter_[0] < 30
     assert violation(X, y, np.c_[model.intercept_, model.coef_], 3e-4, 1) < 1e-5
+
+
+def test_a_softmax_path_that_is_mostly_ridge_keeps_a_hessian_for_each_class(monkeypatch):
+    """The whole one would be factored again and again."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 100)) + 2 * rng.normal(size=(1000, 1))
+    y = np.array(list("abcdef"))[(X[:, :6] + rng.gumbel(size=(1000, 6))).argmax(axis=1)]
+    X *= 10 ** rng.uniform(-2, 4, 100)
+    monkeypatch.setattr(proximal.Tracker, "_take_whole_hessian", whole := Mock(return_value=False))
+    path = sw.path(X, y, np.geomspace(0.3, 0.01, 40), l1_ratio=0.01, standardize=False)
+    assert path.converged and not whole.called
+    residuals = special.softmax(X @ path.coef[-1].T + path.intercept[-1], axis=1) - (
+        y[:, None] == np.unique(y)
+    )
+    gradient = residuals.T @ X / len(y) + 0.0099 * path.coef[-1]
+    assert np.all(np.abs(gradient) < 1e-4 + 1e-4 * X.std(axis=0))
 
 
 def test_dense_columns_keep_their_hessian_however_many(monkeypatch):

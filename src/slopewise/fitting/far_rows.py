@@ -34,6 +34,8 @@ _FAR_ENOUGH, _FURTHEST = 3e8, 1e10
 _ROWS_FOR_MEDIANS = 2000
 # A column is looked at closely if most of a few small groups of rows show under this share of its spread.
 _NARROW, _GROUPS, _VALUES_PER_GROUP = 1 / 30, 8, 8
+# A column is stretched if its spread is this many typical distances.
+_STRETCHED = 1e3
 
 
 def no_errors() -> Finding:
@@ -112,7 +114,7 @@ def without_outweighing_rows(problem: Problem, like: Scaling) -> tuple[Problem, 
 
 def near_scaling(problem: Problem) -> Scaling | None:
     """The near rows' scaling of all the problem's columns, if far rows set the spread of some."""
-    if not _seems_outweighed(problem):
+    if not ((problem.loss.classifies and _seems_outweighed(problem)) or seems_stretched(problem)):
         return None
     if (rows := _near_rows(problem.engine, *_limits(problem, _outweighing))) is None:
         return None
@@ -124,17 +126,37 @@ def near_scaling(problem: Problem) -> Scaling | None:
     return replace(near, spread=spread, shift=shift if shift.any() else None).scaling(problem.intercept)
 
 
+def stretched_terms(problem: Problem, near: Scaling) -> list[str]:
+    """Those whose spread far values have set, going by the near rows' scaling."""
+    names = problem.term_names()
+    return [names[at] for at in near.kept[problem.moments.spread[near.kept] > _STRETCHED * near.scale]]
+
+
 def _outweighing(count: Array) -> Array:
     return 10 * np.sqrt(count)
 
 
-def _seems_outweighed(problem: Problem) -> bool:
-    engine, moments = problem.engine, problem.moments
+def seems_stretched(problem: Problem) -> bool:
+    """Whether far values, even in many rows, set the spread of several columns, and so may tie them."""
+    spread = problem.moments.spread
+    if np.count_nonzero(spread > _STRETCHED * spread[spread > 0].min(initial=1.0)) < 2:
+        return False
+    some = _few_rows(problem.engine)
+    distances = some.shifted(_middle(some)).mapped(np.abs)
+    counts, logs = counts_and_logs(distances, np.ones((1, some.n_rows)))
+    typical = np.exp(logs / np.maximum(counts, 1))
+    return bool(np.count_nonzero(spread > _STRETCHED * typical) > 1)
+
+
+def _few_rows(engine: Engine) -> Matrix:
     wanted = _GROUPS * _VALUES_PER_GROUP
-    wanted = max(
-        wanted, min(wanted * engine.width * engine.n_rows // max(engine.n_stored, 1), engine.n_rows // 8)
-    )
-    some = _spaced_rows(engine, wanted).shifted(moments.shift)
+    for_sparse = min(wanted * engine.width * engine.n_rows // max(engine.n_stored, 1), engine.n_rows // 8)
+    return _spaced_rows(engine, max(wanted, for_sparse))
+
+
+def _seems_outweighed(problem: Problem) -> bool:
+    moments = problem.moments
+    some = _few_rows(problem.engine).shifted(moments.shift)
     members = np.arange(some.n_rows) % _GROUPS == np.arange(_GROUPS)[:, None]
     means, squares = some.sums_and_squares(members / np.maximum(members.sum(axis=1, keepdims=True), 1))
     variances = squares - means**2
@@ -159,16 +181,20 @@ def _near_problem(
 def _limits(problem: Problem, most: Limit) -> tuple[Array, Array]:
     """Each column's middle, and how far from it a near row may lie."""
     engine, are_copies = problem.engine, problem.n_observations > problem.engine.n_rows
-    some = _spaced_rows(engine, _ROWS_FOR_MEDIANS)
-    # That of a sparse column is zero.
-    middle = np.zeros(engine.width)
-    middle[some.dense_at] = np.median(some.dense, axis=0)
+    middle = _middle(_spaced_rows(engine, _ROWS_FOR_MEDIANS))
     # The typical distance is their geometric mean, on all rows, since a sample would miss a rare column.
     counts, logs = engine.sum(partial(_log_distances, middle, are_copies))
     counts = np.maximum(counts, 1)
     limits = np.maximum(most(counts) * np.exp(logs / counts), 1e-150)
     limits[0] = np.inf
     return middle, limits
+
+
+def _middle(some: Matrix) -> Array:
+    """That of a sparse column is zero."""
+    middle = np.zeros(some.width)
+    middle[some.dense_at] = np.median(some.dense, axis=0)
+    return middle
 
 
 def _near_rows(engine: Engine, middle: Array, limits: Array) -> Engine | None:

@@ -56,7 +56,8 @@ class ColumnModel:
         self.objective, self.crawls, scaling = objective, False, objective.basis.scaling
         self.rows = scaling.prepare(objective.engine.rows)
         self.columns = ScaledColumns.of(self.rows.x, scaling)
-        self.trust = 0.03 if self.columns.may_repeat else 0.1
+        # A gain that the duality gap confirms needs no margin.
+        self.trust = 1.0 if self.columns.may_repeat else 0.1
         self.means, self.sweeps_since_solve = self.columns.means, 0
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self._measure(parameters)
@@ -81,6 +82,20 @@ class ColumnModel:
     def bend(self, step: Array) -> float:
         moves = self._moves(self._uncentred(step))
         return self._product(moves, moves)
+
+    def confirms(self, x: Array, step: Array, gradient: Array, penalty: ElasticNet, most_gap: float) -> bool:
+        """Whether `x`, after a step that gained little, is near the minimum.
+
+        Sweeps also gain little where a column should replace its near twin, but the duality gap shows that.
+        """
+        if not self.columns.may_repeat:
+            return True
+        moves = self._moves(self._uncentred(step))
+        change = self.weights * (moves[:-1] - moves[-1] if len(moves) > 1 else moves) @ self.columns.matrix
+        if penalty.gap(x, gradient + (change - change[:, :1] * self.means).ravel()) <= most_gap:
+            return True
+        self.crawls = self._sweeps_in_a_solve(x) == np.inf
+        return False
 
     def minimize(
         self, centre: Array, gradient: Array, penalty: ElasticNet, guess: Array, enough: float, share: float

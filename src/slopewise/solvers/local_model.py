@@ -15,6 +15,8 @@ from slopewise.solvers.within_signs import KeptRoot, minimum_within_signs
 _SWEEPS_IN_A_SOLVE = 24
 # Fewer parameters than this are factored in the time of the calls that would reuse their factor.
 _LEAST_KEPT = 100
+# A pull this slight gains nothing over any distance that a scaled parameter goes.
+_LEAST_PULL = 1e-10
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,19 @@ class ElasticNet:
         """How much harder the loss pulls each parameter than the penalty holds it. It is 0 at the minimum."""
         pull = gradient + self.l2 * x
         return np.asarray(np.maximum(np.abs(pull + self.l1 * np.sign(x)) - self.l1 * (x == 0), 0))
+
+    def gap(self, x: Array, gradient: Array) -> float:
+        """The duality gap, to first order, which bounds what is left to gain however flat the loss is."""
+        excess, total = self.excess(x, gradient), self.l1 @ np.abs(x)
+        matters = (excess > _LEAST_PULL) & (self.l1 + self.l2 > 0)
+        x, pull, excess, l1, l2 = (
+            part[matters] for part in (x, gradient + self.l2 * x, excess, self.l1, self.l2)
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            by_ridge = np.sum(excess**2 / l2) / 2
+            # The residuals must shrink by this share for no pull to exceed its L1 part.
+            shrink = np.max(np.abs(pull) / l1, initial=1.0) - 1
+        return float(min(by_ridge, shrink * total + (pull + l1 * np.sign(x)) @ x))
 
 
 class LocalModel:
@@ -58,8 +73,13 @@ class LocalModel:
         self.diagonal = diagonals.astype(np.float64).ravel()
         self.factors, self.signs = np.empty((diagonals.size, 0)), np.empty(0)
         # The sweeps that factoring would have saved. If it paid for the last Hessian, it will for this one.
-        self.crawled = diagonals.size if self.roots else 0
+        self.crawled = diagonals.size if self.has_crawled else 0
         self.roots, self.is_whole = [], len(blocks) == 1
+
+    @property
+    def has_crawled(self) -> bool:
+        """Whether sweeps on this Hessian have had to give way to solving outright."""
+        return bool(self.roots)
 
     def bend(self, step: Array) -> float:
         return float(step @ self.times(step))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from slopewise.objectives.hessians import has_room_for_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.column_model import suits_columns
-from slopewise.solvers.proximal import Stop, Tracker
+from slopewise.solvers.kept_hessian import SplitHessian
+from slopewise.solvers.proximal import FarRowTracker, Stop, Tracker
 
 # With no more columns than this, screening them costs more than it saves.
 FEW_COLUMNS = 300
@@ -36,8 +38,16 @@ class _Answer(NamedTuple):
 
 
 def tracker_for(
-    objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float, tolerance: float
+    objective: Likelihood | Quadratic,
+    start: Array,
+    unit: Array,
+    l1_ratio: float,
+    tolerance: float,
+    may_tie: bool = False,
 ) -> Tracker:
+    """`may_tie` says that far rows may tie slopes together, in the scaling of the near ones."""
+    if may_tie and isinstance(objective, Likelihood) and (n_far := SplitHessian.count(objective)):
+        return FarRowTracker(objective, start, unit, l1_ratio, n_far)
     if isinstance(objective, Likelihood) and objective.loss.is_quadratic and has_room_for_blocks(objective):
         objective = Quadratic.of(objective, start)
     return Tracker(objective, start, unit, l1_ratio, rough=tolerance > 1e-8)
@@ -50,8 +60,10 @@ def screened_path(
     l1_ratio: float,
     alphas: Sequence[float],
     tolerance: float,
+    may_tie: bool,
 ) -> Iterator[Stop]:
     """The answer at each alpha, from the largest down."""
+    track = partial(tracker_for, l1_ratio=l1_ratio, tolerance=tolerance, may_tie=may_tie)
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
     if unscreened := _is_better_whole(objective, len(queue) - len(alphas)):
@@ -62,7 +74,7 @@ def screened_path(
         run = [item for item in queue[:16] if item[0] >= _RUN * queue[0][0]]
         places = np.union1d(_working_set(parameters, entry, run[-1][0], trail), failed)
         if unscreened or 2 * len(places) > objective.engine.width:
-            tracker = tracker_for(objective, parameters, unit, l1_ratio, tolerance)
+            tracker = track(objective, parameters, unit)
             for alpha, its_tolerance, wanted in queue:
                 stop = tracker.solve(alpha, its_tolerance)
                 yield from [stop] * wanted
@@ -73,7 +85,7 @@ def screened_path(
         if is_heavy and tolerance < 1e-8 and suits_columns(part.objective):
             unscreened = True
             continue
-        tracker = tracker_for(part.objective, parameters[:, places], unit[places], l1_ratio, tolerance)
+        tracker = track(part.objective, parameters[:, places], unit[places])
         tracker.trail = [(answer.alpha, answer.parameters[:, places].ravel()) for answer in trail]
         stops = [tracker.solve(alpha, its_tolerance) for alpha, its_tolerance, _ in run]
         for (alpha, _, wanted), stop, gradient in zip(run, stops, part.gradients(stops), strict=True):

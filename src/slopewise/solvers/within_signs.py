@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from slopewise.linalg import Array, damped_inverse_root
+from slopewise.linalg import Array, damped_inverse_root, invert_upper
 
 # Where more than this share of a factor's parameters are back at zero, starting afresh costs less.
 _MOST_HELD = 1 / 16
@@ -74,6 +74,25 @@ class KeptRoot:
             corner = damped_inverse_root(own)[0]
         self.space[start:stop, :start], self.space[start:stop, start:stop] = 0.0, corner
         self.places, self.root = np.append(self.places, new), self.space[:stop, :stop]
+
+
+class StiffRoot(KeptRoot):
+    """The inverse of block + diag(ridge) + rows.T @ rows, where adding the last would round the rest away."""
+
+    def __init__(self, block: Array, ridge: Array, rows: Array, is_free: Array) -> None:
+        from scipy.linalg import qr
+
+        super().__init__(block, ridge)
+        self.free(is_free)
+        stacked = np.vstack([rows[:, self.places], invert_upper(self.root)])
+        # With its longest rows and columns first, QR keeps the digits of every row.
+        upper, order = qr(stacked[np.argsort(-np.abs(stacked).max(axis=1))], mode="r", pivoting=True)
+        self.places, self.root = self.places[order], invert_upper(upper[: len(order)])
+
+    def newton_step(self, slope: Array) -> Array:
+        step = np.zeros(len(slope))
+        step[self.places] = self.root @ (-slope[self.places] @ self.root)
+        return step
 
 
 def minimum_within_signs(

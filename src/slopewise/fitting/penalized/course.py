@@ -10,8 +10,8 @@ import numpy as np
 from slopewise import progress
 from slopewise.design.basis import Scaling
 from slopewise.errors import InputError
-from slopewise.findings import Finding
-from slopewise.fitting.far_rows import near_scaling
+from slopewise.findings import Finding, listing
+from slopewise.fitting.far_rows import near_scaling, seems_stretched, stretched_terms
 from slopewise.fitting.penalized.ridge import fit_ridge, penalty_scales
 from slopewise.fitting.penalized.ridge_path import ridge_path
 from slopewise.fitting.problem import Estimate, Problem
@@ -32,6 +32,8 @@ _BESIDE_FAR_ROWS = 1e-9
 _CHEAP_PASS = 5e5
 # The most columns whose X'X is held for each fold.
 _MOST_SUMMED = 4100
+# The most columns for which a linear ridge's path keeps far rows apart, at a QR for each alpha.
+_MOST_TIED_RIDGE = 1000
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
@@ -57,15 +59,23 @@ class Course:
     l1_ratio: float
     # The scaling is then that of the near rows, on which the gradient shows what a far one hides.
     has_far_rows: bool
+    # Whether they may tie slopes together. A scaled penalty leaves their columns too little slope for that.
+    may_tie: bool
 
     @classmethod
     def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
         """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
-        near = near_scaling(problem) if problem.loss.classifies else None
+        is_wide_ridge = not options.l1_ratio and problem.engine.width > _MOST_TIED_RIDGE
+        may_tie = not (options.standardize or is_wide_ridge or sums)
+        near = near_scaling(problem) if problem.loss.classifies or may_tie else None
         scaling = near or problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
-        objective = problem.likelihood(scaling)
-        course = cls(problem, objective, scaling, unit, options.l1_ratio, near is not None)
+        objective, has_far_rows = problem.likelihood(scaling), near is not None
+        course = cls(
+            problem, objective, scaling, unit, options.l1_ratio, has_far_rows, has_far_rows and may_tie
+        )
+        if has_far_rows:
+            return course
         if (sums := sums or problem.known_products(scaling)) is not None:
             return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
         if many and fits_in_sums(problem):
@@ -128,11 +138,21 @@ class Course:
         return coef + 0.0  # No negative zeros.
 
     def estimate(self, stop: Stop, penalty: Penalty) -> Estimate:
-        findings = [] if stop.converged else [fell_short("The fit")]
-        if penalty.l1_ratio and not stop.parameters[:, self.unit > 0].any():
+        findings = [] if stop.converged else [self.fell_short("The fit")]
+        if penalty.l1_ratio and stop.converged and not stop.parameters[:, self.unit > 0].any():
             message = f"At alpha = {penalty.alpha:.4g} the penalty sets every coefficient to zero; "
             findings.append(Finding("all_zero", [], message + "only a smaller alpha would let a term in."))
         return Estimate(self.coef(stop), "penalized", stop.converged, stop.steps, findings, penalty=penalty)
+
+    def fell_short(self, subject: str) -> Finding:
+        """Names the terms whose far values are the likely cause, if any are."""
+        if not (far := stretched_terms(self.problem, self.scaling)):
+            return fell_short(subject)
+        message = (
+            f"{subject} stopped short of the optimum because of far-out values in {listing(far)}, so its "
+            "coefficients may be well off; correct those values, or give them to --na if they mean missing."
+        )
+        return Finding("not_converged", far, message)
 
     def _constant(self) -> Array:
         start = self.problem.start(self.scaling)
@@ -142,11 +162,12 @@ class Course:
 
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
         objective, start = self.objective, self._constant()
-        if not self.l1_ratio:
+        is_tracked = self.may_tie and (self.problem.loss.is_quadratic or start.size <= FEW_COLUMNS)
+        if not (self.l1_ratio or is_tracked):
             return ridge_path(objective, start, self.unit, alphas, tolerance, self.has_far_rows)
-        if isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
-            return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance)
-        tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance)
+        if self.l1_ratio and isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
+            return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)
+        tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance, self.may_tie)
         return (tracker.solve(alpha, tolerance) for alpha in alphas)
 
 
@@ -154,7 +175,8 @@ def fits_in_sums(problem: Problem) -> bool:
     """Whether X'X is the cheapest way to hold a problem that is to be solved many times."""
     engine = problem.engine
     is_small = engine.width <= FEW_COLUMNS or engine.width**2 <= engine.n_stored
-    return problem.loss.is_quadratic and engine.width <= _MOST_SUMMED and is_small
+    fits = problem.loss.is_quadratic and engine.width <= _MOST_SUMMED and is_small
+    return fits and not seems_stretched(problem)
 
 
 def fell_short(subject: str) -> Finding:
