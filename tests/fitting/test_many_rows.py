@@ -126,3 +126,19 @@ def test_firth_is_finished_where_rounding_stalls_the_search(monkeypatch):
     figures = sw.fit(table, robust="hc1").to_dict()
     assert figures["method"] == "firth"
     assert figures["coef"] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "softmax"])
+def test_a_year_and_its_square_fit_as_their_centred_versions_do(model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60_000, 12))
+    X[:, -2] = rng.integers(-17, 18, len(X))
+    X[:, -1] = X[:, -2] ** 2
+    y = X[:, 0] + X[:, -2] / 20 - X[:, -1] / 200 + rng.logistic(size=len(X))
+    y = {"linear": y, "logistic": y > 0, "softmax": np.digitize(y, [-1, 0.5])}[model]
+    raw = np.column_stack([X[:, :-2], X[:, -2] + 2007, (X[:, -2] + 2007) ** 2])
+    ours, centred = (sw.fit(columns, y, model=model).coefficients() for columns in (raw, X))
+    # Centring changes only the intercept and the year's own slope.
+    same = ~np.isin(centred["term"].to_numpy(), ["(Intercept)", "x11"])
+    for figure in "coef", "se":
+        np.testing.assert_allclose(ours[figure].to_numpy()[same], centred[figure].to_numpy()[same], rtol=1e-6)

@@ -22,6 +22,10 @@ class Basis(Protocol):
     @property
     def scaling(self) -> Scaling: ...
 
+    @property
+    def for_gradients(self) -> Basis:
+        """The same coordinates, by a cheaper way that would not do for X'WX."""
+
     def prepare(self, block: Block) -> Block:
         """The block to which `expand` and `pull` refer."""
 
@@ -68,6 +72,10 @@ class Scaling:
 
     @property
     def scaling(self) -> Scaling:
+        return self
+
+    @property
+    def for_gradients(self) -> Scaling:
         return self
 
     @property
@@ -143,6 +151,12 @@ class Whitening:
     # The places of those columns, and each one's residual as a combination of the scaled columns.
     places: Array
     combinations: Array
+    # The scaling before it was shifted, if scores keep their digits with all of this folded into it.
+    unshifted: Scaling | None = None
+
+    @property
+    def for_gradients(self) -> Whitening:
+        return self if self.unshifted is None else _Folded(self.unshifted, self.places, self.combinations)
 
     @property
     def size(self) -> int:
@@ -177,3 +191,18 @@ class Whitening:
         plain = parameters.copy()
         plain[:, self.places] = 0.0
         return np.asarray(plain + parameters[:, self.places] @ self.combinations)
+
+
+class _Folded(Whitening):
+    """It spares each pass a copy of the rows."""
+
+    def prepare(self, block: Block) -> Block:
+        return self.scaling.prepare(block)
+
+    def expand(self, parameters: Array) -> Array:
+        return self.scaling.expand(self.as_scaled(parameters))
+
+    def pull(self, gradient: Array) -> Array:
+        pulled = self.scaling.pull(gradient)
+        pulled[..., self.places] = pulled @ self.combinations.T
+        return pulled

@@ -79,10 +79,11 @@ class Likelihood:
 
     def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
         """One pass: the point, and the sums that are `wanted` there."""
-        sums = partial(_sums, self.loss, self.basis, self.basis.expand(parameters), wanted)
+        basis = self.basis if wanted else self.basis.for_gradients
+        sums = partial(_sums, self.loss, basis, basis.expand(parameters), wanted)
         value, gradient, grams = self.engine.sum_on_device(sums)
         total = self.total_weight
-        return self.point(parameters, value / total, self.basis.pull(gradient) / total), grams
+        return self.point(parameters, value / total, basis.pull(gradient) / total), grams
 
     def point(self, parameters: Array, mean_loss: float, gradient: Array) -> Point:
         """With the ridge added."""

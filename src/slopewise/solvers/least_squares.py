@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from slopewise.design.basis import Whitening
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array
@@ -36,7 +37,8 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
             return _refine(objective, basis.to_user(parameters), root, start.value)
         # The solver's own error must not pass for the residuals of a perfect fit.
         leaves_residuals = np.vdot(step, start.gradient) / 2 < (1 - 1e-9) * start.value
-        if condition <= _HARMLESS_CONDITION and leaves_residuals and not small:
+        is_harmless = condition <= _HARMLESS_CONDITION or isinstance(basis, Whitening)
+        if is_harmless and leaves_residuals and not small:
             return basis.to_user(parameters)
     return basis.to_user(parameters - hessian.solve(objective.evaluate(parameters).gradient))
 

@@ -27,6 +27,8 @@ SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
 _MOST_BORROWED_ERROR = 1e-3
 # X'X leaves twelve digits to a column whose variance the earlier ones inflate no more than this.
 _HARMLESS_INFLATION = 1e4
+# Scores lose only half as many digits as X'X does, so up to this they keep ten.
+_FOLDED_INFLATION = 1e12
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,14 @@ def independent_basis(
     gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
     if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
         return scaling, gram, dependences
-    places = np.flatnonzero(residuals**2 @ scaling.folding > _HARMLESS_INFLATION)
-    return Whitening(scaling.shifting(moments.can_shift), places, residuals[places]), None, dependences
+    inflation = residuals**2 @ scaling.folding
+    places = np.flatnonzero(inflation > _HARMLESS_INFLATION)
+    unshifted = scaling if inflation.max() < _FOLDED_INFLATION else None
+    return (
+        Whitening(scaling.shifting(moments.can_shift), places, residuals[places], unshifted),
+        None,
+        dependences,
+    )
 
 
 def noise_of(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
