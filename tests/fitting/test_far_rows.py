@@ -282,11 +282,11 @@ def test_far_row_that_disagrees_ties_the_slopes_of_a_logistic_lasso(far):
 def test_softmax_lasso_beside_far_rows_takes_few_steps():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 8))
-    y = (X[:, :4] + rng.gumbel(size=(300, 4))).argmax(axis=1)
-    X[[0, 0, 1, 1, 2], [0, 1, 1, 2, 3]] = 1e10
+    y = (X[:, :6] + rng.gumbel(size=(300, 6))).argmax(axis=1)
+    X[[0, 0, 1, 1, 2, 2, 3, 3], [0, 1, 1, 2, 3, 7, 0, 5]] = 1e10
     models = [sw.LogisticRegression(C=1, l1_ratio=1).fit(np.minimum(X, far), y) for far in (1e10, 1e5)]
-    assert not models[0].findings_ and models[0].n_iter_[0] < 100
-    np.testing.assert_allclose(models[0].predict_proba(X[3:]), models[1].predict_proba(X[3:]), atol=1e-3)
+    assert not models[0].findings_ and models[0].n_iter_[0] < 45
+    np.testing.assert_allclose(models[0].predict_proba(X[4:]), models[1].predict_proba(X[4:]), atol=1e-3)
 
 
 def test_lasso_that_far_values_stop_names_them():

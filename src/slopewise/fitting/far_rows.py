@@ -1,4 +1,4 @@
-"""A second look at a fit of classes, where a few rows lie very far from the rest.
+"""A second look at a fit, where a few rows lie very far from the rest.
 
 Such a row sets its column's scale, on which the other rows are too close together to be seen to overlap.
 """
@@ -112,9 +112,14 @@ def without_outweighing_rows(problem: Problem, like: Scaling) -> tuple[Problem, 
     return _near_problem(problem, like, *_limits(problem, _outweighing))
 
 
-def near_scaling(problem: Problem) -> Scaling | None:
-    """The near rows' scaling of all the problem's columns, if far rows set the spread of some."""
-    if not ((problem.loss.classifies and _seems_outweighed(problem)) or seems_stretched(problem)):
+def near_scaling(problem: Problem, may_tie: bool) -> Scaling | None:
+    """The near rows' scaling of all the problem's columns, if far rows set the spread of some.
+
+    Unless they `may_tie` slopes together, they harm only a fit of classes.
+    """
+    if not (
+        (problem.loss.classifies and _seems_outweighed(problem)) or (may_tie and seems_stretched(problem))
+    ):
         return None
     if (rows := _near_rows(problem.engine, *_limits(problem, _outweighing))) is None:
         return None

@@ -80,17 +80,17 @@ class ColumnModel:
         self.diagonal = (curvature @ self.columns.squares).ravel() + 1e-15
 
     def bend(self, step: Array) -> float:
-        moves = self._moves(self._uncentred(step))
-        return self._product(moves, moves)
+        """Along the step that `minimize` last found, whose moves it has kept."""
+        return self._product(self.moves, self.moves)
 
-    def confirms(self, x: Array, step: Array, gradient: Array, penalty: ElasticNet, most_gap: float) -> bool:
-        """Whether `x`, after a step that gained little, is near the minimum.
+    def confirms(self, x: Array, gradient: Array, penalty: ElasticNet, most_gap: float) -> bool:
+        """Whether `x`, where that step ends after gaining little, is near the minimum.
 
         Sweeps also gain little where a column should replace its near twin, but the duality gap shows that.
         """
         if not self.columns.may_repeat:
             return True
-        moves = self._moves(self._uncentred(step))
+        moves = self.moves
         change = self.weights * (moves[:-1] - moves[-1] if len(moves) > 1 else moves) @ self.columns.matrix
         if penalty.gap(x, gradient + (change - change[:, :1] * self.means).ravel()) <= most_gap:
             return True
@@ -138,7 +138,7 @@ class ColumnModel:
                 last, trail = 0.0, [x.copy()]
         else:
             self.crawls = self._sweeps_in_a_solve(x) == np.inf
-        whole[places] = x
+        whole[places], self.moves = x, moves
         return self._uncentred(whole, sign=-1)
 
     def _sweeps_in_a_solve(self, x: Array) -> float:

@@ -130,7 +130,7 @@ class Tracker:
             converged, last_gain = bool(gain <= enough or is_noise), gain
             is_near = gain < _STALLED * value
             if converged and isinstance(model, ColumnModel):
-                converged = model.confirms(target, step, gradient, penalty, max(tolerance, _GAP) * value)
+                converged = model.confirms(target, gradient, penalty, max(tolerance, _GAP) * value)
             if isinstance(model, ColumnModel) and model.crawls and is_near:
                 # What is left lies along directions so flat that only the whole Hessian would follow them.
                 if self._take_whole_hessian():

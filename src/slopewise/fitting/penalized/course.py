@@ -67,7 +67,7 @@ class Course:
         """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
         is_wide_ridge = not options.l1_ratio and problem.engine.width > _MOST_TIED_RIDGE
         may_tie = not (options.standardize or is_wide_ridge or sums)
-        near = near_scaling(problem) if problem.loss.classifies or may_tie else None
+        near = near_scaling(problem, may_tie)
         scaling = near or problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
         objective, has_far_rows = problem.likelihood(scaling), near is not None
@@ -78,7 +78,7 @@ class Course:
             return course
         if (sums := sums or problem.known_products(scaling)) is not None:
             return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
-        if many and fits_in_sums(problem):
+        if many and _repays_sums(problem):
             return replace(course, objective=Quadratic.of(objective, problem.start(scaling)))
         return course
 
@@ -172,11 +172,14 @@ class Course:
 
 
 def fits_in_sums(problem: Problem) -> bool:
+    return _repays_sums(problem) and not seems_stretched(problem)
+
+
+def _repays_sums(problem: Problem) -> bool:
     """Whether X'X is the cheapest way to hold a problem that is to be solved many times."""
     engine = problem.engine
     is_small = engine.width <= FEW_COLUMNS or engine.width**2 <= engine.n_stored
-    fits = problem.loss.is_quadratic and engine.width <= _MOST_SUMMED and is_small
-    return fits and not seems_stretched(problem)
+    return problem.loss.is_quadratic and engine.width <= _MOST_SUMMED and is_small
 
 
 def fell_short(subject: str) -> Finding:
