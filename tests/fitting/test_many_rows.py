@@ -142,3 +142,15 @@ def test_a_year_and_its_square_fit_as_their_centred_versions_do(model):
     same = ~np.isin(centred["term"].to_numpy(), ["(Intercept)", "x11"])
     for figure in "coef", "se":
         np.testing.assert_allclose(ours[figure].to_numpy()[same], centred[figure].to_numpy()[same], rtol=1e-6)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_two_timestamps_fit_as_the_start_and_the_duration_do(model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60_000, 12))
+    X[:, -2], X[:, -1] = rng.integers(0, 10**8, len(X)), rng.integers(0, 600, len(X))
+    y = X[:, 0] + X[:, -2] / 1e8 - X[:, -1] / 300 + rng.logistic(size=len(X))
+    y = y > 0 if model == "logistic" else y
+    raw = np.column_stack([X[:, :-2], 1.7e9 + X[:, -2], 1.7e9 + X[:, -2] + X[:, -1]])
+    ours, plain = (sw.fit(columns, y).coefficients()["coef"].to_numpy()[1:] for columns in (raw, X))
+    np.testing.assert_allclose([*ours[:-2], ours[-2] + ours[-1], ours[-1]], plain, rtol=1e-7)

@@ -151,12 +151,12 @@ class Whitening:
     # The places of those columns, and each one's residual as a combination of the scaled columns.
     places: Array
     combinations: Array
-    # The scaling before it was shifted, if scores keep their digits with all of this folded into it.
-    unshifted: Scaling | None = None
+    # The same coordinates as `scaling`, if scores keep their digits with the combinations folded into them.
+    folded: Scaling | None = None
 
     @property
     def for_gradients(self) -> Whitening:
-        return self if self.unshifted is None else _Folded(self.unshifted, self.places, self.combinations)
+        return self if self.folded is None else _Folded(self.folded, self.places, self.combinations)
 
     @property
     def size(self) -> int:

@@ -79,7 +79,8 @@ class Likelihood:
 
     def measure(self, parameters: Array, wanted: Grams | None) -> tuple[Point, Any]:
         """One pass: the point, and the sums that are `wanted` there."""
-        basis = self.basis if wanted else self.basis.for_gradients
+        # Least squares takes its gradients for the sake of the last digits.
+        basis = self.basis if wanted or self.loss.is_quadratic else self.basis.for_gradients
         sums = partial(_sums, self.loss, basis, basis.expand(parameters), wanted)
         value, gradient, grams = self.engine.sum_on_device(sums)
         total = self.total_weight

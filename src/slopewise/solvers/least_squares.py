@@ -31,34 +31,36 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
     if isinstance(hessian, Full):
         # X'X in the user's units has the inverse root @ root.T / total_weight.
         root = basis.to_user(hessian.root.T).T
-        condition = _condition(objective, root)
-        small = objective.engine.n_stored <= _SMALL_TABLE
-        if condition > _HARMFUL_CONDITION or (small and condition > 100):
-            return _refine(objective, basis.to_user(parameters), root, start.value)
+        inflation = _inflation(objective, root)
+        condition, small = inflation.max(), objective.engine.n_stored <= _SMALL_TABLE
         # The solver's own error must not pass for the residuals of a perfect fit.
         leaves_residuals = np.vdot(step, start.gradient) / 2 < (1 - 1e-9) * start.value
+        if condition > _HARMFUL_CONDITION or (small and condition > 100):
+            is_hard = (inflation > 10) | small | (not leaves_residuals)
+            return _refine(objective, basis.to_user(parameters), root, start.value, is_hard)
         is_harmless = condition <= _HARMLESS_CONDITION or isinstance(basis, Whitening)
         if is_harmless and leaves_residuals and not small:
             return basis.to_user(parameters)
     return basis.to_user(parameters - hessian.solve(objective.evaluate(parameters).gradient))
 
 
-def _condition(objective: Likelihood, root: Array) -> float:
-    """The largest variance inflation among the uncentred columns."""
-    scaling = objective.basis.scaling
-    inflation = np.einsum("ij,ij->i", root, root)[scaling.kept] * scaling.sizes**2
-    return float(inflation.max(initial=1.0))
+def _inflation(objective: Likelihood, root: Array) -> Array:
+    """The variance inflation of each uncentred column."""
+    scaling, inflation = objective.basis.scaling, np.einsum("ij,ij->i", root, root)
+    inflation[scaling.kept] *= scaling.sizes**2
+    return np.asarray(inflation)
 
 
-def _refine(objective: Likelihood, coef: Array, root: Array, null_loss: float) -> Array:
+def _refine(objective: Likelihood, coef: Array, root: Array, null_loss: float, is_hard: Array) -> Array:
     """Iterative refinement, with y - Xb and X'r both in double-double on the raw columns.
 
     Rounding either one, or scaling the columns first, would stop at six or seven digits on hard data.
+    Dense columns that are not hard take no part in what cancels, so plain arithmetic does for them.
     """
     last_coef, last_changes, last_excess = coef, np.full(2, np.inf), np.inf
     sizes = np.linalg.norm(root, axis=1) + 1e-300
     for _ in range(8):
-        pieces = np.concatenate(objective.engine.sum(partial(_exact_gradient, coef[0])))
+        pieces = np.concatenate(objective.engine.sum(partial(_exact_gradient, coef[0], is_hard)))
         gradient = np.array([math.fsum(column) for column in pieces.T.tolist()])
         way = gradient @ root / objective.total_weight
         # At the very limit of the columns' digits, a step can spoil the fit itself.
@@ -75,14 +77,18 @@ def _refine(objective: Likelihood, coef: Array, root: Array, null_loss: float) -
     return coef
 
 
-def _exact_gradient(coef: Array, block: Block) -> list[Array]:
+def _exact_gradient(coef: Array, is_hard: Array, block: Block) -> list[Array]:
     """Rows that add up to X'W(y - Xb)."""
     pieces, x = [], block.x
     dense_at = x.ones_and_dense_at
-    for piece in block.split(max(32_768 * x.n_rows // (x.n_stored + x.n_rows), 16)):
-        dense, sparse = Matrix(piece.x.dense).to_array(), piece.x.sparse
-        products, errors = _two_product(dense, -coef[dense_at])
-        known = [piece.y] if piece.offset is None else [piece.y, -piece.offset[0]]
+    hard = is_hard[dense_at]
+    hard_at, plain_coef = dense_at[hard], -coef[dense_at] * ~hard
+    per_row = len(hard_at) + (x.n_stored - x.dense.size) // x.n_rows + len(dense_at) // 8
+    for piece in block.split(max(32_768 // (1 + per_row), 16)):
+        whole, sparse = Matrix(piece.x.dense).to_array(), piece.x.sparse
+        dense = whole[:, hard]
+        products, errors = _two_product(dense, -coef[hard_at])
+        known = [piece.y, whole @ plain_coef, *([] if piece.offset is None else -piece.offset)]
         if sparse is not None:
             rows = np.repeat(np.arange(len(dense)), np.diff(sparse.indptr))
             known += _dots_by(rows, len(dense), sparse.data, -coef[x.sparse_at][sparse.indices])
@@ -92,8 +98,9 @@ def _exact_gradient(coef: Array, block: Block) -> list[Array]:
             high, error = _two_product(high, piece.weights)
             low = low * piece.weights + error
         products, errors = _two_product(dense, high[:, None])
-        sums = np.empty((3, x.width))
-        sums[:, dense_at] = *_sum_exactly(products), errors.sum(axis=0) + low @ dense
+        sums = np.zeros((3, x.width))
+        sums[0, dense_at] = high @ whole
+        sums[:, hard_at] = *_sum_exactly(products), errors.sum(axis=0) + low @ dense
         if sparse is not None:
             exact = _dots_by(sparse.indices, sparse.shape[1], sparse.data, high[rows])
             sums[:, x.sparse_at] = *exact, low @ sparse

@@ -70,14 +70,11 @@ def independent_basis(
     gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
     if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
         return scaling, gram, dependences
-    inflation = residuals**2 @ scaling.folding
-    places = np.flatnonzero(inflation > _HARMLESS_INFLATION)
-    unshifted = scaling if inflation.max() < _FOLDED_INFLATION else None
-    return (
-        Whitening(scaling.shifting(moments.can_shift), places, residuals[places], unshifted),
-        None,
-        dependences,
-    )
+    places = np.flatnonzero(residuals**2 @ scaling.folding > _HARMLESS_INFLATION)
+    shifted = scaling.shifting(moments.can_shift)
+    # Shifting costs a copy, but leaves less to cancel.
+    folds = (way for way in (scaling, shifted) if np.max(residuals**2 @ way.folding) < _FOLDED_INFLATION)
+    return Whitening(shifted, places, residuals[places], next(folds, None)), None, dependences
 
 
 def noise_of(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
