@@ -13,7 +13,7 @@ from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
 from slopewise.findings import Finding
 from slopewise.fitting.fit import refill_for, strata_names
-from slopewise.fitting.penalized.course import N_ALPHAS, Course, fell_short
+from slopewise.fitting.penalized.course import N_ALPHAS, Course
 from slopewise.fitting.preparing.inputs import gather_inputs
 from slopewise.fitting.preparing.labelled import label_rows, learn_recipe, pose_problem
 from slopewise.fitting.selection.folds import Folds
@@ -83,7 +83,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
         coef, converged = np.empty((count, problem.loss.n_scores, problem.engine.width)), True
         for place, stop in zip(order, course.sped_up(count).follow(grid, course.tolerance), strict=True):
             coef[place], converged = course.coef(stop), converged and stop.converged
-    findings += [] if converged else [fell_short("Part of the path")]
+    findings += [] if converged else [course.fell_short("Part of the path")]
     for finding in findings:
         warnings.warn(finding.message, FindingWarning, stacklevel=2)
     coef = coef if training.model == "softmax" else coef[:, 0]

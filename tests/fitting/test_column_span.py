@@ -57,6 +57,26 @@ def test_ridge_on_raw_powers_reaches_the_optimum(model, intercept, form):
     )
 
 
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_a_path_is_right_on_both_sides_of_the_blur(model):
+    X, targets = powers(11)
+    y, alphas = targets[model], [1e22, 1e16, 1e4, 1e-8]
+    path = sw.path(X, y, alphas, l1_ratio=0, model=model, standardize=False)
+    assert path.converged
+    for alpha, intercept, slopes in zip(alphas, path.intercept, path.coef, strict=True):
+        found = cost(X, y, model, alpha, np.append(intercept, slopes))
+        assert found == pytest.approx(least_cost(X, y, model, alpha), rel=1e-6)
+
+
+def test_folds_are_fitted_without_their_own_rows():
+    X, targets = powers(11)
+    y, options = targets["linear"], {"standardize": False, "folds": 3}
+    path = sw.path(X, y, [1e22, 1e-8], l1_ratio=0, **options)
+    alone = sw.fit(X, y, alpha=1e-8, **options).to_dict()
+    assert path.loss[-1] == pytest.approx(alone["cv"]["rmse"] ** 2, rel=1e-4)
+    assert path.loss[-1] > alone["rmse"] ** 2
+
+
 def test_softmax_of_two_classes_is_the_logistic_fit_with_half_the_ridge():
     X, targets = powers(11)
     y = targets["logistic"]

@@ -315,8 +315,9 @@ def test_sparse_powers_keep_every_digit_of_an_exact_polynomial(weighted):
     assert list(model.to_dict()["coef"].values()) == pytest.approx([1] * 9, rel=1e-11)
 
 
-def test_a_coefficient_of_zero_does_not_end_the_refinement():
-    x, wanted = np.arange(50.0, 80)[:, None] ** np.arange(1, 8), [1, 1, 0, 1, 1, 1, 1, 1]
+@pytest.mark.parametrize("first", [50.0, 61.0, 66.0, 68.0])
+def test_refinement_finds_an_exact_polynomial_with_a_coefficient_of_zero(first):
+    x, wanted = np.arange(first, first + 30)[:, None] ** np.arange(1, 8), [1, 1, 0, 1, 1, 1, 1, 1]
     coef = sw.fit(x, 1 + x @ wanted[1:]).to_dict()["coef"]
     assert list(coef.values()) == pytest.approx(wanted, abs=1e-10)
 

@@ -14,7 +14,7 @@ from slopewise.engines.views import rows_of
 from slopewise.losses import Logistic
 from slopewise.objectives.heavy_rows import HeavyRows
 from slopewise.objectives.likelihood import Likelihood
-from slopewise.objectives.matrix_free import DiagonalOnly
+from slopewise.objectives.matrix_free import DiagonalOnly, _Products
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.moments import measure
 
@@ -238,3 +238,19 @@ def test_a_ridge_path_turns_to_a_matrix_when_its_steps_crawl(monkeypatch):
     assert len(passes) < 400
     theirs = LogisticRegression(C=1e6 / len(y), solver="newton-cholesky", tol=1e-10).fit(X, y)
     assert X @ path.coef[-1] + path.intercept[-1] == pytest.approx(theirs.decision_function(X), abs=0.02)
+
+
+@pytest.mark.parametrize(("n_rows", "n_lags"), [(650, 700), (4000, 400)])
+def test_a_short_weak_path_on_lags_turns_to_a_matrix(monkeypatch, n_rows, n_lags):
+    # Without its sums, a tall table is solved as one too wide for them would be.
+    monkeypatch.setattr("slopewise.fitting.penalized.course._MOST_SUMMED", 10)
+    monkeypatch.setattr("slopewise.fitting.penalized.ridge_path._repays_matrix", lambda _: False)
+    products, times = [], _Products._times
+    monkeypatch.setattr(_Products, "_times", lambda *given: products.append(1) or times(*given))
+    walk = np.random.default_rng(0).normal(size=n_rows + n_lags).cumsum().cumsum()
+    windows = np.lib.stride_tricks.sliding_window_view(walk, n_lags + 1)
+    X, y = windows[:, :-1] / walk.std(), windows[:, -1] / walk.std()
+    path = sw.path(X, y, [1e-7, 1e-8], l1_ratio=0, standardize=False)
+    expected = Ridge(1e-8 * n_rows, solver="svd").fit(X, y).coef_
+    assert path.converged and len(products) < 1000
+    assert np.linalg.norm(path.coef[-1] - expected) < 1e-3 * np.linalg.norm(expected)

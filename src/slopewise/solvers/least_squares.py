@@ -59,8 +59,10 @@ def _refine(objective: Likelihood, coef: Array, root: Array, null_loss: float, i
     """
     last_coef, last_changes, last_excess = coef, np.full(2, np.inf), np.inf
     sizes = np.linalg.norm(root, axis=1) + 1e-300
+    # What rounding took from the coefficients. The other columns would otherwise be moved to make up for it.
+    rest = np.zeros_like(coef)
     for _ in range(8):
-        pieces = np.concatenate(objective.engine.sum(partial(_exact_gradient, coef[0], is_hard)))
+        pieces = np.concatenate(objective.engine.sum(partial(_exact_gradient, coef[0], rest, is_hard)))
         gradient = np.array([math.fsum(column) for column in pieces.T.tolist()])
         way = gradient @ root / objective.total_weight
         # At the very limit of the columns' digits, a step can spoil the fit itself.
@@ -71,24 +73,26 @@ def _refine(objective: Likelihood, coef: Array, root: Array, null_loss: float, i
         changes = np.max(np.abs(step) / [np.maximum(np.abs(coef[0] + step), 1e-300), sizes], axis=1)
         if np.all(changes > last_changes / 2):
             break
-        last_coef, coef, last_changes, last_excess = coef, coef + step, changes, excess
+        last_coef, last_changes, last_excess = coef, changes, excess
+        coef, rest = _two_sum(coef, rest + step)
         if changes[0] < 1e-12:
             break
     return coef
 
 
-def _exact_gradient(coef: Array, is_hard: Array, block: Block) -> list[Array]:
-    """Rows that add up to X'W(y - Xb)."""
+def _exact_gradient(coef: Array, rest: Array, is_hard: Array, block: Block) -> list[Array]:
+    """Rows that add up to X'W(y - Xb), for b = coef + rest."""
     pieces, x = [], block.x
     dense_at = x.ones_and_dense_at
     hard = is_hard[dense_at]
-    hard_at, plain_coef = dense_at[hard], -coef[dense_at] * ~hard
+    hard_at, plain_coef = dense_at[hard], -rest
+    plain_coef[0, dense_at] -= coef[dense_at] * ~hard
     per_row = len(hard_at) + (x.n_stored - x.dense.size) // x.n_rows + len(dense_at) // 8
     for piece in block.split(max(32_768 // (1 + per_row), 16)):
-        whole, sparse = Matrix(piece.x.dense).to_array(), piece.x.sparse
-        dense = whole[:, hard]
+        whole = piece.x.shifted()
+        dense, sparse = Matrix(whole.dense).to_array()[:, hard], whole.sparse
         products, errors = _two_product(dense, -coef[hard_at])
-        known = [piece.y, whole @ plain_coef, *([] if piece.offset is None else -piece.offset)]
+        known = [piece.y, *whole.times(plain_coef), *([] if piece.offset is None else -piece.offset)]
         if sparse is not None:
             rows = np.repeat(np.arange(len(dense)), np.diff(sparse.indptr))
             known += _dots_by(rows, len(dense), sparse.data, -coef[x.sparse_at][sparse.indices])
@@ -99,7 +103,7 @@ def _exact_gradient(coef: Array, is_hard: Array, block: Block) -> list[Array]:
             low = low * piece.weights + error
         products, errors = _two_product(dense, high[:, None])
         sums = np.zeros((3, x.width))
-        sums[0, dense_at] = high @ whole
+        sums[0] = whole.transpose_times(high[None])[0]
         sums[:, hard_at] = *_sum_exactly(products), errors.sum(axis=0) + low @ dense
         if sparse is not None:
             exact = _dots_by(sparse.indices, sparse.shape[1], sparse.data, high[rows])

@@ -5,7 +5,7 @@ The Hessian only steers: values and gradients are always those of all rows.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from slopewise.objectives.hessians import MOST_BLOCK_TERMS, has_room_for_blocks
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.column_model import ColumnModel, suits_columns
-from slopewise.solvers.kept_hessian import KeptHessian, SplitHessian
+from slopewise.solvers.kept_hessian import KeptHessian
 from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.signs import MOST_SIGNS, SignGuesser
 
 # Where the whole Hessian has fallen short at one alpha, many steps would not help at a smaller one.
 _MOST_STEPS, _MOST_STEPS_IN_VAIN = 3000, 30
 # Sweeps over the columns that crawl on and gain less than this share of the objective have stalled.
-_STALLED, _STALLED_GAP = 1e-9, 1e-4
+STALLED, _STALLED_GAP = 1e-9, 1e-4
 # The duality gap that sweeps over the columns must reach, as a share of the objective.
 _GAP = 9e-7
 # After this many steps that lower neither the objective nor the promised gain, rounding is taken to be why.
@@ -35,21 +35,15 @@ _WHOLE_STEP = 600
 # way to the first alpha says little about the rest.
 _RIDGE_STEPS, _FIRST_RIDGE_STEPS = 4, 30
 # Gains below this share of the objective that no longer shrink are rounding.
-_NOISE = 1e-11
+NOISE = 1e-11
 # Where only the gradient doubts an answer, it stands once this many more steps on the whole Hessian gain
 # nothing.
-_MOST_DOUBTING = 60
+MOST_DOUBTING = 60
 # Each step is solved to within this share of its gain.
 _SHARE = 1e-2
 # After a step that gains the first share of the objective, the Hessian is measured again at the first step
 # that gains less than the second.
 _FAR, _NEAR = 0.1, 0.01
-# Steps at one alpha after which far rows are taken out of the Hessian, and the most steps from then on.
-_MOST_STEPS_TOGETHER, _MOST_STEPS_APART = 60, 500
-# The most of the objective that may be lost to the rounding of slopes that a far row ties.
-_TIED = 1e-7
-# Past the first scaled value, far rows are kept apart from the start. Past the second that would not help.
-_TYING, _BEYOND_DIGITS = 1e7, 1e17
 
 
 @dataclass(frozen=True)
@@ -126,9 +120,9 @@ class Tracker:
             slope = float(gradient @ step) + penalty.change(centre, target)
             gain = abs(slope + 0.5 * model.bend(step))
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
-            is_noise = model.is_whole and last_gain / 2 < gain < max(_NOISE * value, 1e-14 * noise)
+            is_noise = model.is_whole and last_gain / 2 < gain < max(NOISE * value, 1e-14 * noise)
             converged, last_gain = bool(gain <= enough or is_noise), gain
-            is_near = gain < _STALLED * value
+            is_near = gain < STALLED * value
             if converged and isinstance(model, ColumnModel):
                 converged = model.confirms(target, gradient, penalty, max(tolerance, _GAP) * value)
             if isinstance(model, ColumnModel) and model.crawls and is_near:
@@ -141,12 +135,12 @@ class Tracker:
             least_gain, least_value = min(gain, least_gain), min(value, least_value)
             if model.is_whole and idle_steps >= _MOST_IDLE * (1 if is_near else 10):
                 return Stop(target.reshape(self.shape), is_near, steps)
-            slack = max(tolerance, _NOISE) * value
+            slack = max(tolerance, NOISE) * value
             if converged and self._is_level(penalty, target, slack):
                 break
             if converged and value < doubted - slack:
                 doubted, doubted_at = value, steps
-            if steps > doubted_at + _MOST_DOUBTING and value >= doubted - slack:
+            if steps > doubted_at + MOST_DOUBTING and value >= doubted - slack:
                 if not self._take_whole_hessian():
                     return Stop(self.point.parameters, model.is_whole, steps)
                 doubted_at = steps
@@ -179,7 +173,7 @@ class Tracker:
         objective = self.objective
         if isinstance(objective, Quadratic) or self.model.is_whole:
             return False
-        if not _has_room_for_whole(objective):
+        if not has_room_for_whole(objective):
             return False
         self.model = KeptHessian(objective, self.point.parameters, rough=False, overlapping=True)
         return True
@@ -216,65 +210,7 @@ class Tracker:
         return None
 
 
-class FarRowTracker(Tracker):
-    """Beside far rows, an answer stands only if the gradient, or a Hessian that keeps them apart, agrees."""
-
-    def __init__(self, objective: Likelihood, start: Array, unit: Array, l1_ratio: float, n_far: int) -> None:
-        super().__init__(objective, start, unit, l1_ratio, rough=False)
-        has_room = _has_room_for_whole(objective) and SplitHessian.has_room(objective, n_far)
-        split = SplitHessian(objective, n_far) if has_room else None
-        height = split.heights.max() if split else np.inf
-        self.split = split if height < _BEYOND_DIGITS else None
-        self.starts_apart = objective.loss.is_quadratic or height > _TYING
-
-    def _descend(self, penalty: ElasticNet, guess: Array, tolerance: float) -> Stop:
-        if self.split and self.starts_apart:
-            return self._descend_apart(self.split, penalty, tolerance)
-        self.most_steps = _MOST_STEPS_TOGETHER if self.split else self.most_steps
-        stop = super()._descend(penalty, guess, tolerance)
-        point, x = self.evaluate(stop.parameters), stop.parameters.ravel()
-        slack = _STALLED * (point.value + penalty.value(x))
-        is_sure = stop.converged and bool(penalty.excess(x, point.gradient.ravel()).max() ** 2 <= slack)
-        if is_sure:
-            return stop
-        if self.split is None:
-            # The last step was never tried, and may have thrown a far row to the wrong side.
-            return Stop(self.point.parameters, False, stop.steps)
-        self.starts_apart, last = True, self._descend_apart(self.split, penalty, tolerance)
-        return replace(last, steps=stop.steps + last.steps)
-
-    def _descend_apart(self, model: SplitHessian, penalty: ElasticNet, tolerance: float) -> Stop:
-        least_value, idle_steps, steps = np.inf, 0, 0
-        while (steps := steps + 1) <= _MOST_STEPS_APART:
-            centre, gradient = self.point.parameters.ravel(), self.point.gradient
-            # Softmax's classes sum to no pull, but for rounding that far rows magnify.
-            gradient = (gradient - gradient.mean(axis=0) * (len(gradient) > 1)).ravel()
-            value = self.point.value + penalty.value(centre)
-            model.measure(self.point.parameters)
-            with np.errstate(all="ignore"):
-                target, pull = model.minimize(centre, gradient, penalty)
-                target = self._recentred(target, penalty)
-                step, rounding = target - centre, model.rounding(target)
-                gain = abs(gradient @ step + penalty.change(centre, target) + 0.5 * model.bend(step))
-            if not gain < 1e10 * value:
-                break
-            is_level = pull + model.hidden_pull(step) < np.sqrt(_NOISE * value)
-            is_near = is_level and gain + rounding < _TIED * value
-            is_done = is_near and gain <= max(tolerance, _NOISE) * value + rounding
-            if (reach := model.reach(step)) < 1:
-                target = centre + reach * step
-            slope = gradient @ (target - centre) + penalty.change(centre, target)
-            noise = 1e-13 * value + min(model.weights @ model.blurs, 1e-3 * value)
-            if (moved := self._search_line(target, slope, noise, penalty)) is not None:
-                self.point = moved
-            idle_steps = idle_steps + 1 if value >= least_value * (1 - 1e-13) else 0
-            least_value = min(value, least_value)
-            if is_done or moved is None or idle_steps > _MOST_DOUBTING:
-                return Stop(self.point.parameters, bool(is_near), steps)
-        return Stop(self.point.parameters, False, steps)
-
-
-def _has_room_for_whole(objective: Likelihood) -> bool:
+def has_room_for_whole(objective: Likelihood) -> bool:
     n_scores = objective.loss.n_scores
     is_small = n_scores == 1 or n_scores * objective.basis.size <= MOST_BLOCK_TERMS
     return is_small and has_room_for_blocks(objective, overlapping=True)

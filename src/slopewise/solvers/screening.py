@@ -18,8 +18,8 @@ from slopewise.objectives.hessians import has_room_for_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.column_model import suits_columns
-from slopewise.solvers.kept_hessian import SplitHessian
-from slopewise.solvers.proximal import FarRowTracker, Stop, Tracker
+from slopewise.solvers.proximal import Stop, Tracker
+from slopewise.solvers.tied_slopes import FarRowTracker, SplitHessian
 
 # With no more columns than this, screening them costs more than it saves.
 FEW_COLUMNS = 300

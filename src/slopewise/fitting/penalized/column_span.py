@@ -31,6 +31,8 @@ _FINEST = 2e-15
 class ColumnSpan:
     problem: Problem
     scaling: Scaling
+    # The mean of x x' on the scaled columns, if it is at hand.
+    gram: Array | None = None
 
     def is_needed(self, ridge: Array, most_inflation: float) -> bool:
         """Whether the ridge leaves the columns' variances inflated by more than this in all."""
@@ -67,6 +69,8 @@ class ColumnSpan:
 
     @cached_property
     def _gram(self) -> Array:
+        if self.gram is not None:
+            return self.gram
         return scaled_gram(self.problem.engine, self.scaling, self.problem.moments.total_weight).matrix
 
     @cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from slopewise.design.basis import Scaling
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
 from slopewise.fitting.far_rows import near_scaling, seems_stretched, stretched_terms
+from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.penalized.ridge import fit_ridge, penalty_scales
 from slopewise.fitting.penalized.ridge_path import ridge_path
 from slopewise.fitting.problem import Estimate, Problem
@@ -34,6 +36,8 @@ _CHEAP_PASS = 5e5
 _MOST_SUMMED = 4100
 # The most columns for which a linear ridge's path keeps far rows apart, at a QR for each alpha.
 _MOST_TIED_RIDGE = 1000
+# A total variance inflation at which X'X costs a path's objective its sixth digit.
+_BLURRED = 1e12
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
@@ -61,6 +65,8 @@ class Course:
     has_far_rows: bool
     # Whether they may tie slopes together. A scaled penalty leaves their columns too little slope for that.
     may_tie: bool
+    # For those alphas of a ridge at which X'X would blur the answer. It reads the problem's own rows.
+    span: ColumnSpan | None
 
     @classmethod
     def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
@@ -70,17 +76,16 @@ class Course:
         near = near_scaling(problem, may_tie)
         scaling = near or problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
-        objective, has_far_rows = problem.likelihood(scaling), near is not None
-        course = cls(
-            problem, objective, scaling, unit, options.l1_ratio, has_far_rows, has_far_rows and may_tie
-        )
-        if has_far_rows:
-            return course
-        if (sums := sums or problem.known_products(scaling)) is not None:
-            return replace(course, objective=Quadratic.from_sums(scaling, problem.start(scaling), sums))
-        if many and _repays_sums(problem):
-            return replace(course, objective=Quadratic.of(objective, problem.start(scaling)))
-        return course
+        objective: Likelihood | Quadratic = problem.likelihood(scaling)
+        has_far_rows = near is not None
+        if not has_far_rows and (sums := sums or problem.known_products(scaling)) is not None:
+            objective = Quadratic.from_sums(scaling, problem.start(scaling), sums)
+        elif not has_far_rows and many and _repays_sums(problem):
+            objective = Quadratic.of(problem.likelihood(scaling), problem.start(scaling))
+        gram = objective.matrix if isinstance(objective, Quadratic) else None
+        span = None if options.l1_ratio or has_far_rows else ColumnSpan(problem, scaling, gram)
+        may_tie &= has_far_rows
+        return cls(problem, objective, scaling, unit, options.l1_ratio, has_far_rows, may_tie, span)
 
     @property
     def tolerance(self) -> float:
@@ -121,9 +126,18 @@ class Course:
             else self
         )
 
+    def count_blurred(self, alphas: Sequence[float] | Array) -> int:
+        """How many of the last of these falling alphas need the `span`."""
+        if (span := self.span) is None:
+            return 0
+        weakest = takewhile(lambda alpha: span.is_needed(alpha * self.unit**2, _BLURRED), alphas[::-1])
+        return len(list(weakest))
+
     def follow(self, alphas: Sequence[float] | Array, tolerance: float) -> Iterator[Stop]:
         """The answer at each alpha, from the largest down, each starting from the last."""
-        for number, stop in enumerate(self._stops([float(alpha) for alpha in alphas], tolerance)):
+        n_clear, alphas = len(alphas) - self.count_blurred(alphas), [float(alpha) for alpha in alphas]
+        clear = self._stops(alphas[:n_clear], tolerance) if n_clear else iter(())
+        for number, stop in enumerate(chain(clear, map(self._stop_in_span, alphas[n_clear:]))):
             progress.report(f"alpha {number + 1} of {len(alphas)}")
             yield stop
 
@@ -159,6 +173,11 @@ class Course:
         if self.problem.has_offset:
             start[:, : int(self.problem.intercept)] = self.problem.best_constant
         return start
+
+    def _stop_in_span(self, alpha: float) -> Stop:
+        assert self.span is not None
+        solution = self.span.solve(alpha * self.unit**2)
+        return Stop(solution.parameters, solution.status == "converged", solution.steps)
 
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
         objective, start = self.objective, self._constant()

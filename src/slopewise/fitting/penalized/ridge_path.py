@@ -9,7 +9,14 @@ import numpy as np
 
 from slopewise.fitting.smooth import solve_without_matrix
 from slopewise.linalg import Array
-from slopewise.objectives.few_rows import FEW_ROWS, RoughSpan, RowSpan, can_hold_rows, is_too_weak
+from slopewise.objectives.few_rows import (
+    FEW_ROWS,
+    RoughSpan,
+    RowSpan,
+    can_hold_rows,
+    has_few_rows,
+    is_too_weak,
+)
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.newton import Plan, minimize
@@ -36,7 +43,7 @@ def ridge_path(
     """`unit` turns parameters into what the penalty sees."""
     if isinstance(objective, Quadratic):
         is_large = len(unit) > (FEW_COLUMNS if tolerance < 1e-8 else MOST_SIGNS)
-        if is_large and len(alphas) > 1 and _are_of_like_size(unit[unit > 0]):
+        if is_large and _are_of_like_size(unit[unit > 0]):
             return _by_eigenvalues(objective, unit, alphas)
     elif len(start) * objective.engine.width > FEW_COLUMNS:
         # A far row would set the scale of a component, as it no longer does that of its column.
@@ -81,7 +88,7 @@ def _has_room_for_matrix(objective: Likelihood) -> bool:
 def _repays_components(objective: Likelihood, n_alphas: int) -> bool:
     """Finding them takes time in the cube of the rows."""
     n_rows, size = objective.engine.n_rows, objective.basis.size
-    is_short = n_rows <= min(_ROWS_PER_ALPHA * n_alphas, max(1.5 * size, FEW_ROWS))
+    is_short = n_rows <= max(min(_ROWS_PER_ALPHA * n_alphas, 1.5 * size), FEW_ROWS)
     is_wide = size > 1 and size * objective.loss.n_scores > FEW_COLUMNS
     return is_short and is_wide and can_hold_rows(objective) and not _repays_matrix(objective)
 
@@ -117,7 +124,7 @@ def _by_diagonal(objective: Quadratic, unit: Array, alphas: list[float]) -> Iter
 def _by_steps(
     objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
 ) -> Iterator[Stop]:
-    has_matrix, last = _repays_matrix(objective), start
+    has_matrix, first, last = _repays_matrix(objective), start, start
     sums, stale_below = None, 0.0
     for place, alpha in enumerate(alphas):
         ridged = replace(objective, ridge=alpha * unit**2)
@@ -129,6 +136,13 @@ def _by_steps(
                 stale_below = _STALE * point.value
             opening = replace(plan, curvature=ridged.estimate_from(sums), estimate_cost=ridged.estimate_cost)
             solution = minimize(ridged, start, opening)
+        elif objective.loss.is_quadratic and (has_few_rows(objective) or _has_room_for_matrix(objective)):
+            # A matrix and its eigenvalues cost about a product for every other one of its columns.
+            most_products = min(objective.engine.n_rows, len(unit)) / 2
+            solution = solve_without_matrix(ridged, start, replace(plan, most_steps=12), most_products)
+            if solution.status != "converged":
+                yield from _from_matrix(objective, first, unit, alphas[place:], tolerance)
+                return
         else:
             solution = solve_without_matrix(ridged, start, plan)
         sums = None if solution.point.value < stale_below else sums
@@ -139,3 +153,12 @@ def _by_steps(
         # On an even grid, the next move is much like the last.
         is_even = 0 < place < len(alphas) - 1 and alphas[place - 1] * alphas[place + 1] < 1.01 * alpha**2
         start, last = 2 * solution.parameters - last if is_even else solution.parameters, solution.parameters
+
+
+def _from_matrix(
+    objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
+) -> Iterator[Stop]:
+    """A linear path on which conjugate gradients crawl."""
+    if has_few_rows(objective):
+        return _on_components(objective, start, unit, alphas, tolerance)
+    return ridge_path(Quadratic.of(objective, start), start, unit, alphas, tolerance, has_far_rows=False)

@@ -112,6 +112,8 @@ class Search:
         course = Course.of(problem, options, sums=reduce(add, sums) if sums else None)
         if alphas is None:
             alphas = course.grid(count)
+        if course.count_blurred(alphas):
+            sums = None
         if sums is not None:
             trial = partial(_trial_from_sums, course, sums, alphas, options.standardize)
         else:
@@ -149,7 +151,9 @@ class Search:
         return bool(loss.argmin() == len(loss) - 1 and gain > least)
 
     def findings(self) -> list[Finding]:
-        return [] if all(trial.converged for trial in self.trials) else [fell_short("A fold's fit")]
+        return (
+            [] if all(trial.converged for trial in self.trials) else [self.course.fell_short("A fold's fit")]
+        )
 
 
 def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tuple[Estimate, Selection]:
@@ -238,7 +242,7 @@ def _sums_by_fold(folds: Folds) -> list[Sums]:
 def _trial_from_sums(whole: Course, sums: list[Sums], alphas: Array, standardize: bool, fold: int) -> Trial:
     scaling, centre = whole.scaling, whole.problem.start(whole.scaling)
     others: Sums = reduce(add, sums[:fold] + sums[fold + 1 :])
-    course = replace(whole, objective=Quadratic.from_sums(scaling, centre, others))
+    course = replace(whole, objective=Quadratic.from_sums(scaling, centre, others), span=None)
     if standardize:
         # The coordinates stay those of all rows. Scaling by the fold's own spread only changes the penalty.
         gram = others[2] / others[2][0, 0]
