@@ -1,4 +1,4 @@
-"""A ridge on raw powers of one column, against Newton's method on the QR factors of rows and penalty."""
+"""Penalties on raw powers of one column, against Newton's method on the QR factors of rows and penalty."""
 
 import numpy as np
 import pytest
@@ -68,6 +68,16 @@ def test_a_path_is_right_on_both_sides_of_the_blur(model):
         assert found == pytest.approx(least_cost(X, y, model, alpha), rel=1e-6)
 
 
+def test_a_path_without_an_intercept_on_columns_far_from_zero():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 12))
+    X, y = X + 1e6, X[:, 0] + rng.normal(size=30)
+    path = sw.path(X, y, [1, 1e-4], l1_ratio=0, intercept=False, standardize=False)
+    found = cost(X, y, "linear", 1e-4, np.append(0, path.coef[-1]))
+    assert path.converged
+    assert found == pytest.approx(least_cost(X, y, "linear", 1e-4, intercept=False), rel=1e-6)
+
+
 def test_folds_are_fitted_without_their_own_rows():
     X, targets = powers(11)
     y, options = targets["linear"], {"standardize": False, "folds": 3}
@@ -75,6 +85,34 @@ def test_folds_are_fitted_without_their_own_rows():
     alone = sw.fit(X, y, alpha=1e-8, **options).to_dict()
     assert path.loss[-1] == pytest.approx(alone["cv"]["rmse"] ** 2, rel=1e-4)
     assert path.loss[-1] > alone["rmse"] ** 2
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_an_l1_part_on_raw_powers_is_no_worse_than_reweighted_ridges(model, l1_ratio):
+    X, targets = powers(6, 2000, 2100)
+    y, alpha = targets[model], 1e-4
+
+    def whole_cost(coef):
+        return cost(X, y, model, alpha * (1 - l1_ratio), coef) + alpha * l1_ratio * np.abs(coef[1:]).sum()
+
+    fit = sw.fit(X, y, model=model, alpha=alpha, l1_ratio=l1_ratio, standardize=False)
+    coef = coef_of(fit)
+    # A parabola that touches |w| from above at a minimum has that same minimum.
+    ridges = alpha * (1 - l1_ratio + l1_ratio / np.maximum(np.abs(coef[1:]), 1e-12))
+    bound = least_cost(X / np.sqrt(ridges), y, model, 1) + alpha * l1_ratio * np.abs(coef[1:]).sum() / 2
+    assert fit.converged
+    assert whole_cost(coef) == pytest.approx(bound, rel=1e-6)
+
+
+def test_a_weak_lasso_beside_every_level_of_a_category_keeps_the_fast_way(monkeypatch):
+    monkeypatch.delattr("slopewise.fitting.penalized.column_span.ColumnSpan.solve_lasso")
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.eye(5)[rng.integers(0, 5, N_ROWS)], rng.normal(size=N_ROWS)])
+    y = 1e6 + 1e4 * (X[:, 0] + X[:, -1] + rng.normal(size=N_ROWS))
+    lasso = sw.fit(X, y, alpha=0.01, l1_ratio=1, standardize=False)
+    assert lasso.converged
+    np.testing.assert_allclose(lasso.predict(X), sw.fit(X, y).predict(X), rtol=1e-6)
 
 
 def test_softmax_of_two_classes_is_the_logistic_fit_with_half_the_ridge():

@@ -295,3 +295,14 @@ def test_lasso_that_far_values_stop_names_them():
     (finding,) = (finding for finding in model.findings if finding.kind in ("not_converged", "all_zero"))
     assert not model.converged and finding.terms == ["x1", "x2"]
     assert "far-out values in x1 and x2" in finding.message and "--alpha" not in finding.message
+
+
+def test_narrow_bumps_are_not_taken_for_far_values():
+    rng = np.random.default_rng(0)
+    points, centres = rng.random((3000, 2)), rng.random((30, 2))
+    X = np.exp(-100 * ((points[:, None] - centres) ** 2).sum(axis=2))
+    y = np.digitize(4 * np.sin(5 * points).prod(axis=1) + rng.logistic(size=3000), [-0.7, 0.7])
+    model = sw.fit(X, y, model="softmax", alpha=2e-4, l1_ratio=1, standardize=False)
+    pulls = (model.predict_proba(X) - np.eye(3)[y]).T @ X / len(y)
+    assert model.converged
+    assert np.abs(pulls).max() == pytest.approx(2e-4, rel=1e-4)

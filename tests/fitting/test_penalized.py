@@ -438,6 +438,8 @@ def test_a_path_that_rounding_holds_up_does_not_spin(model, distance, l1_ratio, 
         return stop
 
     monkeypatch.setattr(proximal.Tracker, "solve", counted)
+    # As on a table too wide for the columns' span, which would find the answer.
+    monkeypatch.setattr("slopewise.fitting.penalized.column_span._MOST_COLUMNS", 0)
     with pytest.warns(match="stopped short"):
         sw.path(X + distance, y, np.geomspace(1, 1e-4, 40), l1_ratio=l1_ratio, intercept=False)
     assert sum(steps) < 20_000

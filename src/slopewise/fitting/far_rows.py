@@ -117,8 +117,8 @@ def near_scaling(problem: Problem, may_tie: bool) -> Scaling | None:
 
     Unless they `may_tie` slopes together, they harm only a fit of classes.
     """
-    if not (
-        (problem.loss.classifies and _seems_outweighed(problem)) or (may_tie and seems_stretched(problem))
+    if not (may_tie and seems_stretched(problem)) and not (
+        problem.loss.classifies and _seems_outweighed(problem)
     ):
         return None
     if (rows := _near_rows(problem.engine, *_limits(problem, _outweighing))) is None:
@@ -141,16 +141,20 @@ def _outweighing(count: Array) -> Array:
     return 10 * np.sqrt(count)
 
 
+def has_large_columns(problem: Problem) -> bool:
+    """Without several, an unscaled penalty is little weaker than a scaled one."""
+    return bool(np.count_nonzero(problem.moments.spread > _STRETCHED) > 1)
+
+
 def seems_stretched(problem: Problem) -> bool:
     """Whether far values, even in many rows, set the spread of several columns, and so may tie them."""
-    spread = problem.moments.spread
-    if np.count_nonzero(spread > _STRETCHED * spread[spread > 0].min(initial=1.0)) < 2:
+    if not has_large_columns(problem):
         return False
     some = _few_rows(problem.engine)
     distances = some.shifted(_middle(some)).mapped(np.abs)
     counts, logs = counts_and_logs(distances, np.ones((1, some.n_rows)))
     typical = np.exp(logs / np.maximum(counts, 1))
-    return bool(np.count_nonzero(spread > _STRETCHED * typical) > 1)
+    return bool(np.count_nonzero(problem.moments.spread > _STRETCHED * typical) > 1)
 
 
 def _few_rows(engine: Engine) -> Matrix:

@@ -17,6 +17,7 @@ import slopewise as sw
 from slopewise.errors import InputError
 from slopewise.output.export.dialects import DIALECTS
 
+pytestmark = pytest.mark.filterwarnings("ignore:SQL cannot read:slopewise.FindingWarning")
 ODD = ["=1+1", "<script>|x", "[a](b) *c* _d_ `e`", "$5 & 10% #{~^}", "\\input{x}", "서울'\";", "\x1b[2J"]
 
 

@@ -1,7 +1,6 @@
-"""A ridge that is too weak to hold nearly dependent columns apart, as raw powers of one column are.
+"""A penalty that is too weak to hold nearly dependent columns apart, as raw powers of one column are.
 
-X'X blurs such columns. Their triangular factor does not, and gives a basis in which it and the ridge are
-both diagonal.
+X'X blurs such columns. Their triangular factor does not, and gives components on which the loss is plain.
 """
 
 from __future__ import annotations
@@ -17,14 +16,25 @@ from slopewise.fitting.problem import Problem
 from slopewise.fitting.smooth import solve, solve_on_exact_hessian
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full
+from slopewise.objectives.grams import all_grams
+from slopewise.objectives.likelihood import Likelihood, Point
+from slopewise.objectives.quadratic import Quadratic
+from slopewise.solvers.active_set import least_with_l1
+from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.newton import Solution
-from slopewise.stats.collinearity import noise_of, scaled_gram
+from slopewise.solvers.proximal import Stop
+from slopewise.stats.collinearity import DOUBLE_ROUNDING, noise_of, scaled_gram
 
 _MOST_COLUMNS = 2500
 # With fewer rows than columns, the rows' own span is far cheaper. Up to this width that does not matter.
 _MOST_WIDE_COLUMNS = 500
 # Coefficients cannot express a combination of columns that is a smaller share of their size than this.
 _FINEST = 2e-15
+# X'X keeps under six digits of one that is a smaller share than this.
+_FAINT = 1e-5
+# The share of the objective that may be left to gain, or be owed to that limit.
+_SLIGHT = 1e-7
+_MOST_STEPS = 100
 
 
 @dataclass
@@ -46,13 +56,21 @@ class ColumnSpan:
         ridged = Full(self._gram + np.diag(ridge), exact=True)
         return ridged.singular or bool(ridged.inverse().variances() @ folding > most_inflation)
 
-    def solve(self, ridge: Array) -> Solution:
+    @cached_property
+    def has_faint_direction(self) -> bool:
+        """Whether some columns are nearly dependent. Those that are exactly so hide nothing from X'X."""
+        sizes = self.problem.moments.size[self.scaling.kept] / self.scaling.scale
+        spreads = np.linalg.svd(self._triangle / sizes[self._slopes], compute_uv=False)
+        return bool(np.any((spreads > 2 * DOUBLE_ROUNDING) & (spreads < _FAINT)))
+
+    def solve_ridge(self, ridge: Array) -> Solution:
         """It has not converged if the answer lies beyond the columns' own digits."""
         problem, scaling, slopes = self.problem, self.scaling, self._slopes
-        floor = np.maximum(noise_of(scaling, problem.moments, np.asarray(_FINEST)) ** 2 - ridge, 0.0)[slopes]
-        combinations, own_ridge = np.zeros((len(slopes), scaling.size)), np.zeros(scaling.size)
-        combinations[:, slopes], own_ridge[slopes] = self._components(ridge[slopes] + floor)
-        basis = Whitening(scaling.shifting(problem.moments.can_shift), slopes, combinations)
+        floor, own_ridge = np.maximum(self._floor - ridge[slopes], 0.0), np.zeros(scaling.size)
+        orthogonal, triangle = self._factors(ridge[slopes] + floor)
+        # Along these axes both the ridge and X'X are diagonal, and they add up to 1.
+        _, roots, axes = np.linalg.svd(orthogonal[: len(slopes)])
+        basis, own_ridge[slopes] = self._basis(triangle, axes), np.maximum(roots, 1e-16) ** 2
         objective = problem.likelihood(basis, own_ridge)
         if problem.loss.n_scores == 1:
             # Each pass works out the components, so their X'WX adds little.
@@ -60,8 +78,58 @@ class ColumnSpan:
         else:
             found = solve(problem, objective)
         parameters = basis.as_scaled(found.parameters)
-        is_held_back = np.sum(floor * parameters[:, slopes] ** 2) > 1e-7 * found.point.value
+        is_held_back = np.sum(floor * parameters[:, slopes] ** 2) > _SLIGHT * found.point.value
         return Solution(parameters, "blurred" if is_held_back else found.status, found.steps, found.point)
+
+    def solve_lasso(self, start: Array, l1: Array, l2: Array) -> Stop:
+        """Proximal Newton steps, with the loss taken on the components and the penalty on the columns."""
+        slopes, (objective, triangle), of_score = self._slopes, self._on_components, np.eye(self.scaling.size)
+        of_score[np.ix_(slopes, slopes)] = triangle
+        to_components = np.kron(np.eye(len(start)), of_score)
+        floor = np.zeros(start.shape)
+        floor[:, slopes] = self._floor
+        penalty, x = ElasticNet(np.tile(l1, len(start)), (l2 + floor).ravel()), start.ravel()
+        ridge_rows = np.diag(np.sqrt(penalty.l2))
+
+        def components(x: Array) -> Array:
+            return np.asarray((to_components @ x).reshape(start.shape))
+
+        def cost(x: Array) -> float:
+            return objective.evaluate(components(x)).value + penalty.value(x)
+
+        steps, gain, value = 0, np.inf, 0.0
+        while gain > 1e-11 * value and (steps := steps + 1) <= _MOST_STEPS:
+            point, hessian = _with_hessian(objective, components(x))
+            value = point.value + penalty.value(x)
+            # A little damping makes the Hessian invertible, and is gone at the minimum.
+            lower = np.linalg.cholesky(hessian + 1e-11 * np.eye(len(x)))
+            rows = np.vstack([lower.T @ to_components, ridge_rows])
+            residuals = np.append(np.linalg.solve(lower, point.gradient.ravel()), ridge_rows @ x)
+            target, has_ended = least_with_l1(rows, residuals, x, penalty.l1, 1e-12 * value)
+            move = rows @ (target - x)
+            gain = abs((residuals + move / 2) @ move + penalty.l1 @ (np.abs(target) - np.abs(x)))
+            trials = (target + (1 - 0.3**shrinks) * (x - target) for shrinks in range(12))
+            better = next((trial for trial in trials if cost(trial) < value), None)
+            if better is None:
+                break
+            x = better
+        is_near = has_ended and gain + floor.ravel() @ x**2 < _SLIGHT * value
+        return Stop(x.reshape(start.shape), bool(is_near), steps)
+
+    @cached_property
+    def _on_components(self) -> tuple[Likelihood | Quadratic, Array]:
+        """The loss on uncorrelated components, and the triangle that takes slopes to theirs."""
+        triangle = self._factors(self._floor)[1]
+        objective = self.problem.likelihood(self._basis(triangle, np.eye(len(triangle))))
+        if self.problem.loss.is_quadratic:
+            return Quadratic.of(objective, self.problem.start(self.scaling)), triangle
+        return objective, triangle
+
+    @cached_property
+    def _floor(self) -> Array:
+        """A ridge that keeps the slopes within what coefficients can express."""
+        noise = noise_of(self.scaling, self.problem.moments, np.asarray(_FINEST))
+        return np.asarray(noise[self._slopes] ** 2)
 
     @property
     def _slopes(self) -> Array:
@@ -84,8 +152,19 @@ class ColumnSpan:
             )
         return np.asarray(whole[np.ix_(self._slopes, self._slopes)])
 
-    def _components(self, ridge: Array) -> tuple[Array, Array]:
-        """Each as a combination of the scaled columns, and the ridge on it. With its variance, that is 1."""
-        orthogonal, triangle = np.linalg.qr(np.vstack([np.diag(np.sqrt(ridge)), self._triangle]))
-        _, roots, axes = np.linalg.svd(orthogonal[: len(ridge)])
-        return np.linalg.solve(triangle, axes.T).T, np.maximum(roots, 1e-16) ** 2
+    def _factors(self, ridge: Array) -> tuple[Array, Array]:
+        """The QR factors of the ridge's roots above the columns."""
+        return np.linalg.qr(np.vstack([np.diag(np.sqrt(ridge)), self._triangle]))
+
+    def _basis(self, triangle: Array, axes: Array) -> Whitening:
+        """The components that this triangle makes uncorrelated, turned to these axes."""
+        combinations = np.zeros((len(axes), self.scaling.size))
+        combinations[:, self._slopes] = np.linalg.solve(triangle, axes.T).T
+        return Whitening(self.scaling.shifting(self.problem.moments.can_shift), self._slopes, combinations)
+
+
+def _with_hessian(objective: Likelihood | Quadratic, parameters: Array) -> tuple[Point, Array]:
+    if isinstance(objective, Quadratic):
+        return objective.evaluate(parameters), objective.matrix
+    point, grams = objective.measure(parameters, all_grams)
+    return point, objective.assemble(grams)

@@ -12,7 +12,7 @@ from slopewise import progress
 from slopewise.design.basis import Scaling
 from slopewise.errors import InputError
 from slopewise.findings import Finding, listing
-from slopewise.fitting.far_rows import near_scaling, seems_stretched, stretched_terms
+from slopewise.fitting.far_rows import has_large_columns, near_scaling, seems_stretched, stretched_terms
 from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.penalized.ridge import fit_ridge, penalty_scales
 from slopewise.fitting.penalized.ridge_path import ridge_path
@@ -65,14 +65,14 @@ class Course:
     has_far_rows: bool
     # Whether they may tie slopes together. A scaled penalty leaves their columns too little slope for that.
     may_tie: bool
-    # For those alphas of a ridge at which X'X would blur the answer. It reads the problem's own rows.
+    # For those alphas at which X'X would blur the answer. It reads the problem's own rows.
     span: ColumnSpan | None
 
     @classmethod
     def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
         """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
         is_wide_ridge = not options.l1_ratio and problem.engine.width > _MOST_TIED_RIDGE
-        may_tie = not (options.standardize or is_wide_ridge or sums)
+        may_tie = not (options.standardize or is_wide_ridge or sums) and has_large_columns(problem)
         near = near_scaling(problem, may_tie)
         scaling = near or problem.scaling()
         unit = penalty_scales(problem, scaling, options.standardize)
@@ -83,7 +83,8 @@ class Course:
         elif not has_far_rows and many and _repays_sums(problem):
             objective = Quadratic.of(problem.likelihood(scaling), problem.start(scaling))
         gram = objective.matrix if isinstance(objective, Quadratic) else None
-        span = None if options.l1_ratio or has_far_rows else ColumnSpan(problem, scaling, gram)
+        is_wide_lasso = options.l1_ratio and scaling.size * problem.loss.n_scores > FEW_COLUMNS
+        span = None if is_wide_lasso or has_far_rows else ColumnSpan(problem, scaling, gram)
         may_tie &= has_far_rows
         return cls(problem, objective, scaling, unit, options.l1_ratio, has_far_rows, may_tie, span)
 
@@ -130,14 +131,23 @@ class Course:
         """How many of the last of these falling alphas need the `span`."""
         if (span := self.span) is None:
             return 0
-        weakest = takewhile(lambda alpha: span.is_needed(alpha * self.unit**2, _BLURRED), alphas[::-1])
-        return len(list(weakest))
+        # An L1 part shuts out the directions whose spread is less than it is, in units of the residuals.
+        residuals = 1.0 if self.problem.loss.classifies else self.problem.moments.target_size or 1.0
+
+        def is_blurred(alpha: float) -> bool:
+            as_ridge = alpha * (1 - self.l1_ratio) + (alpha * self.l1_ratio / residuals) ** 2
+            if not span.is_needed(as_ridge * self.unit**2, _BLURRED):
+                return False
+            # On fewer rows than terms, so weak a penalty leaves next to no residuals to judge a step by.
+            return self.problem.engine.n_rows < self.scaling.size <= FEW_COLUMNS or span.has_faint_direction
+
+        return len(list(takewhile(is_blurred, alphas[::-1])))
 
     def follow(self, alphas: Sequence[float] | Array, tolerance: float) -> Iterator[Stop]:
         """The answer at each alpha, from the largest down, each starting from the last."""
         n_clear, alphas = len(alphas) - self.count_blurred(alphas), [float(alpha) for alpha in alphas]
         clear = self._stops(alphas[:n_clear], tolerance) if n_clear else iter(())
-        for number, stop in enumerate(chain(clear, map(self._stop_in_span, alphas[n_clear:]))):
+        for number, stop in enumerate(chain(clear, self._stops_in_span(alphas[n_clear:]))):
             progress.report(f"alpha {number + 1} of {len(alphas)}")
             yield stop
 
@@ -174,10 +184,17 @@ class Course:
             start[:, : int(self.problem.intercept)] = self.problem.best_constant
         return start
 
-    def _stop_in_span(self, alpha: float) -> Stop:
-        assert self.span is not None
-        solution = self.span.solve(alpha * self.unit**2)
-        return Stop(solution.parameters, solution.status == "converged", solution.steps)
+    def _stops_in_span(self, alphas: list[float]) -> Iterator[Stop]:
+        span, stop = self.span, Stop(self._constant())
+        for alpha in alphas:
+            assert span is not None
+            l1, l2 = alpha * self.l1_ratio * self.unit, alpha * (1 - self.l1_ratio) * self.unit**2
+            if self.l1_ratio:
+                stop = span.solve_lasso(stop.parameters, l1, l2)
+            else:
+                solution = span.solve_ridge(l2)
+                stop = Stop(solution.parameters, solution.status == "converged", solution.steps)
+            yield stop
 
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
         objective, start = self.objective, self._constant()

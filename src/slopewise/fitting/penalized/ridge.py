@@ -115,7 +115,7 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
                 else partial(_with_matrix, is_blurred=is_blurred)
             )
     if is_blurred():
-        yield lambda *_: span.solve(ridge)
+        yield lambda *_: span.solve_ridge(ridge)
     if by_rows:
         yield _in_row_span if is_too_weak(objective) else _by_rows
 
