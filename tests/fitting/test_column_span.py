@@ -140,3 +140,30 @@ def test_powers_beyond_double_precision_are_owned_up_to_and_still_fit():
     assert not fit.converged
     assert "standardize the columns" in fit.findings[0].message
     assert np.mean((fit.predict(X) - targets["linear"]) ** 2) < 0.1
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_lasso_that_fits_timestamps_almost_perfectly_reaches_the_optimum(intercept):
+    """The loss is then far below the rounding of sums that were taken at the start."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(N_ROWS, 5))
+    X[:, 0] = np.round(1.7e12 + 1e10 * X[:, 0])
+    X[:, 1] = X[:, 0] + np.round(2e4 * np.exp(X[:, 1] / 2))
+    y, alpha = X[:, 0] + 5 * X[:, 2] + 3 * X[:, 3], 0.1
+    fit = sw.fit(X, y, alpha=alpha, l1_ratio=1, standardize=False, intercept=intercept)
+    assert fit.converged
+    np.testing.assert_allclose(coef_of(fit)[3:], [5 - alpha, 3 - alpha, 0], atol=0.03)
+
+
+def test_lasso_beside_a_rounded_total_lets_many_columns_in_at_once(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(N_ROWS, 100))
+    y = X @ rng.normal(size=100) + rng.normal(size=N_ROWS)
+    X[:, :5] = np.exp(0.7 * X[:, :5] + 10)
+    X[:, 5] = X[:, :5].sum(axis=1).astype(np.float32)
+    factored, qr = [], np.linalg.qr
+    monkeypatch.setattr(np.linalg, "qr", lambda rows, **how: factored.append(how) or qr(rows, **how))
+    fit = sw.fit(X, y, alpha=1e-3, l1_ratio=1, standardize=False)
+    assert fit.converged and 0 < len(factored) < 30
+    pulls = (y - fit.predict(X)) @ X[:, 6:] / N_ROWS
+    np.testing.assert_allclose(pulls, 1e-3 * np.sign(coef_of(fit)[7:]), rtol=1e-4)

@@ -306,3 +306,13 @@ def test_narrow_bumps_are_not_taken_for_far_values():
     pulls = (model.predict_proba(X) - np.eye(3)[y]).T @ X / len(y)
     assert model.converged
     assert np.abs(pulls).max() == pytest.approx(2e-4, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", [1, 13, 15])
+def test_penalty_on_many_heavy_tailed_columns_converges(seed):
+    """Rows that fall short of being far still change the Hessian after very small moves."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(300, 50)) + 2 * rng.normal(size=(300, 1))
+    y = (X[:, ::8] @ rng.normal(size=7) + rng.logistic(size=300) > 0).astype(int)
+    X[:, :25] = np.round(np.exp(2.5 * X[:, :25] + 6))
+    assert sw.fit(X, y, model="logistic", alpha=0.003, l1_ratio=0.5, standardize=False).converged

@@ -19,8 +19,9 @@ from slopewise.solvers.within_signs import StiffRoot
 
 # The scaled length from which a row is kept out of X'WX, and the most values that such rows may take.
 _FAR, _MOST_APART = 1e5, 20_000_000
-# How far a parameter may move before the near rows are measured again.
-_STALE = 0.03
+# How far a parameter may move before the near rows are measured again, and the most steps until they are.
+# In a heavy tail, some of them bend quite differently after a far smaller move.
+_STALE, _STALE_STEPS = 0.03, 8
 # Curvature too slight to hide anything.
 _SLIGHT = 1e-6
 # Steps at one alpha after which far rows are taken out of the Hessian, and the most steps from then on.
@@ -65,7 +66,7 @@ class FarRowTracker(Tracker):
             # Softmax's classes sum to no pull, but for rounding that far rows magnify.
             gradient = (gradient - gradient.mean(axis=0) * (len(gradient) > 1)).ravel()
             value = self.point.value + penalty.value(centre)
-            model.measure(self.point.parameters)
+            model.measure(self.point.parameters, _STALE if steps % _STALE_STEPS else 0.0)
             with np.errstate(all="ignore"):
                 target, pull = model.minimize(centre, gradient, penalty)
                 target = self._recentred(target, penalty)
@@ -117,9 +118,9 @@ class SplitHessian:
         n_values = n_far * objective.loss.n_scores**3 * objective.engine.width
         return n_far < objective.engine.n_rows and n_values <= _MOST_APART
 
-    def measure(self, parameters: Array) -> None:
+    def measure(self, parameters: Array, stale: float) -> None:
         objective, loss = self.objective, self.objective.loss
-        if np.abs(parameters - self.measured_at).max() >= (np.inf if loss.is_quadratic else _STALE):
+        if np.abs(parameters - self.measured_at).max() >= (np.inf if loss.is_quadratic else stale):
             self.matrix = self.near.assemble(self.near.measure(parameters, all_grams)[1])
             self.measured_at, (n_scores, size) = parameters, parameters.shape
             if n_scores > 1:

@@ -5,7 +5,7 @@ X'X blurs such columns. Their triangular factor does not, and gives components o
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ _FAINT = 1e-5
 # The share of the objective that may be left to gain, or be owed to that limit.
 _SLIGHT = 1e-7
 _MOST_STEPS = 100
+# A loss that is a smaller share than this of the one its sums were taken at keeps too few digits.
+_CANCELLED = 1e-6
 
 
 @dataclass
@@ -83,7 +85,8 @@ class ColumnSpan:
 
     def solve_lasso(self, start: Array, l1: Array, l2: Array) -> Stop:
         """Proximal Newton steps, with the loss taken on the components and the penalty on the columns."""
-        slopes, (objective, triangle), of_score = self._slopes, self._on_components, np.eye(self.scaling.size)
+        (on_rows, triangle), objective = self._on_components, self._summed
+        slopes, of_score = self._slopes, np.eye(self.scaling.size)
         of_score[np.ix_(slopes, slopes)] = triangle
         to_components = np.kron(np.eye(len(start)), of_score)
         floor = np.zeros(start.shape)
@@ -100,6 +103,14 @@ class ColumnSpan:
         steps, gain, value = 0, np.inf, 0.0
         while gain > 1e-11 * value and (steps := steps + 1) <= _MOST_STEPS:
             point, hessian = _with_hessian(objective, components(x))
+            if (
+                isinstance(objective, Quadratic)
+                and point.value + penalty.value(x) < _CANCELLED * objective.value
+            ):
+                point = on_rows.evaluate(point.parameters)
+                objective = replace(
+                    objective, centre=point.parameters, value=point.value, gradient=point.gradient
+                )
             value = point.value + penalty.value(x)
             # A little damping makes the Hessian invertible, and is gone at the minimum.
             lower = np.linalg.cholesky(hessian + 1e-11 * np.eye(len(x)))
@@ -113,17 +124,22 @@ class ColumnSpan:
             if better is None:
                 break
             x = better
-        is_near = has_ended and gain + floor.ravel() @ x**2 < _SLIGHT * value
+        # Residuals that are only the target's rounding leave nothing to gain.
+        rounding = (1e-14 * self.problem.moments.target_size) ** 2
+        is_near = has_ended and gain + floor.ravel() @ x**2 < _SLIGHT * value + rounding
         return Stop(x.reshape(start.shape), bool(is_near), steps)
 
     @cached_property
-    def _on_components(self) -> tuple[Likelihood | Quadratic, Array]:
+    def _on_components(self) -> tuple[Likelihood, Array]:
         """The loss on uncorrelated components, and the triangle that takes slopes to theirs."""
         triangle = self._factors(self._floor)[1]
-        objective = self.problem.likelihood(self._basis(triangle, np.eye(len(triangle))))
-        if self.problem.loss.is_quadratic:
-            return Quadratic.of(objective, self.problem.start(self.scaling)), triangle
-        return objective, triangle
+        return self.problem.likelihood(self._basis(triangle, np.eye(len(triangle)))), triangle
+
+    @cached_property
+    def _summed(self) -> Likelihood | Quadratic:
+        """That loss, from sums over the rows if it is quadratic."""
+        objective, start = self._on_components[0], self.problem.start(self.scaling)
+        return Quadratic.of(objective, start) if self.problem.loss.is_quadratic else objective
 
     @cached_property
     def _floor(self) -> Array:
