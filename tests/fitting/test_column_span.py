@@ -89,8 +89,10 @@ def test_folds_are_fitted_without_their_own_rows():
 
 @pytest.mark.parametrize("model", ["linear", "logistic"])
 @pytest.mark.parametrize("l1_ratio", [1, 0.5])
-def test_an_l1_part_on_raw_powers_is_no_worse_than_reweighted_ridges(model, l1_ratio):
+@pytest.mark.parametrize("n_idle", [0, 320])
+def test_an_l1_part_on_raw_powers_is_no_worse_than_reweighted_ridges(model, l1_ratio, n_idle):
     X, targets = powers(6, 2000, 2100)
+    X = np.hstack([X, 1e-5 * np.random.default_rng(1).normal(size=(N_ROWS, n_idle))])
     y, alpha = targets[model], 1e-4
 
     def whole_cost(coef):
