@@ -38,7 +38,7 @@ _MOST_SUMMED = 4100
 _MOST_TIED_RIDGE = 1000
 # A total variance inflation at which X'X costs a path's objective its sixth digit.
 _BLURRED = 1e12
-# The most coefficients for which a lasso then turns to active sets, each of whose turns is a QR.
+# The most coefficients for which a tall lasso then turns to active sets, each of whose turns is a QR.
 _MOST_BLURRED_LASSO = 600
 
 
@@ -85,7 +85,8 @@ class Course:
         elif not has_far_rows and many and _repays_sums(problem):
             objective = Quadratic.of(problem.likelihood(scaling), problem.start(scaling))
         gram = objective.matrix if isinstance(objective, Quadratic) else None
-        is_wide_lasso = options.l1_ratio and scaling.size * problem.loss.n_scores > _MOST_BLURRED_LASSO
+        most = _MOST_BLURRED_LASSO if problem.engine.n_rows > scaling.size else FEW_COLUMNS
+        is_wide_lasso = options.l1_ratio and scaling.size * problem.loss.n_scores > most
         span = None if is_wide_lasso or has_far_rows else ColumnSpan(problem, scaling, gram)
         may_tie &= has_far_rows
         return cls(problem, objective, scaling, unit, options.l1_ratio, has_far_rows, may_tie, span)
@@ -141,8 +142,7 @@ class Course:
             if not span.is_needed(as_ridge * self.unit**2, _BLURRED):
                 return False
             # On fewer rows than terms, so weak a penalty leaves next to no residuals to judge a step by.
-            most = _MOST_BLURRED_LASSO if self.l1_ratio else FEW_COLUMNS
-            return self.problem.engine.n_rows < self.scaling.size <= most or span.has_faint_direction
+            return self.problem.engine.n_rows < self.scaling.size <= FEW_COLUMNS or span.has_faint_direction
 
         return len(list(takewhile(is_blurred, alphas[::-1])))
 
