@@ -301,3 +301,22 @@ def test_markers_given_later_add_to_the_models_unless_empty(na, unscored):
     with warnings.catch_warnings(action="ignore"):
         predictions = model.predict(np.array([[-999.0], [-1.0], [3.0]]), na=na)
     assert np.flatnonzero(np.isnan(predictions)).tolist() == unscored
+
+
+@pytest.mark.parametrize("memory", [None, "60kB"])
+def test_amounts_in_another_currency_are_refused(saved, tmp_path, memory):
+    rows = "".join(f"{'$' * (n > 4000)}{n},${2 * n + n % 2}\n" for n in range(6000))
+    sw.fit(saved("price,y\n" + rows), memory=memory).save(tmp_path / "model.json")
+    model = sw.load(tmp_path / "model.json")
+    with pytest.raises(sw.InputError, match=r"'price' has '€7' on row 2.*fitted on amounts in '\$'"):
+        model.predict({"price": ["5", "€7"]})
+    with pytest.raises(sw.InputError, match="'y' has '£14'"):
+        model.evaluate({"price": ["$7"], "y": ["£14"]})
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later"), [("${}", "{} USD"), ("A${}", "${}"), ("₩{}", "\\{}"), ("{} €", "{}"), ("{}", "£{}")]
+)
+def test_another_sign_of_the_same_currency_or_none_is_scored(fitted, later):
+    model = sw.fit({"price": [*map(fitted.format, (1, 2, 4))], "y": [2.5, 4.5, 8.5]})
+    assert model.predict({"price": [later.format(7)]}) == pytest.approx([14.5])

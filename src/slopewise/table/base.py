@@ -40,6 +40,8 @@ class CellType:
     percent: bool = False
     # Of numbers that a program would not write so, such as $12, (12) or 45%. It changes no value.
     formatted: bool = field(default=False, compare=False)
+    # The sign that amounts were written with, which those of new rows must not contradict.
+    currency: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

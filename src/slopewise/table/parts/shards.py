@@ -171,7 +171,9 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
     mark = "," if "," in marks else "." if "." in marks else None
     is_disputed = mark == "," and any(outline.shown == "." for outline in by_kind[kind])
     formatted = any(cells.formatted for cells in alike)
-    return CellType("number", BOTH_MARKS if is_disputed else mark, percent=percent, formatted=formatted)
+    currency = next((cells.currency for cells in alike if cells.currency), None)
+    mark = BOTH_MARKS if is_disputed else mark
+    return CellType("number", mark, percent=percent, formatted=formatted, currency=currency)
 
 
 def _is_one_stray(words: set[str]) -> bool:

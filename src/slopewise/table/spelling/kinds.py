@@ -123,7 +123,7 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
         values, decimal = numerals.read(rules, None)
         percent = bool(numerals.percent.any() and (np.abs(values) <= 1).all())
         formatted = cells.text.cast(pl.Float64, strict=False).has_nulls()
-        kind = CellType("number", decimal, percent=percent, formatted=formatted)
+        kind = CellType("number", decimal, percent=percent, formatted=formatted, currency=numerals.currency)
         return Column(cells.name, kind, cells.spread(values))
     dates = Dates(cells, rules.dates)
     if _mostly(cells, dates.found):

@@ -22,6 +22,11 @@ from slopewise.table.spelling.rules import (
 
 # Ages and years in fives, whose trailing dash is no minus sign.
 _RANGE = "^(?:[0-9]?|10|1[89][0-9]|20[0-9])[05] ?-$"
+# Signs that can stand for one currency. A bare $ is any country's.
+_SAME_MONEY = (
+    *("$ US$ USD", "$ R$", "$ A$", "$ C$", "$ NZ$", "$ HK$"),
+    *("€ EUR", "£ GBP", "₩ 원 KRW \\", "¥ 円 JPY \\", "¥ 元", "kr kr."),
+)
 _MARK_NAMES = {".": "point", ",": "comma"}
 _FIX = "pass --decimal . or --decimal , or write all numbers one way"
 
@@ -61,6 +66,8 @@ class Numerals:
         self._fits = {mark: matching(self._text, pattern) | infinite for mark, pattern in NUMBER.items()}
         self.found: Mask = self._fits["."] | self._fits[","]
         self.percent: Mask = matching(self._text, "%") & self.found
+        # Known once the numbers are read.
+        self.currency: str | None = None
 
     def as_labels(self) -> str | None:
         """Why the numbers are no amounts: they are like postcodes, or head age groups and periods."""
@@ -79,7 +86,7 @@ class Numerals:
                 f"which is not a number with a decimal {_MARK_NAMES[mark]}; "
                 "write the whole column one way, or check --decimal",
             )
-        self._check_currency()
+        self._read_currency(stored.currency if stored else None)
         bare = text.str.replace_all(rf"{CURRENCY}|[ '’)%{',' if mark == '.' else '.'}]", "")
         bare = bare.str.replace_many({"(": "-", ",": "."}).str.replace("^(.*)-$", "-$1")
         values = np.where(self.found, bare.cast(pl.Float64, strict=False).to_numpy(), np.nan)
@@ -99,7 +106,7 @@ class Numerals:
             return values, mark
         return values, "," if mark == "," else None
 
-    def _check_currency(self) -> None:
+    def _read_currency(self, fitted: str | None) -> None:
         signs = self._text.str.extract(f"({CURRENCY})")
         if len(used := signs.filter(self.found).drop_nulls().unique(maintain_order=True)) > 1:
             other = signs.ne(used[0]).fill_null(False).to_numpy() & self.found
@@ -107,6 +114,13 @@ class Numerals:
                 other, f"but also amounts in {quoted(used[0])}; convert them to one currency"
             )
         self._cells.clues.update(used)
+        self.currency = used[0] if len(used) else None
+        both = {sign for sign in (self.currency, fitted) if sign}
+        if len(both) > 1 and not any(both.issubset(same.split()) for same in _SAME_MONEY):
+            raise self._cells.fault(
+                signs.is_not_null().to_numpy() & self.found,
+                f"but the model was fitted on amounts in {quoted(str(fitted))}; convert the column",
+            )
 
     def _decimal(self, rules: Rules, stored: CellType | None) -> str:
         cells, point, comma = self._cells, self._fits["."], self._fits[","]
