@@ -89,6 +89,16 @@ def test_two_digit_years(table_of, cells, form):
 
 
 @pytest.mark.parametrize(
+    ("cell", "is_doubtful"),
+    [("3/25/55", True), ("25-Mar-68", True), ("3/25/69", False), ("3/25/39", False), ("3/25/2055", False)],
+)
+def test_two_digit_years_that_land_far_ahead_are_pointed_out(table_of, cell, is_doubtful):
+    table = table_of([cell, "2060-01-01"])
+    table.column("v")
+    assert ("years 40 to 68 in 'v' as 2040 to 2068" in str(table.note)) == is_doubtful
+
+
+@pytest.mark.parametrize(
     ("written", "separator", "message"),
     [
         (["1"] * 5000 + ["oops"], ",", "'v' has 'oops' on line 5002.*--na.*--categorical"),

@@ -11,12 +11,15 @@ import numpy as np
 import polars as pl
 
 from slopewise.errors import InputError
+from slopewise.table.names import quoted
 from slopewise.table.spelling.cells import Cells, Floats, Mask, matching
 from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTHS, iso_moment
 
 # In days: about a millisecond.
 SAME_MOMENT = 1e-8
 
+# 1 January 2040. A two-digit year that is read as later than this more likely meant the 1900s.
+_FAR_OFF = 25_567
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
 
 
@@ -100,6 +103,7 @@ class Dates:
         text = cells.text.str.to_lowercase()
         self._by_order = {order: np.full(len(text), np.nan) for order in DATE_ORDERS}
         self._needs_order = np.zeros(len(text), dtype=bool)
+        self._lacks_century = np.zeros(len(text), dtype=bool)
         left = matching(text, "[0-9]{4}|[0-9][-/. ].*[-/. ][0-9]{2}")
         for pattern in DATES:
             if left.any() and (spelled := left & matching(text, pattern)).any():
@@ -111,6 +115,7 @@ class Dates:
         time = _time_of_day(parts)
         if "a" in parts.columns and "y" in parts.columns:
             parts = parts.rename({"y": "c"} if self._given == "mdy" else {"a": "d", "b": "m"})
+        self._lacks_century[spelled] = _field(parts, "y") + _field(parts, "c") < 100
         if "a" in parts.columns:
             self._needs_order |= spelled
             a, b, c = (_field(parts, name) for name in "abc")
@@ -123,8 +128,14 @@ class Dates:
 
     def read(self) -> tuple[Floats, str | None]:
         """Each cell's value, and the order of day, month and year if it mattered. All cells must be dates."""
-        if not self._needs_order.any():
-            return self._by_order["ymd"], self._given
+        order = self._checked_order() if self._needs_order.any() else self._given
+        days = self._by_order[order or "ymd"]
+        if (days[self._lacks_century] >= _FAR_OFF).any():
+            reading = f"years 40 to 68 in {quoted(self._cells.name)} as 2040 to 2068"
+            self._cells.remarks.append(f"{reading} (write four digits for the 1900s)")
+        return days, order
+
+    def _checked_order(self) -> str:
         order = self._given or self._order()
         first = DATE_ORDERS[order]
         if (unfit := np.isnan(self._by_order[order])).any():
@@ -132,7 +143,7 @@ class Dates:
                 unfit, f"but its dates should have the {first} first; write them one way, or check --dates"
             )
         self._cells.remarks.append(f"dates with the {first} first")
-        return self._by_order[order], order
+        return order
 
     def _order(self) -> str:
         readings = self._by_order
