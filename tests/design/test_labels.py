@@ -130,3 +130,9 @@ def test_markers_match_by_value(labels, marker, categorical):
 
 def test_a_level_that_was_guarded_from_a_spreadsheet_still_matches():
     assert match_labels(["'-5 to 0", "'=A", "'tis"], ["tis", "=a", "-5 to 0"]).tolist() == [2, 1, -1]
+
+
+def test_times_of_day_match_by_value():
+    given = ["4:20", "04:20", "4:20 PM", "12:20:00 am", "12:20 pm", "4:20:01", "4:21"]
+    known = ["00:20:00", "04:20:00", "12:20:00", "16:20:00"]
+    assert match_labels(given, known).tolist() == [1, 1, 3, 0, 2, -1, -1]

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -24,6 +24,8 @@ SECONDS_PER_DAY = 86_400
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
 # An exponent needs its sign, as 2E3 is more often a code.
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+][0-9]{1,3})?")
+# A workbook's 16:20:00 is 16:20 or 4:20 PM in the CSV that is saved from it.
+_CLOCK = re.compile(r"(?i)([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?(?:\s?([ap])m)?")
 # The apostrophe that keeps a spreadsheet from running a level such as -5 to 0, as in `predict`'s output.
 _GUARD = re.compile(r"^'(?= ?[-+=@])")
 # Full-width ASCII and curly quotes. Not NFKC, which would make one level of m² and m2.
@@ -148,9 +150,12 @@ def _is_dotted_code(label: Label) -> bool:
     return isinstance(label, str) and "." in label and bool(_NUMBER.fullmatch(label.strip()))
 
 
-def _value_of(label: Label) -> Decimal | datetime | None:
-    """The number, to its last digit, or the moment that a label spells."""
+def _value_of(label: Label) -> Decimal | datetime | timedelta | None:
+    """The number, to its last digit, the moment or the time of day that a label spells."""
     text = label_text(int(label) if isinstance(label, bool) else label).strip()
+    if clock := _CLOCK.fullmatch(text):
+        hour = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
+        return timedelta(hours=hour, minutes=int(clock[2]), seconds=int(clock[3] or 0))
     return Decimal(text) if _NUMBER.fullmatch(text) else iso_moment(text)
 
 
