@@ -33,7 +33,7 @@ def test_evaluate_counts_filled_and_dropped_values_by_column(shop, shards, in_pa
 
 def test_evaluate_names_the_column_that_leaves_no_row(shop):
     model = sw.fit(shop, target="amount", features=["visits", "city"])
-    with pytest.raises(sw.InputError, match=r"\(city: 5\); --missing fill"):
+    with pytest.raises(sw.InputError, match=r"\(city: 5; for example, city=Ulsan is new\); --missing fill"):
         model.evaluate(shop.head(5).with_columns(city=pl.lit("Ulsan")))
 
 
@@ -320,3 +320,12 @@ def test_amounts_in_another_currency_are_refused(saved, tmp_path, memory):
 def test_another_sign_of_the_same_currency_or_none_is_scored(fitted, later):
     model = sw.fit({"price": [*map(fitted.format, (1, 2, 4))], "y": [2.5, 4.5, 8.5]})
     assert model.predict({"price": [later.format(7)]}) == pytest.approx([14.5])
+
+
+def test_evaluate_names_a_new_level():
+    model = sw.fit({"member": ["yes", "no", "no"] * 2, "y": [5, 1, 2, 6, 1, 3]})
+    with pytest.raises(sw.InputError, match=r"\(member: 2; for example, member=Y is new\)"):
+        model.evaluate({"member": ["Y", "N"], "y": [5, 1]})
+    later = {"member": ["yes", None, "N"], "y": [5, 1, 2]}
+    assert "member=N is new" in messages(model.evaluate(later))["rows_dropped"]
+    assert "member=N is new" in messages(model.evaluate(later, missing="fill"))["values_filled"]

@@ -33,6 +33,8 @@ class Coverage:
     filled: Counter[str]
     # Whether filling would score more rows.
     fillable: bool
+    # By column: the first new level, which may be a known one spelled another way.
+    new_levels: dict[str, str]
 
     def __add__(self, other: Coverage) -> Coverage:
         return Coverage(
@@ -41,6 +43,7 @@ class Coverage:
             self.causes + other.causes,
             self.filled + other.filled,
             self.fillable or other.fillable,
+            other.new_levels | self.new_levels,
         )
 
     def no_rows(self) -> NoRowsError:
@@ -57,12 +60,17 @@ class Coverage:
             )
             findings.append(Finding("rows_dropped", sorted(self.causes), message))
         if self.filled:
-            findings.append(Finding("values_filled", sorted(self.filled), filling_message(self.filled)))
+            message = filling_message(self.filled, self._example(self.filled))
+            findings.append(Finding("values_filled", sorted(self.filled), message))
         return findings
 
     def _why(self) -> str:
-        advice = FILL_ADVICE * self.fillable
-        return f"({by_column(self.causes)}){advice}."
+        advice, example = FILL_ADVICE * self.fillable, self._example(self.causes)
+        return f"({by_column(self.causes)}{f'; for example, {example}' if example else ''}){advice}."
+
+    def _example(self, counts: Counter[str]) -> str | None:
+        names = sorted(self.new_levels.keys() & counts.keys())
+        return self.new_levels[max(names, key=counts.__getitem__)] if names else None
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,8 @@ def labelled_rows(rows: NewRows) -> tuple[Block | None, Array, Coverage]:
         else:
             causes[gap.column] += len(gap.rows)
     fillable = encoded.is_fillable and bool((wanted & ~usable).any())
-    coverage = Coverage(len(usable), int(np.count_nonzero(usable)), +causes, +filled, fillable)
+    new_levels = {gap.column: gap.describe(gap.rows[0]) for gap in encoded.gaps if gap.is_new}
+    coverage = Coverage(len(usable), int(np.count_nonzero(usable)), +causes, +filled, fillable, new_levels)
     if not coverage.n_usable:
         return None, usable, coverage
     kept = None if usable.all() else np.flatnonzero(usable)

@@ -53,12 +53,12 @@ class Shortfall:
         )
 
     def filling(self) -> str | None:
-        example = f" For example, {self.new_level}." if self.new_level else ""
-        return filling_message(self.filled) + example if self.filled else None
+        return filling_message(self.filled, self.new_level) if self.filled else None
 
 
-def filling_message(filled: Counter[str]) -> str:
-    return f"Missing or new values were filled in ({by_column(filled)})."
+def filling_message(filled: Counter[str], new_level: str | None) -> str:
+    example = f" For example, {new_level}." if new_level else ""
+    return f"Missing or new values were filled in ({by_column(filled)}).{example}"
 
 
 @dataclass(frozen=True)
