@@ -191,6 +191,11 @@ def test_a_class_of_one_row_and_a_possible_category_are_pointed_out():
     assert (kinds(model)["rare_class"].terms, kinds(model)["possible_category"].terms) == (["typo"], ["rank"])
 
 
+def test_a_column_that_is_left_out_is_no_possible_category():
+    rank = np.resize([1, 2, 3], 90)
+    assert kinds(sw.fit({"rank": rank, "twice": 2 * rank, "y": Y}))["possible_category"].terms == ["rank"]
+
+
 def test_held_out_rows_are_stratified_seeded_and_unseen():
     y = np.arange(90) < 20
     first, again, other = (sw.fit(X, y, test_size=0.3, seed=seed).to_dict() for seed in (1, 1, 2))

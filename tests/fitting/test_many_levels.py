@@ -122,6 +122,29 @@ def test_the_later_of_nested_categories_gives_way(absorbs, order):
     np.testing.assert_allclose([value for value in coef.values() if value is not None], expected, atol=1e-9)
 
 
+def test_a_redundant_column_is_not_blamed_on_one_that_nearly_follows_the_levels(absorbs):
+    frame, y, store = draw(1500, 210)
+    rng = np.random.default_rng(1)
+    frame = frame.assign(time=store + 0.04 * rng.normal(size=1500), size=rng.normal(size=210)[store])
+    (finding,) = (finding for finding in sw.fit(frame, y).findings if finding.kind == "collinear")
+    assert finding.message.startswith("size is determined by store, so")
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_terms_are_not_counted_where_redundant_ones_go_unnoticed(model, monkeypatch):
+    frame, y, _ = draw(600, 10, model)
+    frame["twin"] = frame["store"]
+    counted = sw.fit(frame, y)
+    for module in "exact.maximum", "exact.fallbacks", "smooth":
+        monkeypatch.setattr(f"slopewise.fitting.{module}.MOST_MATRIX_TERMS", 20)
+    fit = sw.fit(frame, y)
+    figures = fit.to_dict()
+    assert figures["loglik"] == pytest.approx(counted.to_dict()["loglik"])
+    assert all(figures.get(name) is None for name in ("parameters", "sigma", "adj_r2", "aic", "bic"))
+    with pytest.raises(sw.InputError, match="too many to tell"):
+        sw.compare(counted, fit)
+
+
 def test_a_column_that_only_nearly_follows_the_levels_stays():
     frame, y, store = draw(1500, 210)
     wobble = np.random.default_rng(1).normal(size=1500)

@@ -128,6 +128,21 @@ def possible_categories(columns: Iterable[Column]) -> list[Finding]:
         and all(_is_few_valued(part) for part in (column.values[:30], column.values))
         and len(np.unique(column.values[~np.isnan(column.values)])) > 2
     ]
+    return _may_be_codes(names)
+
+
+def without_left_out(findings: list[Finding], left_out: Collection[str]) -> list[Finding]:
+    """A column that the fit has left out was not fitted as amounts after all."""
+    revised = []
+    for finding in findings:
+        is_of_codes = finding.kind == "possible_category"
+        revised += (
+            _may_be_codes([t for t in finding.terms if t not in left_out]) if is_of_codes else [finding]
+        )
+    return revised
+
+
+def _may_be_codes(names: list[str]) -> list[Finding]:
     if not names:
         return []
     message = (

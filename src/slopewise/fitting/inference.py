@@ -71,14 +71,16 @@ class Assessment:
         if self.estimate.method not in ("mle", "firth"):
             return figures
         n, k, total = self.n, self.n_parameters, self.quality.total_loss
-        figures["parameters"] = k
+        # Redundant terms go unnoticed where there is no Hessian, and must not be counted.
+        if is_counted := self.estimate.is_full_rank:
+            figures["parameters"] = k
         if self.problem.has_offset:
             figures["offset_total"] = float(f"{self.problem.mean_offset.sum():.10g}")
             figures["offset_by_target"] = self.problem.engine.sum(
                 partial(_offset_by_target, self.problem.loss)
             )
         if self.problem.loss.is_quadratic:
-            if n > k:
+            if n > k and is_counted:
                 figures["sigma"] = math.sqrt(2 * total / self.quality.total_weight * n / (n - k))
                 if (r2 := self.quality.figures.get("r2")) is not None:
                     figures["adj_r2"] = 1 - (1 - r2) * (n - self.problem.intercept) / (n - k)
@@ -104,6 +106,8 @@ class Assessment:
         figures["loglik"] = loglik
         if self.estimate.method == "firth":
             return figures | {"penalized_loglik": loglik + self._half_log_information()}
+        if not is_counted:
+            return figures
         return figures | {"aic": 2 * k - 2 * loglik, "bic": k * math.log(n) - 2 * loglik}
 
     @cached_property

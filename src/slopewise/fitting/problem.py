@@ -164,6 +164,8 @@ class Estimate:
     steps: int = 1
     findings: list[Finding] = field(default_factory=list)
     left_out: list[int] = field(default_factory=list)
+    # False if the terms were too many to look for redundant ones.
+    is_full_rank: bool = True
     penalty: Penalty | None = None
     hidden: list[Array] = field(default_factory=list)
     descent: Descent | None = None

@@ -49,6 +49,8 @@ def _why_no_aic(record: Record) -> str:
     if record.method == "descent":
         return f"it was fitted by gradient descent; refit it without --solver and --hidden, or {instead}"
     if record.method == "mle":
+        if "loglik" in record.figures:
+            return f"its terms are too many to tell how many of them are redundant; {instead}"
         if "deviance" in record.figures:
             return "it fits every row exactly, so its likelihood has no maximum; look for a leak"
         return f"its class weights or fractional weights leave no true likelihood; {instead}"

@@ -91,7 +91,8 @@ def without_redundant(
     across = gram.scaling.pull(across) / moments.total_weight
     # The kept columns make up for what X'X left wrong in the weights.
     left = among.diagonal() / moments.total_weight - np.einsum("ij,ij->i", gram.solve(across), across)
-    found = zip(places.tolist(), -weights, errors, strict=True)
+    # The weights came from X'X, whose rounding the kept columns' inflation magnifies.
+    found = zip(places.tolist(), -weights, errors + 1e-15 * gram.inverse().variances().max(), strict=True)
     return None if left.max() > 1 else (gram, [dependence_of(scaling, moments, *each) for each in found])
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from slopewise.design.basis import Scaling
 from slopewise.findings import Finding, listing
 from slopewise.fitting.exact.firth import fit_firth
-from slopewise.fitting.far_rows import no_errors, solve_despite_far_rows
+from slopewise.fitting.far_rows import no_errors, solve_despite_far_rows, stretched_terms
 from slopewise.fitting.penalized.ridge import fit_ridge
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import has_room_for_hessian, solve, unfinished
@@ -94,9 +94,7 @@ def _separation_at_a_glance(problem: Problem, objective: Likelihood) -> Separati
 
 
 def _estimate_beside_far_rows(problem: Problem, objective: Likelihood, solution: Solution) -> Estimate:
-    near, names = objective.basis.scaling, problem.term_names()
-    stretch = problem.moments.spread[near.kept] / near.scale
-    estimate = _estimate(objective, solution, [names[at] for at in near.kept[stretch > 10]])
+    estimate = _estimate(objective, solution, stretched_terms(problem, objective.basis.scaling))
     if estimate.converged and estimate.hessian is None:
         estimate.findings.append(no_errors())
     return estimate
@@ -109,10 +107,12 @@ def _estimate(objective: Likelihood, solution: Solution, far: Sequence[str] = ()
     if isinstance(curvature, Hessian) and curvature.exact:
         estimate.hessian, estimate.parameters = curvature, solution.parameters
     elif not has_room_for_hessian(objective):
+        estimate.is_full_rank = objective.engine.width <= MOST_MATRIX_TERMS
+        unknown = " or AIC, and redundant columns are not named" * (not estimate.is_full_rank)
         message = (
-            f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors, and redundant "
-            "columns are not named, unless most are the levels of one category and no column nearly repeats "
-            "others; --alpha cv would likely predict better."
+            f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors{unknown}, "
+            "unless most are the levels of one category and no column nearly repeats others; --alpha cv "
+            "would likely predict better."
         )
         estimate.findings.append(Finding("too_many_columns", [], message))
     return estimate

@@ -36,7 +36,9 @@ def assign_folds(n_rows: int, strata: Array | None, n_folds: int, seed: int, cla
     sizes = np.array([n_rows]) if strata is None else np.bincount(strata)
     if (fewest := int(sizes.min())) < n_folds:
         holder = "the data" if strata is None else f"the class {quoted(classes[int(sizes.argmin())])}"
-        advice = f"use --folds {fewest}" + " or fewer" * (fewest > 2) if fewest > 1 else "it needs more rows"
+        advice = f"use --folds {fewest}" + " or fewer" * (fewest > 2)
+        if fewest == 1:
+            advice = "it needs more rows" if strata is None else "merge it with another, or remove that row"
         raise InputError(
             f"There are {n_folds:,} folds, but {holder} has only {counted(fewest, 'row')}; {advice}."
         )
