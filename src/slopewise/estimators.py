@@ -104,7 +104,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         def term_names() -> list[str]:
             return [INTERCEPT, *getattr(self, "feature_names_in_", numbered_names(X.shape[1]))]
 
-        x = compiled_if_worthwhile(Matrix.of(X).with_far_columns_dense(), options, loss.n_scores)
+        x = compiled_if_worthwhile(Matrix.of(X).dense_where_needed(), options, loss.n_scores)
         engine = MemoryEngine(Block(x, y, weights, weights), None, loss.n_scores)
         first = linear_pass(engine, options) if loss.is_quadratic else None
         problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype), first_pass=first)

@@ -83,7 +83,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
         coef, converged = np.empty((count, problem.loss.n_scores, problem.engine.width)), True
         for place, stop in zip(order, course.sped_up(count).follow(grid, course.tolerance), strict=True):
             coef[place], converged = course.coef(stop), converged and stop.converged
-    findings += [] if converged else [course.fell_short("Part of the path")]
+    findings += [] if converged else [course.fell_short("Part of the path", grid[-1])]
     for finding in findings:
         warnings.warn(finding.message, FindingWarning, stacklevel=2)
     coef = coef if training.model == "softmax" else coef[:, 0]

@@ -5,6 +5,7 @@ import pytest
 from scipy import linalg, sparse, special
 
 import slopewise as sw
+from slopewise.fitting.penalized.column_span import ColumnSpan
 
 N_ROWS = 400
 
@@ -78,6 +79,36 @@ def test_a_path_without_an_intercept_on_columns_far_from_zero():
     assert found == pytest.approx(least_cost(X, y, "linear", 1e-4, intercept=False), rel=1e-6)
 
 
+def test_a_wide_table_far_from_zero_gives_the_same_ridge_if_stored_as_sparse():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 5)) @ rng.normal(size=(5, 600)) + 1e-3 * rng.normal(size=(60, 600)) + 1e4
+    X, y = X * 10 ** rng.uniform(-1, 1, 600), rng.normal(size=60)
+    fit = sw.fit(sparse.csr_array(X), y, alpha=1e-5, intercept=False, standardize=False)
+    assert cost(X, y, "linear", 1e-5, coef_of(fit)) == pytest.approx(
+        least_cost(X, y, "linear", 1e-5, intercept=False), rel=1e-6
+    )
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_only_the_close_timestamps_are_turned_and_once_for_many_alphas(model, form, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(N_ROWS, 12))
+    z = X[:, 3] + X[:, 4] + X[:, 7]
+    y = z + rng.normal(size=N_ROWS) if model == "linear" else 1.0 * (z + rng.logistic(size=N_ROWS) > 0)
+    X[:, 2] = np.round(1.7e9 + 3e7 * X[:, 2])
+    X[:, 7] = X[:, 2] + np.round(10 * X[:, 7])
+    turned, components = [], ColumnSpan._components
+    monkeypatch.setattr(
+        ColumnSpan, "_components", lambda *given: turned.append(given[1].tolist()) or components(*given)
+    )
+    path = sw.path(form(X), y, np.geomspace(10, 1e-4, 8), l1_ratio=0, standardize=False)
+    assert path.converged and turned == [[3, 8]]
+    for alpha, intercept, slopes in zip(path.alphas, path.intercept, path.coef, strict=True):
+        found = cost(X, y, model, alpha, np.append(intercept, slopes))
+        assert found == pytest.approx(least_cost(X, y, model, alpha), rel=1e-6)
+
+
 def test_folds_are_fitted_without_their_own_rows():
     X, targets = powers(11)
     y, options = targets["linear"], {"standardize": False, "folds": 3}
@@ -108,7 +139,7 @@ def test_an_l1_part_on_raw_powers_is_no_worse_than_reweighted_ridges(model, l1_r
 
 
 def test_a_weak_lasso_beside_every_level_of_a_category_keeps_the_fast_way(monkeypatch):
-    monkeypatch.delattr("slopewise.fitting.penalized.column_span.ColumnSpan.solve_lasso")
+    monkeypatch.delattr("slopewise.fitting.penalized.column_span.ColumnSpan.lasso_stops")
     rng = np.random.default_rng(0)
     X = np.column_stack([np.eye(5)[rng.integers(0, 5, N_ROWS)], rng.normal(size=N_ROWS)])
     y = 1e6 + 1e4 * (X[:, 0] + X[:, -1] + rng.normal(size=N_ROWS))

@@ -305,10 +305,15 @@ class Matrix:
             self.dense[:, dense], self.sparse[:, sparse], dense_at[dense], sparse_at[sparse], self.compiled
         )
 
-    def with_far_columns_dense(self) -> Matrix:
-        """A column far from zero, such as a timestamp, must be shifted, and no sparse one can be."""
+    def dense_where_needed(self) -> Matrix:
+        """A column far from zero, such as a timestamp, must be shifted, and no sparse one can be.
+
+        A wide matrix that is mostly full is dense too, for the solvers that work from its rows.
+        """
         if self.sparse is None or self.dense.shape[1]:
             return self
+        if self.n_rows < self.width and 2 * self.n_stored > self.n_rows * self.sparse.shape[1]:
+            return Matrix(self.sparse.toarray(), compiled=self.compiled)
         some = self.sparse[np.linspace(0, self.n_rows - 1, 32).astype(np.intp)]
         full = np.flatnonzero(np.bincount(some.indices) == 32)
         values = some[:, full].toarray()

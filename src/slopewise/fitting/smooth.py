@@ -99,8 +99,6 @@ def solve(
     first = minimize(objective, start, patient, stop_if_drifting)
     if first.status != "out_of_steps":
         return first
-    if objective.ridge is not None and stop_if_drifting is not None and stop_if_drifting(first.parameters):
-        return replace(first, status="stopped")
     if problem.loss.is_quadratic:
         solution = _finish_least_squares(problem, objective, first.parameters, plan)
     else:
@@ -116,8 +114,7 @@ def _finish_least_squares(problem: Problem, objective: Likelihood, start: Array,
     has_room = isinstance(engine, MemoryEngine) and engine.width <= LARGEST_MATRIX
 
     def judged(solution: Solution) -> Solution:
-        """No step gains a steady share of residuals that are only rounding."""
-        is_perfect = solution.point.value < (1e-14 * problem.moments.target_size) ** 2
+        is_perfect = solution.point.value < problem.moments.least_loss
         return replace(solution, status="converged") if is_perfect else solution
 
     # Conjugate gradients go on until they have cost as much as factoring a matrix would.
@@ -275,23 +272,23 @@ def _fourth_powers(scaling: Scaling, block: Block) -> Array:
 
 
 def unfinished(solution: Solution, far: Sequence[str] = ()) -> list[Finding]:
+    return (
+        [] if solution.status == "converged" else [fell_short("The fit", far, solution.status == "blurred")]
+    )
+
+
+def fell_short(subject: str, far: Sequence[str] = (), is_blurred: bool = False) -> Finding:
     """`far` names the terms whose far-out values are the cause, if any are."""
-    if solution.status == "converged":
-        return []
     if far:
-        message = (
-            f"Far-out values in {listing(far)} kept the fit from its optimum, so its coefficients may be "
-            "well off and have no standard errors; correct those values, or give them to --na if they mean "
-            "missing."
+        rest = (
+            f" because of far-out values in {listing(far)}, so its coefficients may be well off; correct "
+            "those values, or give them to --na if they mean missing."
         )
-    elif solution.status == "blurred":
-        message = (
-            "The penalty is too weak to tell apart columns that repeat others in all but their last digits, "
-            "so the coefficients are approximate; standardize the columns, or use a larger --alpha."
+    elif is_blurred:
+        rest = (
+            ", as the penalty is too weak to tell apart columns that repeat others in all but their last "
+            "digits; standardize the columns, or use a larger --alpha."
         )
     else:
-        message = (
-            f"The fit stopped after {solution.steps} steps, short of the optimum, so its coefficients are "
-            "approximate; a larger --alpha or fewer columns would help."
-        )
-    return [Finding("not_converged", list(far), message)]
+        rest = ", so its coefficients are approximate; a larger --alpha or fewer columns would help."
+    return Finding("not_converged", list(far), f"{subject} stopped short of the optimum{rest}")

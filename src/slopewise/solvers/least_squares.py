@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from slopewise.design.basis import Whitening
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array
@@ -38,7 +37,8 @@ def least_squares(objective: Likelihood, start: Point) -> Array:
         if condition > _HARMFUL_CONDITION or (small and condition > 100):
             is_hard = (inflation > 10) | small | (not leaves_residuals)
             return _refine(objective, basis.to_user(parameters), root, start.value, is_hard)
-        is_harmless = condition <= _HARMLESS_CONDITION or isinstance(basis, Whitening)
+        # The step was taken in the solver's own basis, which may have undone the inflation.
+        is_harmless = np.max(hessian.inverse().variances() * basis.scaling.folding) <= _HARMLESS_CONDITION
         if is_harmless and leaves_residuals and not small:
             return basis.to_user(parameters)
     return basis.to_user(parameters - hessian.solve(objective.evaluate(parameters).gradient))

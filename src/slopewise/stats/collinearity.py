@@ -26,7 +26,7 @@ SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
 # A residual above this is real, however much rounding error the columns that explain it add up to.
 _MOST_BORROWED_ERROR = 1e-3
 # X'X leaves twelve digits to a column whose variance the earlier ones inflate no more than this.
-_HARMLESS_INFLATION = 1e4
+HARMLESS_INFLATION = 1e4
 # Scores lose only half as many digits as X'X does, so up to this they keep ten.
 _FOLDED_INFLATION = 1e12
 
@@ -38,9 +38,8 @@ class Dependence:
     combination: Array
 
 
-def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Full:
-    gram = pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight
-    return Full(gram, exact=True, threads=engine.threads)
+def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Array:
+    return pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight
 
 
 def is_well_conditioned(gram: Hessian, scaling: Scaling, moments: Moments, rounding: Array) -> bool:
@@ -70,7 +69,7 @@ def independent_basis(
     gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
     if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
         return scaling, gram, dependences
-    places = np.flatnonzero(residuals**2 @ scaling.folding > _HARMLESS_INFLATION)
+    places = np.flatnonzero(residuals**2 @ scaling.folding > HARMLESS_INFLATION)
     shifted = scaling.shifting(moments.can_shift)
     # Shifting costs a copy, but leaves less to cancel.
     folds = (way for way in (scaling, shifted) if np.max(residuals**2 @ way.folding) < _FOLDED_INFLATION)

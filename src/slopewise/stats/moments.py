@@ -40,6 +40,11 @@ class Moments:
         return np.asarray(np.hypot(self.mean, self.spread))
 
     @property
+    def least_loss(self) -> float:
+        """Residuals that are only the target's rounding leave this much, and nothing to gain."""
+        return (1e-14 * self.target_size) ** 2
+
+    @property
     def is_flag(self) -> Array:
         """A column whose mean equals its mean square most likely holds only 0 and 1."""
         return np.asarray((self.mean > 0) & np.isclose(self.mean, self.size**2, atol=0))

@@ -131,13 +131,17 @@ def _fit_iteratively(problem: Problem, scaling: Scaling, firth: bool) -> Estimat
     dependences: list[Dependence] = []
     gram = None
     if scaling.width <= MOST_MATRIX_TERMS and (gram := _clearing_gram(problem, scaling, sample)) is None:
-        whole = collinearity.scaled_gram(problem.engine, scaling, problem.moments.total_weight)
+        whole = _gram(problem.engine, scaling, problem.moments.total_weight)
         basis, gram, dependences = _independent(problem, scaling, whole)
     objective = problem.likelihood(basis, sample=sample)
     if firth and basis.size > MOST_FIRTH_TERMS:
         raise InputError(f"Firth's estimate takes up to {MOST_FIRTH_TERMS:,} terms; use --alpha instead.")
     estimate = fit_firth(problem, objective) if firth else maximize_or_fall_back(problem, objective, gram)
     return _leaving_out(problem, dependences, estimate)
+
+
+def _gram(engine: Engine, scaling: Scaling, total_weight: float) -> Full:
+    return Full(collinearity.scaled_gram(engine, scaling, total_weight), exact=True, threads=engine.threads)
 
 
 def _clearing_gram(problem: Problem, scaling: Scaling, sample: Engine | None) -> Full | None:
@@ -147,7 +151,7 @@ def _clearing_gram(problem: Problem, scaling: Scaling, sample: Engine | None) ->
         some, share = quarter_of(problem.engine), 0.25
     if some is None:
         return None
-    gram = collinearity.scaled_gram(some, scaling, share * moments.total_weight)
+    gram = _gram(some, scaling, share * moments.total_weight)
     return (
         gram
         if collinearity.is_well_conditioned(gram, scaling, moments, np.asarray(problem.rounding))

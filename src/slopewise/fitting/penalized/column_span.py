@@ -5,25 +5,30 @@ X'X blurs such columns. Their triangular factor does not, and gives components o
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from slopewise.design.basis import Scaling, Whitening
+from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
+from slopewise.engines.base import Engine
+from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import single_threaded_blas
+from slopewise.engines.views import View
+from slopewise.fitting.penalized.ridge_path import ridge_path
 from slopewise.fitting.problem import Problem
-from slopewise.fitting.smooth import solve, solve_on_exact_hessian
-from slopewise.linalg import Array
+from slopewise.fitting.smooth import sample_for, solve
+from slopewise.linalg import Array, factor_of, invert_upper
 from slopewise.objectives.curvature import Full
-from slopewise.objectives.grams import all_grams
-from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
-from slopewise.solvers.active_set import least_with_l1
 from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.newton import Solution
 from slopewise.solvers.proximal import Stop
-from slopewise.stats.collinearity import DOUBLE_ROUNDING, noise_of, scaled_gram
+from slopewise.stats.collinearity import DOUBLE_ROUNDING, HARMLESS_INFLATION, noise_of, scaled_gram
 
 _MOST_COLUMNS = 2500
 # With fewer rows than columns, the rows' own span is far cheaper. Up to this width that does not matter.
@@ -34,9 +39,24 @@ _FINEST = 2e-15
 _FAINT = 1e-5
 # The share of the objective that may be left to gain, or be owed to that limit.
 _SLIGHT = 1e-7
-_MOST_STEPS = 100
-# A loss that is a smaller share than this of the one its sums were taken at keeps too few digits.
-_CANCELLED = 1e-6
+# The rows for each column that are tried first, as they clear most tables.
+_PROBED_ROWS = 4
+# Components found for one ridge keep the digits of another that is this many powers of ten stronger.
+_DECADES = 12
+
+
+class _Components(NamedTuple):
+    """The same rows, with the hard columns replaced by combinations of them, which come last."""
+
+    problem: Problem
+    scaling: Scaling
+    # The place that each parameter had before, and the combinations.
+    order: Array
+    combinations: Array
+
+    def widened(self, parameters: Array) -> Array:
+        plain, turned = np.hsplit(parameters, [len(self.order) - len(self.combinations)])
+        return np.hstack([plain, turned @ self.combinations])[:, np.argsort(self.order)]
 
 
 @dataclass
@@ -55,97 +75,128 @@ class ColumnSpan:
         # The ridge alone sets a bound, which spares most fits a pass.
         if np.sum(folding[slopes] / np.maximum(ridge[slopes], 1e-100)) < most_inflation:
             return False
-        ridged = Full(self._gram + np.diag(ridge), exact=True)
-        return ridged.singular or bool(ridged.inverse().variances() @ folding > most_inflation)
+
+        def is_inflated(gram: Array) -> bool:
+            ridged = Full(gram + np.diag(ridge), exact=True)
+            return ridged.singular or bool(ridged.inverse().variances() @ folding > most_inflation)
+
+        # More rows can only lessen the inflation.
+        return (self._of_few_rows is None or is_inflated(self._of_few_rows)) and is_inflated(self._gram)
 
     @cached_property
     def has_faint_direction(self) -> bool:
         """Whether some columns are nearly dependent. Those that are exactly so hide nothing from X'X."""
         sizes = self.problem.moments.size[self.scaling.kept] / self.scaling.scale
-        spreads = np.linalg.svd(self._triangle / sizes[self._slopes], compute_uv=False)
+        spreads = np.linalg.svd((self._triangle / sizes)[:, self._slopes], compute_uv=False)
         return bool(np.any((spreads > 2 * DOUBLE_ROUNDING) & (spreads < _FAINT)))
 
     def solve_ridge(self, ridge: Array) -> Solution:
         """It has not converged if the answer lies beyond the columns' own digits."""
-        problem, scaling, slopes = self.problem, self.scaling, self._slopes
-        floor, own_ridge = np.maximum(self._floor - ridge[slopes], 0.0), np.zeros(scaling.size)
-        orthogonal, triangle = self._factors(ridge[slopes] + floor)
+        floor = self._floor_under(ridge)
+        components, own_ridge = self._for_ridge(ridge + floor)
+        problem, scaling = components.problem, components.scaling
+        found = solve(problem, problem.likelihood(scaling, own_ridge, sample_for(problem, scaling)))
+        parameters, value = components.widened(found.parameters), found.point.value
+        lost = np.sum(floor * parameters**2)
+        if np.any(self._floor > ridge):
+            # The components were rounded too, so the columns themselves must bear the value out.
+            lost += (
+                abs(self.problem.likelihood(self.scaling, ridge + floor).evaluate(parameters).value - value)
+                / 10
+            )
+        is_held_back = lost > _SLIGHT * value + self.problem.moments.least_loss
+        return replace(found, parameters=parameters, status="blurred" if is_held_back else found.status)
+
+    def ridge_stops(
+        self, start: Array, unit: Array, alphas: Sequence[float], tolerance: float
+    ) -> Iterator[Stop]:
+        """`start` has no slopes, and `unit` turns parameters into what the penalty sees."""
+        for _, group in groupby(alphas, lambda alpha: np.log10(alphas[0] / alpha) // _DECADES):
+            run = list(group)
+            while run and self._floor_under(run[-1] * unit**2).any():
+                found = self.solve_ridge(run.pop(0) * unit**2)
+                yield Stop(found.parameters, found.status == "converged", found.steps)
+            if run:
+                components, ridge = self._for_ridge(run[-1] * unit**2)
+                rows = components.problem.likelihood(components.scaling)
+                loss = Quadratic.of(rows, start) if rows.loss.is_quadratic else rows
+                for stop in ridge_path(loss, start, np.sqrt(ridge / run[-1]), run, tolerance, False):
+                    yield replace(stop, parameters=components.widened(stop.parameters))
+
+    def lasso_stops(self, start: Array, penalties: Sequence[ElasticNet], tolerance: float) -> Iterator[Stop]:
+        """Each penalty is that of one score's parameters."""
+        from slopewise.solvers.active_set import ComponentLasso
+
+        hard, floor = self._hard(self._floor), np.tile(self._floor, len(start))
+        triangle = self._factors(self._floor, hard)[1]
+        components = self._components(hard, invert_upper(triangle).T)
+        to_components = np.eye(self.scaling.size)
+        to_components[np.ix_(hard, hard)] = triangle
+        rows = components.problem.likelihood(components.scaling)
+        lasso = ComponentLasso(rows, to_components[components.order], start)
+        for penalty in penalties:
+            l1, l2 = np.tile([penalty.l1, penalty.l2], len(start))
+            end = lasso.solve(ElasticNet(l1, l2 + floor), tolerance)
+            is_near = end.gain + floor @ end.x**2 < _SLIGHT * end.value + self.problem.moments.least_loss
+            yield Stop(end.x.reshape(start.shape), bool(is_near), end.steps)
+
+    def _for_ridge(self, ridge: Array) -> tuple[_Components, Array]:
+        """The components, and the ridge on them."""
+        hard = self._hard(ridge)
+        orthogonal, triangle = self._factors(ridge, hard)
         # Along these axes both the ridge and X'X are diagonal, and they add up to 1.
-        _, roots, axes = np.linalg.svd(orthogonal[: len(slopes)])
-        basis, own_ridge[slopes] = self._basis(triangle, axes), np.maximum(roots, 1e-16) ** 2
-        objective = problem.likelihood(basis, own_ridge)
-        if problem.loss.n_scores == 1:
-            # Each pass works out the components, so their X'WX adds little.
-            found = solve_on_exact_hessian(problem, objective, problem.start(basis))
-        else:
-            found = solve(problem, objective)
-        parameters = basis.as_scaled(found.parameters)
-        is_held_back = np.sum(floor * parameters[:, slopes] ** 2) > _SLIGHT * found.point.value
-        return Solution(parameters, "blurred" if is_held_back else found.status, found.steps, found.point)
+        _, roots, axes = np.linalg.svd(orthogonal[: len(hard)])
+        components = self._components(hard, np.linalg.solve(triangle, axes.T).T)
+        return components, np.append(np.delete(ridge, hard), np.maximum(roots, 1e-16) ** 2)
 
-    def solve_lasso(self, start: Array, l1: Array, l2: Array) -> Stop:
-        """Proximal Newton steps, with the loss taken on the components and the penalty on the columns."""
-        (on_rows, triangle), objective = self._on_components, self._summed
-        slopes, of_score = self._slopes, np.eye(self.scaling.size)
-        of_score[np.ix_(slopes, slopes)] = triangle
-        to_components = np.kron(np.eye(len(start)), of_score)
-        floor = np.zeros(start.shape)
-        floor[:, slopes] = self._floor
-        penalty, x = ElasticNet(np.tile(l1, len(start)), (l2 + floor).ravel()), start.ravel()
-        ridge_rows = np.diag(np.sqrt(penalty.l2))
+    def _hard(self, ridge: Array) -> Array:
+        """The places of the columns that take part in a faint direction."""
+        inflation = self._variances(ridge) * self.scaling.folding[self._slopes]
+        return np.asarray(self._slopes[inflation >= min(HARMLESS_INFLATION, inflation.max())])
 
-        def components(x: Array) -> Array:
-            return np.asarray((to_components @ x).reshape(start.shape))
+    def _floor_under(self, ridge: Array) -> Array:
+        """What must be added to the ridge. It is nothing where that could make no difference."""
+        floor = np.maximum(self._floor - ridge, 0.0)
+        matters = floor.any() and self._variances(ridge + floor) @ floor[self._slopes] > _SLIGHT
+        return np.asarray(floor * matters)
 
-        def cost(x: Array) -> float:
-            return objective.evaluate(components(x)).value + penalty.value(x)
+    def _variances(self, ridge: Array) -> Array:
+        slopes = self._slopes
+        triangle = factor_of(np.vstack([np.diag(np.sqrt(ridge[slopes])), self._triangle[:, slopes]]))
+        return np.asarray(np.square(invert_upper(triangle)).sum(axis=1))
 
-        steps, gain, value = 0, np.inf, 0.0
-        while gain > 1e-11 * value and (steps := steps + 1) <= _MOST_STEPS:
-            point, hessian = _with_hessian(objective, components(x))
-            if (
-                isinstance(objective, Quadratic)
-                and point.value + penalty.value(x) < _CANCELLED * objective.value
-            ):
-                point = on_rows.evaluate(point.parameters)
-                objective = replace(
-                    objective, centre=point.parameters, value=point.value, gradient=point.gradient
-                )
-            value = point.value + penalty.value(x)
-            # A little damping makes the Hessian invertible, and is gone at the minimum.
-            lower = np.linalg.cholesky(hessian + 1e-11 * np.eye(len(x)))
-            rows = np.vstack([lower.T @ to_components, ridge_rows])
-            residuals = np.append(np.linalg.solve(lower, point.gradient.ravel()), ridge_rows @ x)
-            target, has_ended = least_with_l1(rows, residuals, x, penalty.l1, 1e-12 * value)
-            move = rows @ (target - x)
-            gain = abs((residuals + move / 2) @ move + penalty.l1 @ (np.abs(target) - np.abs(x)))
-            trials = (target + (1 - 0.3**shrinks) * (x - target) for shrinks in range(12))
-            better = next((trial for trial in trials if cost(trial) < value), None)
-            if better is None:
-                break
-            x = better
-        # Residuals that are only the target's rounding leave nothing to gain.
-        rounding = (1e-14 * self.problem.moments.target_size) ** 2
-        is_near = has_ended and gain + floor.ravel() @ x**2 < _SLIGHT * value + rounding
-        return Stop(x.reshape(start.shape), bool(is_near), steps)
+    def _factors(self, ridge: Array, places: Array) -> tuple[Array, Array]:
+        """The QR factors of the ridge's roots above the columns at these places."""
+        return np.linalg.qr(np.vstack([np.diag(np.sqrt(ridge[places])), self._triangle[:, places]]))
 
-    @cached_property
-    def _on_components(self) -> tuple[Likelihood, Array]:
-        """The loss on uncorrelated components, and the triangle that takes slopes to theirs."""
-        triangle = self._factors(self._floor)[1]
-        return self.problem.likelihood(self._basis(triangle, np.eye(len(triangle)))), triangle
-
-    @cached_property
-    def _summed(self) -> Likelihood | Quadratic:
-        """That loss, from sums over the rows if it is quadratic."""
-        objective, start = self._on_components[0], self.problem.start(self.scaling)
-        return Quadratic.of(objective, start) if self.problem.loss.is_quadratic else objective
+    def _components(self, hard: Array, combinations: Array) -> _Components:
+        problem, source, size = self.problem, self.problem.engine, self.scaling.size
+        scaling, plain = self.scaling.shifting(problem.moments.can_shift), np.delete(np.arange(size), hard)
+        coef = np.zeros((len(hard), size))
+        coef[:, hard] = combinations
+        columns = scaling.kept[np.intersect1d(plain, self._slopes)]
+        width = 1 + len(self._slopes)
+        engine: Engine = View(
+            source, partial(_turned, scaling, columns, scaling.expand(coef)), source.n_rows, width
+        )
+        # Unless sparse columns would fill far more memory than they do now.
+        if isinstance(source, MemoryEngine) and source.n_rows * len(hard) <= 2 * source.n_stored:
+            rows = Block.stack(engine.sum(lambda block: [block]))
+            engine = MemoryEngine(rows, source.threads, problem.loss.n_scores)
+        centre, scale = np.zeros(size), np.ones(size)
+        centre[: len(plain)], scale[: len(plain)] = scaling.centre[plain], scaling.scale[plain]
+        return _Components(
+            replace(problem, engine=engine, categories={}, first_pass=None),
+            Scaling(width, np.arange(width - size, width), centre, scale),
+            np.append(plain, hard),
+            combinations,
+        )
 
     @cached_property
     def _floor(self) -> Array:
         """A ridge that keeps the slopes within what coefficients can express."""
         noise = noise_of(self.scaling, self.problem.moments, np.asarray(_FINEST))
-        return np.asarray(noise[self._slopes] ** 2)
+        return np.asarray(noise**2 * (self.scaling.kept > 0))
 
     @property
     def _slopes(self) -> Array:
@@ -155,10 +206,21 @@ class ColumnSpan:
     def _gram(self) -> Array:
         if self.gram is not None:
             return self.gram
-        return scaled_gram(self.problem.engine, self.scaling, self.problem.moments.total_weight).matrix
+        return scaled_gram(self.problem.engine, self.scaling, self.problem.moments.total_weight)
+
+    @cached_property
+    def _of_few_rows(self) -> Array | None:
+        """Their part of that mean, unless the whole costs little more."""
+        engine = self.problem.engine
+        step = engine.n_rows // max(_PROBED_ROWS * engine.width, 500)
+        if self.gram is not None or step < 4:
+            return None
+        few = View(engine, partial(_every, step), engine.n_rows // step, engine.width)
+        return scaled_gram(few, self.scaling, self.problem.moments.total_weight)
 
     @cached_property
     def _triangle(self) -> Array:
+        """Without the intercept's row."""
         from slopewise.stats.triangle import triangle_of
 
         # That import may have loaded SciPy's own BLAS.
@@ -166,21 +228,13 @@ class ColumnSpan:
             whole = triangle_of(
                 self.problem.engine, self.scaling, self._gram, self.problem.moments.total_weight
             )
-        return np.asarray(whole[np.ix_(self._slopes, self._slopes)])
-
-    def _factors(self, ridge: Array) -> tuple[Array, Array]:
-        """The QR factors of the ridge's roots above the columns."""
-        return np.linalg.qr(np.vstack([np.diag(np.sqrt(ridge)), self._triangle]))
-
-    def _basis(self, triangle: Array, axes: Array) -> Whitening:
-        """The components that this triangle makes uncorrelated, turned to these axes."""
-        combinations = np.zeros((len(axes), self.scaling.size))
-        combinations[:, self._slopes] = np.linalg.solve(triangle, axes.T).T
-        return Whitening(self.scaling.shifting(self.problem.moments.can_shift), self._slopes, combinations)
+        return np.asarray(whole[self._slopes])
 
 
-def _with_hessian(objective: Likelihood | Quadratic, parameters: Array) -> tuple[Point, Array]:
-    if isinstance(objective, Quadratic):
-        return objective.evaluate(parameters), objective.matrix
-    point, grams = objective.measure(parameters, all_grams)
-    return point, objective.assemble(grams)
+def _turned(scaling: Scaling, columns: Array, coef: Array, block: Block) -> Block:
+    x = scaling.prepare(block).x
+    return block.with_x(x.columns(columns).with_columns(x.times(coef).T))
+
+
+def _every(step: int, block: Block) -> Block:
+    return block.take(np.arange(0, block.x.n_rows, step))

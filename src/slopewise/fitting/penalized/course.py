@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, takewhile
 
 import numpy as np
 
 from slopewise import progress
 from slopewise.design.basis import Scaling
 from slopewise.errors import InputError
-from slopewise.findings import Finding, listing
+from slopewise.findings import Finding
 from slopewise.fitting.far_rows import has_large_columns, near_scaling, seems_stretched, stretched_terms
 from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.penalized.ridge import fit_ridge, penalty_scales
 from slopewise.fitting.penalized.ridge_path import ridge_path
 from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.smooth import fell_short
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
 from slopewise.objectives.single import in_single_precision
 from slopewise.options import Options
+from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.proximal import Stop
 from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
 
@@ -130,27 +132,24 @@ class Course:
             else self
         )
 
-    def count_blurred(self, alphas: Sequence[float] | Array) -> int:
-        """How many of the last of these falling alphas need the `span`."""
-        if (span := self.span) is None:
-            return 0
+    def is_blurred(self, alpha: float) -> bool:
+        """Whether this alpha, and so any smaller one, needs the `span`."""
         # An L1 part shuts out the directions whose spread is less than it is, in units of the residuals.
         residuals = 1.0 if self.problem.loss.classifies else self.problem.moments.target_size or 1.0
-
-        def is_blurred(alpha: float) -> bool:
-            as_ridge = alpha * (1 - self.l1_ratio) + (alpha * self.l1_ratio / residuals) ** 2
-            if not span.is_needed(as_ridge * self.unit**2, _BLURRED):
-                return False
-            # On fewer rows than terms, so weak a penalty leaves next to no residuals to judge a step by.
-            return self.problem.engine.n_rows < self.scaling.size <= FEW_COLUMNS or span.has_faint_direction
-
-        return len(list(takewhile(is_blurred, alphas[::-1])))
+        as_ridge = alpha * (1 - self.l1_ratio) + (alpha * self.l1_ratio / residuals) ** 2
+        if self.span is None or not self.span.is_needed(as_ridge * self.unit**2, _BLURRED):
+            return False
+        # On fewer rows than terms, so weak a penalty leaves next to no residuals to judge a step by.
+        return self.problem.engine.n_rows < self.scaling.size <= FEW_COLUMNS or self.span.has_faint_direction
 
     def follow(self, alphas: Sequence[float] | Array, tolerance: float) -> Iterator[Stop]:
         """The answer at each alpha, from the largest down, each starting from the last."""
-        n_clear, alphas = len(alphas) - self.count_blurred(alphas), [float(alpha) for alpha in alphas]
-        clear = self._stops(alphas[:n_clear], tolerance) if n_clear else iter(())
-        for number, stop in enumerate(chain(clear, self._stops_in_span(alphas[n_clear:]))):
+        n_clear, alphas = len(alphas), [float(alpha) for alpha in alphas]
+        if self.is_blurred(alphas[-1]):
+            n_clear = bisect_left(alphas[:-1], True, key=self.is_blurred)
+        parts = (self._stops, alphas[:n_clear]), (self._stops_in_span, alphas[n_clear:])
+        stops = (stop for method, some in parts if some for stop in method(some, tolerance))
+        for number, stop in enumerate(stops):
             progress.report(f"alpha {number + 1} of {len(alphas)}")
             yield stop
 
@@ -165,21 +164,15 @@ class Course:
         return coef + 0.0  # No negative zeros.
 
     def estimate(self, stop: Stop, penalty: Penalty) -> Estimate:
-        findings = [] if stop.converged else [self.fell_short("The fit")]
+        findings = [] if stop.converged else [self.fell_short("The fit", penalty.alpha)]
         if penalty.l1_ratio and stop.converged and not stop.parameters[:, self.unit > 0].any():
             message = f"At alpha = {penalty.alpha:.4g} the penalty sets every coefficient to zero; "
             findings.append(Finding("all_zero", [], message + "only a smaller alpha would let a term in."))
         return Estimate(self.coef(stop), "penalized", stop.converged, stop.steps, findings, penalty=penalty)
 
-    def fell_short(self, subject: str) -> Finding:
-        """Names the terms whose far values are the likely cause, if any are."""
-        if not (far := stretched_terms(self.problem, self.scaling)):
-            return fell_short(subject)
-        message = (
-            f"{subject} stopped short of the optimum because of far-out values in {listing(far)}, so its "
-            "coefficients may be well off; correct those values, or give them to --na if they mean missing."
-        )
-        return Finding("not_converged", far, message)
+    def fell_short(self, subject: str, alpha: float) -> Finding:
+        """With the likely cause at this alpha, if one shows."""
+        return fell_short(subject, stretched_terms(self.problem, self.scaling), self.is_blurred(alpha))
 
     def _constant(self) -> Array:
         start = self.problem.start(self.scaling)
@@ -187,17 +180,13 @@ class Course:
             start[:, : int(self.problem.intercept)] = self.problem.best_constant
         return start
 
-    def _stops_in_span(self, alphas: list[float]) -> Iterator[Stop]:
-        span, stop = self.span, Stop(self._constant())
-        for alpha in alphas:
-            assert span is not None
-            l1, l2 = alpha * self.l1_ratio * self.unit, alpha * (1 - self.l1_ratio) * self.unit**2
-            if self.l1_ratio:
-                stop = span.solve_lasso(stop.parameters, l1, l2)
-            else:
-                solution = span.solve_ridge(l2)
-                stop = Stop(solution.parameters, solution.status == "converged", solution.steps)
-            yield stop
+    def _stops_in_span(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
+        assert self.span is not None
+        if not self.l1_ratio:
+            return self.span.ridge_stops(self._constant(), self.unit, alphas, tolerance)
+        l1, l2 = self.l1_ratio * self.unit, (1 - self.l1_ratio) * self.unit**2
+        penalties = [ElasticNet(alpha * l1, alpha * l2) for alpha in alphas]
+        return self.span.lasso_stops(self._constant(), penalties, tolerance)
 
     def _stops(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
         objective, start = self.objective, self._constant()
@@ -219,8 +208,3 @@ def _repays_sums(problem: Problem) -> bool:
     engine = problem.engine
     is_small = engine.width <= FEW_COLUMNS or engine.width**2 <= engine.n_stored
     return problem.loss.is_quadratic and engine.width <= _MOST_SUMMED and is_small
-
-
-def fell_short(subject: str) -> Finding:
-    message = f"{subject} stopped short of the optimum, so its coefficients are approximate; "
-    return Finding("not_converged", [], message + "a larger --alpha or a smaller --l1-ratio would help.")

@@ -109,11 +109,13 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
             yield partial(_without_matrix, most_steps=12)
         if not (by_rows and _is_faster_by_rows(objective)):
             is_wide = objective.is_too_wide or width**2 > max(engine.n_stored, _FEW_TERMS**2)
-            yield (
-                partial(_without_matrix, most_steps=most_steps)
-                if is_wide
-                else partial(_with_matrix, is_blurred=is_blurred)
-            )
+            if is_wide:
+                yield partial(_without_matrix, most_steps=most_steps)
+            elif objective.loss.is_quadratic:
+                # Its own Hessian shows at once whether to ask.
+                yield partial(solve_on_exact_hessian, stop_if_drifting=lambda _: is_blurred())
+            elif not is_blurred():
+                yield _with_matrix
     if is_blurred():
         yield lambda *_: span.solve_ridge(ridge)
     if by_rows:
@@ -212,11 +214,8 @@ def _absorbing(problem: Problem, objective: Likelihood, start: Array, levels: Ar
     return solution
 
 
-def _with_matrix(
-    problem: Problem, objective: Likelihood, _: Array, is_blurred: Callable[[], bool]
-) -> Solution:
-    sampled = replace(objective, sample=sample_for(problem, objective.basis.scaling))
-    return solve(problem, sampled, stop_if_drifting=lambda _: is_blurred())
+def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:
+    return solve(problem, replace(objective, sample=sample_for(problem, objective.basis.scaling)))
 
 
 def _without_matrix(

@@ -43,7 +43,9 @@ def ridge_path(
     """`unit` turns parameters into what the penalty sees."""
     if isinstance(objective, Quadratic):
         is_large = len(unit) > (FEW_COLUMNS if tolerance < 1e-8 else MOST_SIGNS)
-        if is_large and _are_of_like_size(unit[unit > 0]):
+        # Eigenvalues cost five factorizations, but a lone one may crawl where the ridge is near rounding.
+        is_lone = len(alphas) == 1 and alphas[0] * np.min(unit[unit > 0], initial=1.0) ** 2 > 1e-8
+        if is_large and not is_lone and _are_of_like_size(unit[unit > 0]):
             return _by_eigenvalues(objective, unit, alphas)
     elif len(start) * objective.engine.width > FEW_COLUMNS:
         # A far row would set the scale of a component, as it no longer does that of its column.

@@ -62,7 +62,7 @@ class Labelled:
         inputs, rows = self.inputs, self.rows
         if inputs.whole is not None:
             encoded = Encoded(
-                (inputs.whole if rows is None else inputs.whole.take(rows)).with_far_columns_dense()
+                (inputs.whole if rows is None else inputs.whole.take(rows)).dense_where_needed()
             )
         else:
             encoded = encode(recipe, self.columns(), len(self.y), recipe.fill, inputs.is_part)

@@ -21,12 +21,12 @@ from slopewise.fitting.penalized.course import (
     N_ALPHAS,
     TIGHT,
     Course,
-    fell_short,
     fit_penalized,
     fits_in_sums,
 )
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.selection.folds import Folds
+from slopewise.fitting.smooth import fell_short
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.model.record import Penalty
@@ -112,7 +112,7 @@ class Search:
         course = Course.of(problem, options, sums=reduce(add, sums) if sums else None)
         if alphas is None:
             alphas = course.grid(count)
-        if course.count_blurred(alphas):
+        if course.is_blurred(alphas[-1]):
             sums = None
         if sums is not None:
             trial = partial(_trial_from_sums, course, sums, alphas, options.standardize)
@@ -151,9 +151,9 @@ class Search:
         return bool(loss.argmin() == len(loss) - 1 and gain > least)
 
     def findings(self) -> list[Finding]:
-        return (
-            [] if all(trial.converged for trial in self.trials) else [self.course.fell_short("A fold's fit")]
-        )
+        if all(trial.converged for trial in self.trials):
+            return []
+        return [self.course.fell_short("A fold's fit", self.alphas[-1])]
 
 
 def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tuple[Estimate, Selection]:
