@@ -22,6 +22,7 @@ from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic, Sums
+from slopewise.objectives.repeats import without_repeats
 from slopewise.objectives.single import in_single_precision
 from slopewise.options import Options
 from slopewise.solvers.local_model import ElasticNet
@@ -86,6 +87,8 @@ class Course:
             objective = Quadratic.from_sums(scaling, problem.start(scaling), sums)
         elif not has_far_rows and many and _repays_sums(problem):
             objective = Quadratic.of(problem.likelihood(scaling), problem.start(scaling))
+        elif many:
+            objective = without_repeats(problem.likelihood(scaling))
         gram = objective.matrix if isinstance(objective, Quadratic) else None
         most = _MOST_BLURRED_LASSO if problem.engine.n_rows > scaling.size else FEW_COLUMNS
         is_wide_lasso = options.l1_ratio and scaling.size * problem.loss.n_scores > most
