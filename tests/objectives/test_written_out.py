@@ -35,6 +35,6 @@ def test_value_gradient_and_hessian(loss, is_plain):
     assert point.value == pytest.approx(wanted.value, rel=1e-12)
     np.testing.assert_allclose(point.gradient, wanted.gradient, atol=1e-12)
     np.testing.assert_allclose(point.curvature.matrix, wanted.curvature.matrix, atol=1e-12)
-    np.testing.assert_allclose(small.hessian_at(at), wanted.curvature.matrix, atol=1e-12)
+    np.testing.assert_allclose(small.with_hessian(at)[1], wanted.curvature.matrix, atol=1e-12)
     change = (small.evaluate(at + 1e-5 * way).gradient - small.evaluate(at - 1e-5 * way).gradient) / 2e-5
     np.testing.assert_allclose(point.curvature.matrix @ way.ravel(), change.ravel(), atol=1e-8)

@@ -131,6 +131,12 @@ class Scaling:
             return self
         return replace(self, centre=np.where(np.isin(self.kept, columns), 0.0, self.centre), absorbed=columns)
 
+    def recentred(self, parameters: Array, other: Scaling) -> Array:
+        """Those of a scaling that differs only in its centres, in this one."""
+        moved = parameters.copy()
+        moved[:, 0] += parameters / self.scale @ (self.centre - other.centre)
+        return moved
+
     def shifting(self, can_shift: Array) -> Scaling:
         """The same coordinates, with the centres of these columns subtracted rather than folded."""
         before = np.zeros(self.width) if self.shift is None else self.shift

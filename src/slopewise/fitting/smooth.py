@@ -16,7 +16,6 @@ from slopewise.findings import Finding, listing
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full, Proportional, centred
-from slopewise.objectives.grams import all_grams
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, MOST_MATRIX_TERMS, Likelihood
 from slopewise.objectives.written_out import written_out
 from slopewise.solvers.newton import Plan, Solution, minimize
@@ -122,7 +121,7 @@ def _finish_least_squares(problem: Problem, objective: Likelihood, start: Array,
     solution = judged(solve_without_matrix(objective, start, replace(plan, most_steps=8), most_products))
     if solution.status == "converged" or not has_room:
         return solution
-    matrix = objective.assemble(objective.measure(start, all_grams)[1])
+    matrix = objective.with_hessian(start)[1]
     matrix.flat[:: len(matrix) + 1] += 1e-10
     steering = Full(matrix, exact=False, threads=engine.threads)
     plan = replace(plan, curvature=steering, refresh_at=(), most_steps=_PATIENCE)

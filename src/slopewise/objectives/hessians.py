@@ -9,7 +9,7 @@ import numpy as np
 from slopewise.design.basis import Scaling
 from slopewise.linalg import Array
 from slopewise.objectives.few_rows import is_dense_in_memory
-from slopewise.objectives.grams import all_grams, diagonals, thinned_grams
+from slopewise.objectives.grams import diagonals, thinned_grams
 from slopewise.objectives.likelihood import Likelihood
 
 MOST_COUPLED = 400
@@ -44,7 +44,7 @@ def hessian_blocks(
     size = parameters.size
     is_cheap = size <= MOST_COUPLED and objective.engine.n_rows * size**2 < 2e9
     if len(parameters) > 1 and (is_cheap or overlapping):
-        return objective.assemble(objective.measure(parameters, all_grams)[1])[None]
+        return objective.with_hessian(parameters)[1][None]
     wanted = partial(thinned_grams, share, objective.least_precision if rough else np.float64)
     scaling, grams = objective.basis.scaling, objective.measure(parameters, wanted)[1]
     blocks = np.empty((len(grams), scaling.size, scaling.size), grams[0].dtype)

@@ -70,6 +70,11 @@ class Likelihood:
         point.curvature = curvature_from(sums)
         return point
 
+    def with_hessian(self, parameters: Array) -> tuple[Point, Array]:
+        """The point and its exact Hessian, which is not factored."""
+        point, grams = self.measure(parameters, all_grams)
+        return point, self.assemble(grams)
+
     def estimate_sums(self, parameters: Array) -> tuple[Point, Any]:
         """The point, and the costly part of an estimate of the curvature there, which serves any ridge."""
         return self.measure(parameters, self._way_to_curvature(exact=False)[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -44,6 +45,12 @@ class MatrixFree:
         point, (sums, squares, by_row) = self.likelihood.measure(parameters, _what_products_need)
         point.curvature = _Products(self, abs(point.value), sums, squares, dict(by_row))
         return point
+
+    def with_products(self, parameters: Array) -> tuple[Point, Callable[[Array], Array]]:
+        """The point, and the product of the Hessian there with a direction."""
+        point = self.evaluate(parameters, "exact")
+        assert isinstance(point.curvature, _Products)
+        return point, point.curvature.times
 
     @cached_property
     def engine(self) -> Engine:
@@ -105,7 +112,7 @@ class _Products:
             if may_switch and n_products == crawls[n_crawls]:
                 self.objective.n_crawls += 1
                 return step + self.solve(residual)
-            product = self._times(direction)
+            product = self.times(direction)
             if (bend := float(np.vdot(direction, product))) <= 0:
                 return step if step.any() else direction
             step += size / bend * direction
@@ -121,7 +128,7 @@ class _Products:
             direction = preconditioned + size / last * direction
         return step
 
-    def _times(self, direction: Array) -> Array:
+    def times(self, direction: Array) -> Array:
         likelihood = self.objective.likelihood
         self.objective.products_left -= 1
         sums = self.objective.engine.sum_on_device(

@@ -32,20 +32,22 @@ class WrittenOut:
         self.weighted, self.observed = self.columns * self.shares, likelihood.loss.observed(rows.y)
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        likelihood = self.likelihood
-        values, mean = likelihood.loss.value_and_mean(self._scores(parameters), self.rows.y)
-        gradient = (mean - self.observed) @ self.weighted.T
-        point = likelihood.point(parameters, float(values @ self.shares), gradient)
+        point, mean = self._point_and_mean(parameters)
         if detail:
             point.curvature = Full(self._hessian(mean), len(mean), exact=True)
         return point
 
-    def hessian_at(self, parameters: Array) -> Array:
-        return self._hessian(self.likelihood.loss.mean(self._scores(parameters)))
+    def with_hessian(self, parameters: Array) -> tuple[Point, Array]:
+        point, mean = self._point_and_mean(parameters)
+        return point, self._hessian(mean)
 
-    def _scores(self, parameters: Array) -> Array:
-        scores: Array = parameters @ self.columns
-        return scores if self.rows.offset is None else scores + self.rows.offset
+    def _point_and_mean(self, parameters: Array) -> tuple[Point, Array]:
+        scores = parameters @ self.columns
+        if self.rows.offset is not None:
+            scores += self.rows.offset
+        values, mean = self.likelihood.loss.value_and_mean(scores, self.rows.y)
+        gradient = (mean - self.observed) @ self.weighted.T
+        return self.likelihood.point(parameters, float(values @ self.shares), gradient), mean
 
     def _hessian(self, mean: Array) -> Array:
         if len(mean) == 1:

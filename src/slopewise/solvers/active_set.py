@@ -11,7 +11,6 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from slopewise.linalg import Array, factor_of
-from slopewise.objectives.grams import all_grams
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.local_model import ElasticNet
@@ -70,8 +69,7 @@ class ComponentLasso:
         if isinstance(self.loss, Quadratic):
             self.point, hessian = self.loss.evaluate(parameters), self.loss.matrix
         else:
-            self.point, grams = self.loss.measure(parameters, all_grams)
-            hessian = self.loss.assemble(grams)
+            self.point, hessian = self.loss.with_hessian(parameters)
         # A little damping makes the Hessian invertible, and is gone at the minimum.
         self.lower = np.linalg.cholesky(hessian + 1e-11 * np.eye(len(hessian)))
         self.root = self.lower.T @ self.to_components
@@ -132,7 +130,8 @@ def least_with_l1(
             continue
         held, columns = order[n_free:], triangle[:, n_free:size]
         slope, bends = left @ columns, np.sum(columns[n_free:] ** 2, axis=0) + 1e-300
-        gains = np.maximum(np.abs(slope) - l1[held], 0) ** 2 * ~is_refused[held] / bends / 2
+        # The twin of a free column is pulled just as hard as it is held, and rounding must not let it in.
+        gains = np.maximum(np.abs(slope) - (1 + 1e-8) * l1[held], 0) ** 2 * ~is_refused[held] / bends / 2
         if gains.max(initial=0.0) <= max(enough, 0.0):
             return x, True
         entering = gains > enough if together else gains.argmax()

@@ -8,7 +8,7 @@ from slopewise.linalg import Array
 from slopewise.objectives.hessians import hessian_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
-from slopewise.objectives.written_out import written_out
+from slopewise.objectives.written_out import WrittenOut, written_out
 from slopewise.solvers.local_model import LocalModel, nearly_repeat
 
 # Multiply-adds below which a new Hessian at every step is the cheapest way.
@@ -29,12 +29,14 @@ class KeptHessian(LocalModel):
     ) -> None:
         n_scores, size = parameters.shape
         self.objective, self.overlapping, self.share = objective, overlapping, 1.0
-        self.is_cheap, self.small = False, None
+        # Where the Hessian is cheap: what gives it beside every point, and the latest of both.
+        self.cheap: Likelihood | WrittenOut | None = None
+        self.latest: tuple[Point, Array] | None = None
         if (
             isinstance(objective, Likelihood)
             and objective.engine.n_rows * parameters.size**2 < _CHEAP_HESSIAN
         ):
-            self.is_cheap, self.small = True, written_out(objective)
+            self.cheap = written_out(objective) or objective
         self.pairs: list[tuple[Array, Array]] = []
         self.rows_per_term = _ROWS_PER_TERM if n_scores == 1 else _ROWS_PER_TERM // 3
         # On few rows, many columns determine each other whatever they hold.
@@ -49,6 +51,12 @@ class KeptHessian(LocalModel):
             self.is_rounded, self.strictness = False, _STRICT if rough else 1.0
             self._measure(parameters)
 
+    def evaluate(self, parameters: Array) -> Point:
+        if self.cheap is None:
+            return self.objective.evaluate(parameters)
+        self.latest = self.cheap.with_hessian(parameters)
+        return self.latest[0]
+
     @property
     def trust(self) -> float:
         """The less of the Hessian the model holds, the further it can understate what is left to gain."""
@@ -62,7 +70,7 @@ class KeptHessian(LocalModel):
             return
         pair = (point.parameters - last.parameters).ravel(), (point.gradient - last.gradient).ravel()
         self.pairs.append(pair)
-        patience = 1 if self.is_cheap and self.is_whole else _MOST_PAIRS
+        patience = 1 if self.cheap else _MOST_PAIRS
         # Rare flags and heavy tails fool a sample, which shows as slow progress.
         if resamples := struggling and (self.share < 1 or self.is_rounded):
             self.rows_per_term, self.is_rounded = 4 * self.rows_per_term, self.is_rounded and self.share < 1
@@ -85,13 +93,16 @@ class KeptHessian(LocalModel):
         objective = self.objective
         if isinstance(objective, Quadratic):
             return self.reset(objective.matrix[None].copy())
-        if not (is_mostly_zero(objective) or self.is_cheap):
-            self.share = min(self.rows_per_term * max(parameters.shape[1], 100) / objective.engine.n_rows, 1)
-        if self.small:
-            blocks = self.small.hessian_at(parameters)[None]
+        if self.cheap:
+            latest, self.latest = self.latest, None
+            if latest is None or latest[0].parameters is not parameters:
+                latest = self.cheap.with_hessian(parameters)
+            blocks = latest[1][None]
         else:
-            rough = self.is_rounded and not self.is_cheap
-            blocks = hessian_blocks(objective, parameters, self.share, rough, self.overlapping)
+            if not is_mostly_zero(objective):
+                wanted = self.rows_per_term * max(parameters.shape[1], 100)
+                self.share = min(wanted / objective.engine.n_rows, 1)
+            blocks = hessian_blocks(objective, parameters, self.share, self.is_rounded, self.overlapping)
         self.reset(blocks.astype(np.promote_types(blocks.dtype, self.precision), copy=False))
         self.pairs = self.pairs[len(self.pairs) - n_kept :]
         for pair in self.pairs:

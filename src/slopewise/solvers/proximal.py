@@ -74,7 +74,7 @@ class Tracker:
             self.model = ColumnModel(objective, start)
         else:
             self.model = KeptHessian(objective, start, rough=rough)
-            self.evaluate = (self.model.small or objective).evaluate
+            self.evaluate = self.model.evaluate
         self.point = self.evaluate(start)
         if isinstance(self.model, ColumnModel) and self.model.columns.has_twins:
             self._take_whole_hessian()

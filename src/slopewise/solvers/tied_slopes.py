@@ -11,7 +11,6 @@ from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.views import View
 from slopewise.linalg import Array, lower_pairs
-from slopewise.objectives.grams import all_grams
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.proximal import MOST_DOUBTING, NOISE, STALLED, Stop, Tracker, has_room_for_whole
@@ -121,7 +120,7 @@ class SplitHessian:
     def measure(self, parameters: Array, stale: float) -> None:
         objective, loss = self.objective, self.objective.loss
         if np.abs(parameters - self.measured_at).max() >= (np.inf if loss.is_quadratic else stale):
-            self.matrix = self.near.assemble(self.near.measure(parameters, all_grams)[1])
+            self.matrix = self.near.with_hessian(parameters)[1]
             self.measured_at, (n_scores, size) = parameters, parameters.shape
             if n_scores > 1:
                 # Nothing else would stop rounding from moving all classes together.

@@ -22,7 +22,7 @@ from slopewise.engines.views import View
 from slopewise.fitting.penalized.ridge_path import ridge_path
 from slopewise.fitting.problem import Problem
 from slopewise.fitting.smooth import sample_for, solve
-from slopewise.linalg import Array, factor_of, invert_upper
+from slopewise.linalg import Array, factor_of
 from slopewise.objectives.curvature import Full
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.local_model import ElasticNet
@@ -129,7 +129,7 @@ class ColumnSpan:
 
         hard, floor = self._hard(self._floor), np.tile(self._floor, len(start))
         triangle = self._factors(self._floor, hard)[1]
-        components = self._components(hard, invert_upper(triangle).T)
+        components = self._components(hard, np.linalg.inv(triangle).T)
         to_components = np.eye(self.scaling.size)
         to_components[np.ix_(hard, hard)] = triangle
         rows = components.problem.likelihood(components.scaling)
@@ -163,7 +163,7 @@ class ColumnSpan:
     def _variances(self, ridge: Array) -> Array:
         slopes = self._slopes
         triangle = factor_of(np.vstack([np.diag(np.sqrt(ridge[slopes])), self._triangle[:, slopes]]))
-        return np.asarray(np.square(invert_upper(triangle)).sum(axis=1))
+        return np.asarray(np.square(np.linalg.inv(triangle)).sum(axis=1))
 
     def _factors(self, ridge: Array, places: Array) -> tuple[Array, Array]:
         """The QR factors of the ridge's roots above the columns at these places."""

@@ -14,8 +14,8 @@ from slopewise.errors import InputError
 from slopewise.findings import Finding
 from slopewise.fitting.far_rows import has_large_columns, near_scaling, seems_stretched, stretched_terms
 from slopewise.fitting.penalized.column_span import ColumnSpan
-from slopewise.fitting.penalized.ridge import fit_ridge, penalty_scales
-from slopewise.fitting.penalized.ridge_path import ridge_path
+from slopewise.fitting.penalized.ridge import cheaply_absorbed, fit_ridge, penalty_scales
+from slopewise.fitting.penalized.ridge_path import absorbing_path, ridge_path
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.smooth import fell_short
 from slopewise.linalg import Array
@@ -195,6 +195,8 @@ class Course:
         objective, start = self.objective, self._constant()
         is_tracked = self.may_tie and (self.problem.loss.is_quadratic or start.size <= FEW_COLUMNS)
         if not (self.l1_ratio or is_tracked):
+            if isinstance(objective, Likelihood) and (levels := cheaply_absorbed(self.problem)) is not None:
+                return absorbing_path(objective, levels, start, self.unit, alphas, tolerance)
             return ridge_path(objective, start, self.unit, alphas, tolerance, self.has_far_rows)
         if self.l1_ratio and isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)

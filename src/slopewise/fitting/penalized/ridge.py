@@ -9,7 +9,6 @@ from functools import cache, partial
 import numpy as np
 
 from slopewise.design.basis import Scaling
-from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.problem import Estimate, Problem
@@ -93,7 +92,7 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
     is_blurred = cache(partial(span.is_needed, ridge, _BLURRED))
     # Where another method waits, conjugate gradients that need more steps than this are crawling.
     most_steps = (4 if objective.loss.is_quadratic else 25) if by_rows else None
-    if (levels := problem.levels_to_absorb()) is not None and _is_cheap_absorbed(engine, len(levels)):
+    if (levels := cheaply_absorbed(problem)) is not None:
         yield partial(_absorbing, levels=levels)
     if _may_need_large_matrix(objective):
         # A matrix costs a product for every twelve of its columns.
@@ -122,9 +121,13 @@ def _methods(problem: Problem, objective: Likelihood) -> Iterator[Method]:
         yield _in_row_span if is_too_weak(objective) else _by_rows
 
 
-def _is_cheap_absorbed(engine: Engine, n_levels: int) -> bool:
-    work = engine.width * (engine.width - n_levels) ** 2 + engine.n_stored**2 / engine.n_rows
-    return work < _MOST_ABSORBED_WORK * engine.n_stored
+def cheaply_absorbed(problem: Problem) -> Array | None:
+    """The columns of a large category, unless the other columns are too many to factor often."""
+    if (levels := problem.levels_to_absorb()) is None:
+        return None
+    engine = problem.engine
+    work = engine.width * (engine.width - len(levels)) ** 2 + engine.n_stored**2 / engine.n_rows
+    return levels if work < _MOST_ABSORBED_WORK * engine.n_stored else None
 
 
 def _may_need_large_matrix(objective: Likelihood) -> bool:
@@ -209,9 +212,7 @@ def _absorbing(problem: Problem, objective: Likelihood, start: Array, levels: Ar
         heights = np.where(problem.moments.is_flag[scaling.kept], 1 / scaling.scale, 1.0)
         plan = replace(plan, reach=heights, longest_step=2.0)
     solution = minimize(replace(objective, basis=scaling), start, plan)
-    # Only the intercept differs between the two bases.
-    solution.parameters[:, 0] += solution.parameters / scaling.scale @ (centred.centre - scaling.centre)
-    return solution
+    return replace(solution, parameters=centred.recentred(solution.parameters, scaling))
 
 
 def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:

@@ -22,6 +22,7 @@ from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.solvers.proximal import Stop
 from slopewise.solvers.screening import FEW_COLUMNS, tracker_for
+from slopewise.solvers.shifted import shifted_minima
 from slopewise.solvers.signs import MOST_SIGNS
 
 # Each alpha repays the principal components of this many rows.
@@ -30,6 +31,8 @@ _ROWS_PER_ALPHA = 40
 _CRAWL = 30
 # The rows' curvature falls with their loss, so it is summed again once that is this share of what it was.
 _STALE = 0.9
+# The products that a linear path's alphas may share, and how far its columns' penalties may differ for that.
+_MOST_PRODUCTS, _ALIKE = 10_000, 10
 
 
 def ridge_path(
@@ -51,9 +54,20 @@ def ridge_path(
         # A far row would set the scale of a component, as it no longer does that of its column.
         if not has_far_rows and _repays_components(objective, len(alphas)):
             return _on_components(objective, start, unit, alphas, tolerance)
-        return _by_steps(objective, start, unit, alphas, tolerance)
+        shares = tolerance > 1e-8 and _can_share_products(objective, unit, len(alphas))
+        return (_by_shared_products if shares else _by_steps)(objective, start, unit, alphas, tolerance)
     tracker = tracker_for(objective, start, unit, 0.0, tolerance)
     return (tracker.solve(alpha, tolerance) for alpha in alphas)
+
+
+def absorbing_path(
+    objective: Likelihood, levels: Array, start: Array, unit: Array, alphas: list[float], tolerance: float
+) -> Iterator[Stop]:
+    """Beside a category of many levels, whose Hessian then costs only a few passes. `start` has no slopes."""
+    centred = objective.basis.scaling
+    scaling = centred.absorbing(levels)
+    for stop in _by_steps(replace(objective, basis=scaling), start, unit, alphas, tolerance):
+        yield replace(stop, parameters=centred.recentred(stop.parameters, scaling))
 
 
 def _by_eigenvalues(objective: Quadratic, unit: Array, alphas: list[float]) -> Iterator[Stop]:
@@ -77,6 +91,8 @@ def _are_of_like_size(units: Array) -> bool:
 
 
 def _repays_matrix(objective: Likelihood) -> bool:
+    if objective.basis.scaling.absorbed is not None:
+        return True
     return not objective.is_too_wide and 5 * objective.engine.width**2 < objective.engine.n_stored
 
 
@@ -138,9 +154,7 @@ def _by_steps(
                 stale_below = _STALE * point.value
             opening = replace(plan, curvature=ridged.estimate_from(sums), estimate_cost=ridged.estimate_cost)
             solution = minimize(ridged, start, opening)
-        elif objective.loss.is_quadratic and (has_few_rows(objective) or _has_room_for_matrix(objective)):
-            # A matrix and its eigenvalues cost about a product for every other one of its columns.
-            most_products = min(objective.engine.n_rows, len(unit)) / 2
+        elif most_products := _products_before_matrix(objective):
             solution = solve_without_matrix(ridged, start, replace(plan, most_steps=12), most_products)
             if solution.status != "converged":
                 yield from _from_matrix(objective, first, unit, alphas[place:], tolerance)
@@ -155,6 +169,47 @@ def _by_steps(
         # On an even grid, the next move is much like the last.
         is_even = 0 < place < len(alphas) - 1 and alphas[place - 1] * alphas[place + 1] < 1.01 * alpha**2
         start, last = 2 * solution.parameters - last if is_even else solution.parameters, solution.parameters
+
+
+def _can_share_products(objective: Likelihood, unit: Array, n_alphas: int) -> bool:
+    """Nothing then evens out the columns but the penalty's own units, so those must be much alike."""
+    if not objective.loss.is_quadratic or _repays_matrix(objective):
+        return False
+    has_room = n_alphas * len(unit) < 10 * objective.engine.n_stored
+    return has_room and bool(unit.max() < _ALIKE * unit[unit > 0].min(initial=np.inf))
+
+
+def _by_shared_products(
+    objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
+) -> Iterator[Stop]:
+    """Centred columns leave the intercept where it starts."""
+    from slopewise.objectives.matrix_free import MatrixFree
+
+    point, times = MatrixFree(objective, tolerance).with_products(start)
+    inverse, n_done = np.divide(1, unit, out=np.zeros(len(unit)), where=unit > 0), 0
+    most_products = _products_before_matrix(objective)
+    for x in shifted_minima(
+        lambda way: inverse * times(inverse * way[None])[0],
+        point.value,
+        inverse * point.gradient[0],
+        alphas,
+        tolerance / 4,
+        most_products or _MOST_PRODUCTS,
+    ):
+        # The products may be of rounded rows, so the rows themselves must bear the answer out.
+        end = replace(objective, ridge=alphas[n_done] * unit**2).evaluate(start + inverse * x)
+        if np.sum((inverse * end.gradient) ** 2) / alphas[n_done] / 2 > tolerance * end.value:
+            break
+        n_done += 1
+        yield Stop(end.parameters)
+    if rest := alphas[n_done:]:
+        yield from (_from_matrix if most_products else _by_steps)(objective, start, unit, rest, tolerance)
+
+
+def _products_before_matrix(objective: Likelihood) -> float:
+    """What a linear path's matrix and its eigenvalues cost, or 0 if there is no room for one."""
+    has_room = objective.loss.is_quadratic and (has_few_rows(objective) or _has_room_for_matrix(objective))
+    return min(objective.engine.n_rows, objective.basis.size) / 2 * has_room
 
 
 def _from_matrix(

@@ -127,6 +127,14 @@ class Search:
         done = side_by_side(jobs, problem.engine.threads if shares else 1)
         return cls(course, alphas, done[: folds.count], done[-1] if draws else [])
 
+    def joined(self, later: Search) -> Search:
+        """With a search on smaller alphas."""
+        trials = [
+            Trial(np.append(a.losses, b.losses), a.weight, a.coefs + b.coefs, a.converged and b.converged)
+            for a, b in zip(self.trials, later.trials, strict=True)
+        ]
+        return Search(self.course, np.append(self.alphas, later.alphas), trials, self.drawn + later.drawn)
+
     def losses(self) -> tuple[Array, Array]:
         """The mean over the folds, and its standard error."""
         losses = np.array([trial.losses for trial in self.trials]) * self.course.problem.loss.cost_factor
@@ -164,7 +172,7 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
     )
     for _ in range(0 if is_large else _MOST_EXTENSIONS):
         if search.is_still_falling():
-            search = Search.run(folds, options, _extended(search.alphas), draws=True)
+            search = search.joined(Search.run(folds, options, _further(search.alphas), draws=True))
     course, alphas, (best, simplest) = search.course, search.alphas, search.choices()
     alpha = float(alphas[best])
     if isinstance(course.objective, Quadratic):
@@ -195,9 +203,9 @@ def choose_alpha(folds: Folds, options: Options, classes: Sequence[str]) -> tupl
     return estimate, Selection(folds.count, _figures(folds, scores), curve)
 
 
-def _extended(alphas: Array) -> Array:
+def _further(alphas: Array) -> Array:
     ratio = alphas[1] / alphas[0]
-    return np.append(alphas, alphas[-1] * ratio ** np.arange(1, np.log(_FURTHER) / np.log(ratio) + 1))
+    return np.asarray(alphas[-1] * ratio ** np.arange(1, np.log(_FURTHER) / np.log(ratio) + 1))
 
 
 def _trial(folds: Folds, options: Options, alphas: Array, fold: int) -> Trial:
