@@ -31,13 +31,14 @@ _LONGEST_MOVE = 10.0
 _MOST_COPIED = 20_000_000
 
 
-def suits_columns(objective: Likelihood) -> bool:
+def suits_columns(objective: Likelihood, is_path: bool = False) -> bool:
     engine, n_scores = objective.engine, objective.loss.n_scores
     if not isinstance(engine, MemoryEngine):
         return False
     if engine.rows.x.sparse is None:
         # On few rows softmax's classes pull on each other so hard that a Hessian for each one misleads.
-        is_short = engine.n_rows < engine.width * min(n_scores + 1, 10)
+        # Along a path, what its steps have learned of that pull soon makes up for it.
+        is_short = engine.n_rows < engine.width * (2 if is_path else min(n_scores + 1, 10))
         is_large = engine.width * n_scores > MOST_COUPLED and engine.n_stored <= _MOST_COPIED
         return n_scores > 1 and is_short and is_large
     # On a far taller table the columns hardly overlap, and passes, which threads share, do better.

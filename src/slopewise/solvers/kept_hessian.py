@@ -62,7 +62,10 @@ class KeptHessian(LocalModel):
         """The less of the Hessian the model holds, the further it can understate what is left to gain."""
         if isinstance(self.objective, Quadratic):
             return 0.1
-        return 1.0 if self.is_whole else 0.1 if self.blocks.shape[1] > 1 else 0.003
+        if self.is_whole or self.blocks.shape[1] == 1:
+            return 1.0 if self.is_whole else 0.003
+        # On few rows, the classes pull on each other harder.
+        return 0.1 if self.objective.engine.n_rows > 10 * self.objective.engine.width else 0.02
 
     def follow(self, last: Point, point: Point, *, struggling: bool, arrived: bool) -> None:
         """After a step. `arrived` says that it ends a long way, over which the Hessian has changed much."""

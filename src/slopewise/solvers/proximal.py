@@ -59,10 +59,17 @@ class Tracker:
     """Follows the minimum as alpha changes.
 
     `unit` turns parameters into what the penalty sees. `rough` allows a Hessian in single precision.
+    `is_path` says that many alphas will follow closely on each other.
     """
 
     def __init__(
-        self, objective: Likelihood | Quadratic, start: Array, unit: Array, l1_ratio: float, rough: bool
+        self,
+        objective: Likelihood | Quadratic,
+        start: Array,
+        unit: Array,
+        l1_ratio: float,
+        rough: bool,
+        is_path: bool = False,
     ) -> None:
         self.objective, self.shape = objective, start.shape
         flat = np.tile(unit, len(start))
@@ -70,7 +77,7 @@ class Tracker:
         self.trail: list[tuple[float, Array]] = []
         self.model: KeptHessian | ColumnModel
         self.evaluate, self.most_steps = objective.evaluate, _MOST_STEPS
-        if isinstance(objective, Likelihood) and suits_columns(objective):
+        if isinstance(objective, Likelihood) and suits_columns(objective, is_path):
             self.model = ColumnModel(objective, start)
         else:
             self.model = KeptHessian(objective, start, rough=rough)

@@ -26,6 +26,7 @@ FEW_COLUMNS = 300
 # Alphas within this factor share a working set, and one pass confirms them all.
 _RUN = 0.7
 _LEAST_CANDIDATES = 50
+_LONG_PATH = 30
 _COLUMNS_PER_LEAD_IN = 430
 # Each alpha on the way to a single one is this share of the last.
 _LEAD_IN = 0.3
@@ -44,13 +45,14 @@ def tracker_for(
     l1_ratio: float,
     tolerance: float,
     may_tie: bool = False,
+    n_alphas: int = 1,
 ) -> Tracker:
     """`may_tie` says that far rows may tie slopes together, in the scaling of the near ones."""
     if may_tie and isinstance(objective, Likelihood) and (n_far := SplitHessian.count(objective)):
         return FarRowTracker(objective, start, unit, l1_ratio, n_far)
     if isinstance(objective, Likelihood) and objective.loss.is_quadratic and has_room_for_blocks(objective):
         objective = Quadratic.of(objective, start)
-    return Tracker(objective, start, unit, l1_ratio, rough=tolerance > 1e-8)
+    return Tracker(objective, start, unit, l1_ratio, rough=tolerance > 1e-8, is_path=n_alphas >= _LONG_PATH)
 
 
 def screened_path(
@@ -63,7 +65,9 @@ def screened_path(
     may_tie: bool,
 ) -> Iterator[Stop]:
     """The answer at each alpha, from the largest down."""
-    track = partial(tracker_for, l1_ratio=l1_ratio, tolerance=tolerance, may_tie=may_tie)
+    track = partial(
+        tracker_for, l1_ratio=l1_ratio, tolerance=tolerance, may_tie=may_tie, n_alphas=len(alphas)
+    )
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
     if unscreened := _is_better_whole(objective, len(queue) - len(alphas)):

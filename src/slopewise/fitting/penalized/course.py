@@ -200,7 +200,9 @@ class Course:
             return ridge_path(objective, start, self.unit, alphas, tolerance, self.has_far_rows)
         if self.l1_ratio and isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)
-        tracker = tracker_for(objective, start, self.unit, self.l1_ratio, tolerance, self.may_tie)
+        tracker = tracker_for(
+            objective, start, self.unit, self.l1_ratio, tolerance, self.may_tie, len(alphas)
+        )
         return (tracker.solve(alpha, tolerance) for alpha in alphas)
 
 
