@@ -29,7 +29,7 @@ def with_profiles(
 ) -> Inference:
     """`groups` are the columns of each category."""
     assert estimate.likelihood is not None and estimate.parameters is not None
-    profile = Profile(Firth(estimate.likelihood, problem.n_observations), estimate.parameters)
+    profile = Profile(Firth.of(estimate.likelihood, problem.n_observations), estimate.parameters)
     kept, names = estimate.likelihood.basis.scaling.kept, problem.term_names()
     separating = [column for column in separating_places(estimate.findings, names) if column in kept]
 

@@ -48,7 +48,8 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
     if objective.basis.scaling.absorbed is not None:
         # The penalty ties the levels to each other, so none can be absorbed.
         objective = replace(objective, basis=replace(objective.basis.scaling, absorbed=None))
-    firth = Firth(replace(objective, sample=None), problem.n_observations)
+    objective = replace(objective, sample=None)
+    firth = Firth.of(objective, problem.n_observations)
     plan = firth_plan(firth, 1e-9)
     if not firth.is_small:
         plan = replace(plan, reach=reach_of(objective, objective.engine))
@@ -66,7 +67,9 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
     findings = [] if best.converged else [Finding("not_converged", [], _UNFINISHED)]
     if near is not None and near.converged:
         findings += _flattened(problem, best, near)
-    likelihood, parameters = best.objective.likelihood, best.solution.parameters
+    # Robust errors read the rows unmerged.
+    likelihood = objective if best.objective is firth else best.objective.likelihood
+    parameters = best.solution.parameters
     information = likelihood.evaluate(parameters, "exact").curvature
     assert isinstance(information, Full)
     return Estimate(
