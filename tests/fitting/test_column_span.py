@@ -138,6 +138,20 @@ def test_an_l1_part_on_raw_powers_is_no_worse_than_reweighted_ridges(model, l1_r
     assert whole_cost(coef) == pytest.approx(bound, rel=1e-6)
 
 
+def test_a_weak_lasso_on_few_rows_and_twin_categories_is_that_without_the_twin():
+    rng = np.random.default_rng(0)
+    levels, others = np.eye(30)[np.arange(60) % 30], rng.normal(size=(60, 15))
+    others[:, 1], others[:, 4:8] = others[:, 2] + others[:, 3], levels @ rng.normal(size=(30, 4))
+    others = (others + 5).astype(np.float32).astype(float)
+    y, alphas = 1e3 + others[:, 0] + rng.normal(size=60), np.geomspace(1e-3, 1e-5, 5)
+    twins, single = np.hstack([others, levels, levels]), np.hstack([others, levels])
+    paths = [sw.path(sparse.csr_array(X), y, alphas, folds=3) for X in (twins, single)]
+    assert paths[0].converged and not paths[0].findings
+    np.testing.assert_allclose(
+        twins @ paths[0].coef.T + paths[0].intercept, single @ paths[1].coef.T + paths[1].intercept, atol=1e-5
+    )
+
+
 def test_a_weak_lasso_beside_every_level_of_a_category_keeps_the_fast_way(monkeypatch):
     monkeypatch.delattr("slopewise.fitting.penalized.column_span.ColumnSpan.lasso_stops")
     rng = np.random.default_rng(0)

@@ -218,6 +218,19 @@ def test_a_ridge_on_one_hot_columns_is_scikit_learns(absorbs, model, intercept):
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-7)
 
 
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_a_ridge_path_absorbs_the_levels_and_ends_at_scikit_learns_fit(absorbs, model):
+    frame, y, _ = draw(1500, 400, model)
+    X = written_out(frame).to_numpy()[:, 1:]
+    path = sw.path(sparse.csr_array(X), y, np.geomspace(1, 1 / 1500, 10), l1_ratio=0, standardize=False)
+    if model == "linear":
+        theirs = linear_model.Ridge().fit(X, y)
+    else:
+        theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
+    np.testing.assert_allclose(path.coef[-1], theirs.coef_.ravel(), atol=1e-3)
+    assert path.intercept[-1] == pytest.approx(theirs.intercept_, abs=1e-3)
+
+
 def test_robust_errors_of_residuals_near_the_targets_last_digits():
     frame, y, _ = draw(1500, 210)
     far, near = (

@@ -71,7 +71,7 @@ class ComponentLasso:
         else:
             self.point, hessian = self.loss.with_hessian(parameters)
         # A little damping makes the Hessian invertible, and is gone at the minimum.
-        self.lower = np.linalg.cholesky(hessian + 1e-11 * np.eye(len(hessian)))
+        self.lower = np.linalg.cholesky(hessian + 1e-11 * max(hessian.max(), 1) * np.eye(len(hessian)))
         self.root = self.lower.T @ self.to_components
         self.is_fresh, self.measured_value = True, self.point.value
 

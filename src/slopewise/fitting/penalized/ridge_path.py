@@ -31,8 +31,8 @@ _ROWS_PER_ALPHA = 40
 _CRAWL = 30
 # The rows' curvature falls with their loss, so it is summed again once that is this share of what it was.
 _STALE = 0.9
-# The products that a linear path's alphas may share, and how far its columns' penalties may differ for that.
-_MOST_PRODUCTS, _ALIKE = 10_000, 10
+# The products that a linear path's alphas may share, where no matrix could take over.
+_MOST_PRODUCTS = 10_000
 
 
 def ridge_path(
@@ -172,11 +172,12 @@ def _by_steps(
 
 
 def _can_share_products(objective: Likelihood, unit: Array, n_alphas: int) -> bool:
-    """Nothing then evens out the columns but the penalty's own units, so those must be much alike."""
-    if not objective.loss.is_quadratic or _repays_matrix(objective):
+    """The columns are then taken in the penalty's units, so most of them must be of like size in those."""
+    if not objective.loss.is_quadratic or _repays_matrix(objective) or not unit.any():
         return False
+    low, high = np.quantile(unit[unit > 0], [0.1, 0.9])
     has_room = n_alphas * len(unit) < 10 * objective.engine.n_stored
-    return has_room and bool(unit.max() < _ALIKE * unit[unit > 0].min(initial=np.inf))
+    return has_room and bool(high < 6 * low) and _are_of_like_size(unit[unit > 0])
 
 
 def _by_shared_products(
