@@ -88,22 +88,6 @@ def test_a_large_fit_that_fails_from_the_constant_starts_again_from_a_ridge(monk
     assert sw.fit(table, firth=True).to_dict()["coef"] == pytest.approx(expected, abs=1e-6)
 
 
-def assert_same_figures(ours, theirs, names):
-    for name in names:
-        assert ours[name] == pytest.approx(theirs[name], abs=3e-4)
-
-
-@pytest.mark.parametrize("n_levels", [12, 40])
-def test_joint_steps_reach_the_bracketed_ends_in_fewer_evaluations(n_levels, monkeypatch):
-    table, evaluate, calls = agents(400, n_levels), Firth.evaluate, []
-    monkeypatch.setattr(Firth, "evaluate", lambda *given: calls.append(0) or evaluate(*given))
-    monkeypatch.setattr(profile, "_TURN", 1e12)
-    joint, count = sw.fit(table, firth=True).to_dict(), len(calls)
-    monkeypatch.setattr(profile.Profile, "_end_near", lambda *_: None)
-    assert_same_figures(joint, sw.fit(table, firth=True).to_dict(), ["low", "high"])
-    assert count < len(calls) - count
-
-
 @pytest.mark.parametrize("robust", [None, "hc3"])
 def test_repeated_rows_are_merged_and_change_no_figure(robust, monkeypatch):
     table, evaluate, sizes = agents(3000, 8), Firth.evaluate, set()
@@ -117,13 +101,5 @@ def test_repeated_rows_are_merged_and_change_no_figure(robust, monkeypatch):
     assert max(sizes) < 150
     monkeypatch.setattr(repeats, "_LEAST_ROWS", np.inf)
     whole = sw.fit(table, firth=True, robust=robust).to_dict()
-    assert_same_figures(merged, whole, ["coef", "se", "low", "high"] + ["p_lr"] * (robust is None))
-
-
-@pytest.mark.parametrize("n_rows", [60, 400])
-def test_rows_written_out_give_the_figures_of_passes(n_rows, monkeypatch):
-    table = agents(n_rows, 8) | {"shift": np.sin(np.arange(n_rows)), "count": 1 + np.arange(n_rows) % 3}
-    options = {"target": "y", "firth": True, "offset": "shift", "weights": "count"}
-    written = sw.fit(table, **options).to_dict()
-    monkeypatch.setattr(Firth, "_written", None)
-    assert_same_figures(written, sw.fit(table, **options).to_dict(), ["coef", "p_lr", "low", "high"])
+    for name in ["coef", "se", "low", "high"] + ["p_lr"] * (robust is None):
+        assert merged[name] == pytest.approx(whole[name], abs=3e-4)

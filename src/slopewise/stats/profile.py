@@ -10,7 +10,7 @@ import numpy as np
 
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full
-from slopewise.objectives.firth import Deferred, Firth
+from slopewise.objectives.firth import Firth
 from slopewise.objectives.likelihood import Detail, Point
 from slopewise.solvers.newton import Plan, minimize
 
@@ -40,10 +40,9 @@ class _Restricted:
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
         point = self.evaluate_whole(self.whole(parameters))
         curvature = None
-        if isinstance(whole := point.curvature, Deferred):
-            curvature = Deferred(
-                lambda: self.directions @ whole.form() @ self.directions.T, exact=whole.exact
-            )
+        if isinstance(point.curvature, Full):
+            matrix = self.directions @ point.curvature.matrix @ self.directions.T
+            curvature = Full(matrix, exact=point.curvature.exact)
         return Point(parameters, point.value, point.gradient @ self.directions.T, curvature)
 
 
@@ -57,8 +56,6 @@ class Profile:
         self.readers = basis.to_user(np.eye(basis.size)).T
         # With many rows in play the objective is near enough to convex for one start.
         self.is_rugged = objective.work < 5e6 and objective.n * self.best.value < 20
-        # A search that takes more evaluations is on rough ground, where a short cut can miss a maximum.
-        self.few = 8 if objective.is_small else 32
         # Work is counted, not timed, so that results repeat.
         self.turns_each = min(objective.work / _TURN, 1 / _EVALUATIONS_PER_TURN)
         self.turns, self._limit = 0.0, np.inf
@@ -86,21 +83,14 @@ class Profile:
 
     def _bound(self, column: int, distance: float) -> float:
         """Secant steps on the root of the statistic, which is nearly linear, kept inside a bracket."""
-        reader, start = self.readers[column], self.best.parameters
-        if not self.is_rugged and (end := self._end_near(self.best, reader, distance)) is not None:
-            return end
-        estimate = float(reader @ start[0])
+        estimate, start = float(self.readers[column] @ self.best.parameters[0]), self.best.parameters
         inside, outside, multiple, last = 0.0, np.inf, 1.0, (0.0, 0.0)
         for _ in range(30):
-            held, before = np.array([estimate + multiple * distance]), self.turns
+            held = np.array([estimate + multiple * distance])
             statistic, fitted = self._hold(np.array([column]), held, start, (_QUANTILE - 1e-5) ** 2)
             height = np.sqrt(statistic)
             if abs(height - _QUANTILE) < 1e-5:
                 return float(held[0])
-            is_smooth = not self.is_rugged and self.turns - before < (self.few + 0.5) * self.turns_each
-            is_near = is_smooth and -0.15 < height - _QUANTILE < 0.01
-            if is_near and (end := self._end_near(self._evaluate(fitted), reader, distance)) is not None:
-                return end
             if height < _QUANTILE:
                 inside, start = multiple, fitted
                 # An end that was found from a poorer start may be no end at all.
@@ -116,32 +106,6 @@ class Profile:
             limit = min(outside, 3 * multiple)
             multiple = guess if inside < guess < limit else (inside + limit) / 2
         return float(estimate + outside * distance) if np.isfinite(outside) else np.nan
-
-    def _end_near(self, point: Point, reader: Array, distance: float) -> float | None:
-        """Venzon and Moolgavkar's joint steps, by BFGS. None unless the surface is nearly quadratic."""
-        assert isinstance(point.curvature, Full)
-        n, root, before = self.objective.n, point.curvature.root, self.turns
-        outward, gradient, inverse = reader @ root / distance, point.gradient[0] @ root, np.eye(len(root))
-        level = self.best.value + _QUANTILE**2 / (2 * n)
-        for _ in range(self.few + 1):
-            back, along = inverse @ gradient, inverse @ outward
-            pull = np.sqrt(max(gradient @ back + 2 * (level - point.value), 0) / (outward @ along))
-            step = pull * along - back
-            if n * (expected := step @ (pull * outward - gradient)) < 1e-7 and pull > 0:
-                return float(reader @ (point.parameters[0] + root @ step))
-            point = self._evaluate(point.parameters + root @ step)
-            if not n * abs(point.value - level) < 0.3:
-                break
-            change = point.gradient[0] @ root - gradient
-            gradient += change
-            # Under separation the profile itself can bend the other way.
-            if (bend := step @ change) > 0.1 * expected:
-                turn = inverse @ change / bend
-                half = np.outer(step, (1 + change @ turn) / (2 * bend) * step - turn)
-                inverse += half + half.T
-        # A short cut that fails must not cost a later term its figures.
-        self.turns = before
-        return None
 
     def _hold(self, columns: Array, values: Array, start: Array, enough: float) -> tuple[float, Array]:
         """The least statistic with these coefficients held, or the first below `enough`, and where."""
