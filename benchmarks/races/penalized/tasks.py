@@ -106,7 +106,7 @@ class Task:
         return bounds
 
     def _solved_tightly(self) -> Answer:
-        course.ROUGH, course._BESIDE_FAR_ROWS, proximal._STALLED = 1e-18, 1e-18, 0.0  # in this child alone
+        course.ROUGH, course._BESIDE_FAR_ROWS, proximal.STALLED = 1e-18, 1e-18, 0.0  # in this child alone
         path = sw.path(
             self.X, self.y, alphas=self.alphas, model=self.model, l1_ratio=self.l1_ratio, standardize=False
         )
