@@ -400,7 +400,7 @@ def test_a_crawling_softmax_lasso_turns_to_the_whole_hessian(is_sparse, monkeypa
     X, y = draw("softmax", 400, 150, density=0.1 if is_sparse else 1)
     steps = []
     # As for rows that are not in memory.
-    monkeypatch.setattr(proximal, "suits_columns", lambda _: False)
+    monkeypatch.setattr(proximal, "suits_columns", lambda *_: False)
     monkeypatch.setattr(proximal, "_WHOLE_STEP", 1e-9)
     for most in 10**6, 2:
         monkeypatch.setattr(proximal, "_MOST_BLOCK_STEPS", most)
@@ -408,6 +408,24 @@ def test_a_crawling_softmax_lasso_turns_to_the_whole_hessian(is_sparse, monkeypa
         assert violation(X, y, np.column_stack([model.intercept_, model.coef_]), 1e-3, 1) < 1e-4
         steps.append(model.n_iter_[0])
     assert steps[1] < steps[0] / 2
+
+
+@pytest.mark.parametrize(("n_columns", "overlap"), [(50, 0), (100, 3)], ids=["tight", "correlated"])
+def test_a_short_softmax_path_leaves_class_hessians_where_they_are_slow(n_columns, overlap, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3 * n_columns, n_columns))
+    X += overlap * random.normal(size=(len(X), 3)) @ random.normal(size=(3, n_columns))
+    y = np.argmax(X[:, :9] - X[:, :9].mean(axis=0) + random.gumbel(size=(len(X), 9)), axis=1)
+    steps = []
+    follow = proximal.KeptHessian.follow
+    monkeypatch.setattr(
+        proximal.KeptHessian, "follow", lambda *given, **how: steps.append(follow(*given, **how))
+    )
+    path = sw.path(X, y, model="softmax")
+    assert path.converged
+    assert len(steps) < 50
+    coef = np.column_stack([path.intercept[-1], path.coef[-1]])
+    assert violation(X, y, coef, path.alphas[-1], 1) < 1e-2
 
 
 @pytest.mark.parametrize(("n_rows", "n_columns"), [(13_000, 4), (30_000, 20)])

@@ -77,21 +77,25 @@ class Tracker:
         self.trail: list[tuple[float, Array]] = []
         self.model: KeptHessian | ColumnModel
         self.evaluate, self.most_steps = objective.evaluate, _MOST_STEPS
-        if isinstance(objective, Likelihood) and suits_columns(objective, is_path):
-            self.model = ColumnModel(objective, start)
+        if isinstance(objective, Likelihood) and suits_columns(objective, is_path and rough):
+            self.point = self.evaluate(start)
+            self._take_columns(objective)
         else:
             self.model = KeptHessian(objective, start, rough=rough)
-            self.evaluate = self.model.evaluate
-        self.point = self.evaluate(start)
-        if isinstance(self.model, ColumnModel) and self.model.columns.has_twins:
-            self._take_whole_hessian()
+            if self.model.cheap:
+                self.evaluate = self.model.evaluate
+            self.point = self.evaluate(start)
         self.signs = None
         if isinstance(objective, Quadratic) and start.size <= MOST_SIGNS:
             self.signs = SignGuesser(objective, self.l1 > 0)
 
     def solve(self, alpha: float, tolerance: float) -> Stop:
         """Stop when the objective is within `tolerance` of its minimum, relatively."""
-        penalty = ElasticNet(alpha * self.l1, alpha * self.l2)
+        penalty, model = ElasticNet(alpha * self.l1, alpha * self.l2), self.model
+        # A path gains from the classes' own blocks only while sweeps on them are quick.
+        crawls = isinstance(model, KeptHessian) and model.has_crawled and not model.is_whole
+        if crawls and isinstance(self.objective, Likelihood) and suits_columns(self.objective):
+            self._take_columns(self.objective)
         # A ridge near rounding error would leave the equations of repeated columns singular.
         is_firm = self.l1.any() or penalty.l2[self.l2 > 0].min(initial=1.0) > 1e-8
         if (
@@ -174,6 +178,11 @@ class Tracker:
         if isinstance(self.objective, Quadratic) or not self.objective.loss.classifies:
             return True
         return bool(penalty.excess(target, self.point.gradient.ravel()).max() ** 2 <= most_gain)
+
+    def _take_columns(self, objective: Likelihood) -> None:
+        self.model = ColumnModel(objective, self.point.parameters)
+        if self.model.columns.has_twins:
+            self._take_whole_hessian()
 
     def _take_whole_hessian(self) -> bool:
         """Sparse columns that nearly repeat need it, as do nearly separated classes. Says if it was taken."""
