@@ -1,10 +1,13 @@
 """Penalties on raw powers of one column, against Newton's method on the QR factors of rows and penalty."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import linalg, sparse, special
 
 import slopewise as sw
+from slopewise.fitting.penalized import column_span
 from slopewise.fitting.penalized.column_span import ColumnSpan
 
 N_ROWS = 400
@@ -107,6 +110,25 @@ def test_only_the_close_timestamps_are_turned_and_once_for_many_alphas(model, fo
     for alpha, intercept, slopes in zip(path.alphas, path.intercept, path.coef, strict=True):
         found = cost(X, y, model, alpha, np.append(intercept, slopes))
         assert found == pytest.approx(least_cost(X, y, model, alpha), rel=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_large_table_is_turned_without_a_copy(l1_ratio, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300_000, 20))
+    y = X[:, 1] + X[:, 2] + random.normal(size=len(X))
+    X[:, 0] = np.round(1.7e9 + 1e7 * X[:, 0])
+    X[:, 1] = X[:, 0] + np.round(3 * X[:, 1])
+    options = {"alpha": 1e-5, "l1_ratio": l1_ratio, "standardize": False, "threads": 1}
+    copied = sw.fit(X, y, **options)
+    monkeypatch.setattr(column_span, "_MOST_COPIED", X.size - 1)
+    tracemalloc.start()
+    viewed = sw.fit(X, y, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes
+    assert viewed.converged
+    np.testing.assert_allclose(viewed.predict(X[:100]), copied.predict(X[:100]), atol=1e-5)
 
 
 def test_folds_are_fitted_without_their_own_rows():

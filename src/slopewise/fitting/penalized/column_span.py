@@ -43,6 +43,8 @@ _SLIGHT = 1e-7
 _PROBED_ROWS = 4
 # Components found for one ridge keep the digits of another that is this many powers of ten stronger.
 _DECADES = 12
+# Values of which a copy may be made. It takes twice its room while its blocks are joined.
+_MOST_COPIED = 25_000_000
 
 
 class _Components(NamedTuple):
@@ -179,8 +181,9 @@ class ColumnSpan:
         engine: Engine = View(
             source, partial(_turned, scaling, columns, scaling.expand(coef)), source.n_rows, width
         )
-        # Unless sparse columns would fill far more memory than they do now.
-        if isinstance(source, MemoryEngine) and source.n_rows * len(hard) <= 2 * source.n_stored:
+        # Sparse columns could fill far more memory than they do now.
+        has_room = source.n_rows * len(hard) <= 2 * source.n_stored <= 2 * _MOST_COPIED
+        if isinstance(source, MemoryEngine) and has_room:
             rows = Block.stack(engine.sum(lambda block: [block]))
             engine = MemoryEngine(rows, source.threads, problem.loss.n_scores)
         centre, scale = np.zeros(size), np.ones(size)
