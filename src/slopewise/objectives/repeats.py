@@ -15,8 +15,8 @@ from slopewise.objectives.likelihood import Likelihood
 
 # On fewer rows, a pass spends its time in the interpreter.
 _LEAST_ROWS = 500
-# The most of the rows that may be left, for a copy of them to be worth its room.
-_MOST_LEFT = 0.6
+# The largest share of the rows that may be left, for a copy of them to be worth making.
+_MOST_LEFT = 0.4
 
 
 def without_repeats(objective: Likelihood) -> Likelihood:
@@ -24,7 +24,12 @@ def without_repeats(objective: Likelihood) -> Likelihood:
     engine, scaling = objective.engine, objective.basis.scaling
     if type(engine) is not MemoryEngine or engine.n_rows < _LEAST_ROWS:
         return objective
-    blend = scaling.expand(np.random.default_rng(0).uniform(1, 2, (1, scaling.size)))
+    rng = np.random.default_rng(0)
+    blend = scaling.expand(rng.uniform(1, 2, (1, scaling.size)))
+    # With enough repeats to merge, so many rows hold a dozen equal pairs on average. Most tables show none.
+    drawn = engine.rows.take(rng.choice(engine.n_rows, int(4 * engine.n_rows**0.5), replace=False))
+    if len(np.unique(_keys(blend, drawn))) == len(drawn.y):
+        return objective
     _, firsts, kinds = np.unique(
         np.concatenate(engine.sum(partial(_keys, blend))), return_index=True, return_inverse=True
     )
