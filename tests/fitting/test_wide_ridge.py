@@ -245,8 +245,8 @@ def test_a_short_weak_path_on_lags_turns_to_a_matrix(monkeypatch, n_rows, n_lags
     # Without its sums, a tall table is solved as one too wide for them would be.
     monkeypatch.setattr("slopewise.fitting.penalized.course._MOST_SUMMED", 10)
     monkeypatch.setattr("slopewise.fitting.penalized.ridge_path._repays_matrix", lambda _: False)
-    products, times = [], _Products._times
-    monkeypatch.setattr(_Products, "_times", lambda *given: products.append(1) or times(*given))
+    products, times = [], _Products.times
+    monkeypatch.setattr(_Products, "times", lambda *given: products.append(1) or times(*given))
     walk = np.random.default_rng(0).normal(size=n_rows + n_lags).cumsum().cumsum()
     windows = np.lib.stride_tricks.sliding_window_view(walk, n_lags + 1)
     X, y = windows[:, :-1] / walk.std(), windows[:, -1] / walk.std()
