@@ -23,6 +23,7 @@ from slopewise.objectives.curvature import Full, centred
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.moments import counts_and_logs, measure
+from slopewise.stats.sampling import spaced
 from slopewise.stats.separation import find_separation
 
 # How far a value may lie, in typical distances from its column's middle, given how many are off the middle.
@@ -214,11 +215,7 @@ def _near_rows(engine: Engine, middle: Array, limits: Array) -> Engine | None:
 
 
 def _spaced_rows(engine: Engine, count: int) -> Matrix:
-    return Matrix.stack(engine.sum(partial(_every, engine.n_rows // count + 1)))
-
-
-def _every(step: int, block: Block) -> list[Matrix]:
-    return [block.x.take(np.arange(0, block.x.n_rows, step))]
+    return Matrix.stack(spaced(engine, engine.n_rows // count + 1).sum(lambda block: [block.x]))
 
 
 def _log_distances(middle: Array, are_copies: bool, block: Block) -> Array:

@@ -52,8 +52,8 @@ class KeptHessian(LocalModel):
             self._measure(parameters)
 
     def evaluate(self, parameters: Array) -> Point:
-        if self.cheap is None:
-            return self.objective.evaluate(parameters)
+        """The point, whose cheap Hessian is kept for the next step."""
+        assert self.cheap is not None
         self.latest = self.cheap.with_hessian(parameters)
         return self.latest[0]
 

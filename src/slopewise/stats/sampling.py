@@ -53,6 +53,15 @@ def quarter_of(engine: Engine) -> Engine | None:
     return View(engine, _first_quarter, engine.n_rows // 4, engine.width)
 
 
+def spaced(engine: Engine, step: int) -> Engine:
+    """One row in every `step` of each block."""
+    return View(engine, partial(_every, step), engine.n_rows // step, engine.width)
+
+
+def _every(step: int, block: Block) -> Block:
+    return block.take(np.arange(0, block.x.n_rows, step))
+
+
 def _first_quarter(block: Block) -> Block:
     return block.take(slice(-(-block.x.n_rows // 4)), block.first_row)
 

@@ -29,6 +29,7 @@ from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.newton import Solution
 from slopewise.solvers.proximal import Stop
 from slopewise.stats.collinearity import DOUBLE_ROUNDING, HARMLESS_INFLATION, noise_of, scaled_gram
+from slopewise.stats.sampling import spaced
 
 _MOST_COLUMNS = 2500
 # With fewer rows than columns, the rows' own span is far cheaper. Up to this width that does not matter.
@@ -102,10 +103,8 @@ class ColumnSpan:
         lost = np.sum(floor * parameters**2)
         if np.any(self._floor > ridge):
             # The components were rounded too, so the columns themselves must bear the value out.
-            lost += (
-                abs(self.problem.likelihood(self.scaling, ridge + floor).evaluate(parameters).value - value)
-                / 10
-            )
+            on_columns = self.problem.likelihood(self.scaling, ridge + floor).evaluate(parameters)
+            lost += abs(on_columns.value - value) / 10
         is_held_back = lost > _SLIGHT * value + self.problem.moments.least_loss
         return replace(found, parameters=parameters, status="blurred" if is_held_back else found.status)
 
@@ -115,10 +114,12 @@ class ColumnSpan:
         """`start` has no slopes, and `unit` turns parameters into what the penalty sees."""
         for _, group in groupby(alphas, lambda alpha: np.log10(alphas[0] / alpha) // _DECADES):
             run = list(group)
-            while run and self._floor_under(run[-1] * unit**2).any():
-                found = self.solve_ridge(run.pop(0) * unit**2)
-                yield Stop(found.parameters, found.status == "converged", found.steps)
-            if run:
+            if self._floor_under(run[-1] * unit**2).any():
+                # The floor does not grow with alpha, so each needs components of its own.
+                for alpha in run:
+                    found = self.solve_ridge(alpha * unit**2)
+                    yield Stop(found.parameters, found.status == "converged", found.steps)
+            else:
                 components, ridge = self._for_ridge(run[-1] * unit**2)
                 rows = components.problem.likelihood(components.scaling)
                 loss = Quadratic.of(rows, start) if rows.loss.is_quadratic else rows
@@ -218,8 +219,7 @@ class ColumnSpan:
         step = engine.n_rows // max(_PROBED_ROWS * engine.width, 500)
         if self.gram is not None or step < 4:
             return None
-        few = View(engine, partial(_every, step), engine.n_rows // step, engine.width)
-        return scaled_gram(few, self.scaling, self.problem.moments.total_weight)
+        return scaled_gram(spaced(engine, step), self.scaling, self.problem.moments.total_weight)
 
     @cached_property
     def _triangle(self) -> Array:
@@ -237,7 +237,3 @@ class ColumnSpan:
 def _turned(scaling: Scaling, columns: Array, coef: Array, block: Block) -> Block:
     x = scaling.prepare(block).x
     return block.with_x(x.columns(columns).with_columns(x.times(coef).T))
-
-
-def _every(step: int, block: Block) -> Block:
-    return block.take(np.arange(0, block.x.n_rows, step))
