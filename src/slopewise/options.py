@@ -239,6 +239,11 @@ class Options:
     separator: str | None = option("Files", TEXT, "The character between fields.")
     decimal: str | None = option("Files", TEXT, "The decimal mark: '.' or ','.")
     dates: str | None = option("Files", choice("dmy", "mdy", "ymd"), "The order in dates such as 01/02/2024.")
+    first_year: int | None = option(
+        "Files",
+        Kind(int, "a year such as 1930", lambda v: _require(1000 <= _to_whole(v) < 2900, int(v)), "YEAR"),
+        "The earliest year that two digits can mean: with 1930, 55 is 1955 and 24 is 2024.",
+    )
     header: bool | None = option("Files", SWITCH, "Whether the first row names the columns.")
     sheet: str | int | None = option("Files", Kind(str), "The sheet of an Excel file.")
 

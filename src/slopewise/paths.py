@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.design.choosing import possible_category, possible_codes
 from slopewise.design.recipe import INTERCEPT, Recipe
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
@@ -63,6 +64,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
     recipe, findings = learn_recipe(training, checked) if inputs.whole is None else (Recipe([], []), [])
     terms = recipe.term_names()[1:] if inputs.whole is None else inputs.table.names
     problem = replace(pose_problem(training, recipe, checked), term_names=lambda: [INTERCEPT, *terms])
+    findings += possible_category(possible_codes(recipe, inputs.columns))
     findings, validated = training.findings + findings, {}
     order = np.arange(count) if given is None else np.argsort(-given, kind="stable")
     asked = np.argsort(order)

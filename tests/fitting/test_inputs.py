@@ -191,6 +191,29 @@ def test_a_class_of_one_row_and_a_possible_category_are_pointed_out():
     assert (kinds(model)["rare_class"].terms, kinds(model)["possible_category"].terms) == (["typo"], ["rank"])
 
 
+@pytest.mark.parametrize(
+    ("name", "is_code"),
+    [("zip", True), ("Postal Code", True), ("storeId", True), ("county_fips", True), ("paid", False)],
+)
+def test_whole_numbers_named_as_codes_are_a_possible_category(name, is_code):
+    table = {name: np.resize(np.arange(12) * 7 + 98001, 90), "y": Y}
+    assert ("possible_category" in kinds(sw.fit(table))) == is_code
+    assert "possible_category" not in kinds(sw.fit(table, categorical=name))
+
+
+@pytest.mark.parametrize("memory", [None, "1KB"])
+def test_a_model_reads_two_digit_years_as_it_was_fitted(tmp_path, memory):
+    years, file = np.arange(1935, 2025), tmp_path / "born.csv"
+    spelled = [f"3/25/{year % 100:02}" for year in years]
+    pl.DataFrame({"born": ["1/1/50", *spelled[1:]], "y": X[:, 0] + years}).write_csv(file)
+    in_full = {"born": [None, *(f"{year}-03-25" for year in years[1:])], "y": X[:, 0] + years}
+    with pytest.raises(sw.InputError, match="--first-year"):
+        sw.fit(file, memory=memory)
+    sw.fit(file, first_year=1930, na="1950-01-01", memory=memory).save(tmp_path / "m.json")
+    expected = sw.fit(in_full).predict({"born": ["1955-03-25", "2021-03-25"]})
+    assert sw.load(tmp_path / "m.json").predict({"born": ["3/25/55", "3/25/21"]}) == pytest.approx(expected)
+
+
 def test_a_column_that_is_left_out_is_no_possible_category():
     rank = np.resize([1, 2, 3], 90)
     assert kinds(sw.fit({"rank": rank, "twice": 2 * rank, "y": Y}))["possible_category"].terms == ["rank"]

@@ -1,4 +1,5 @@
 import math
+from datetime import date
 
 import pytest
 
@@ -88,14 +89,32 @@ def test_two_digit_years(table_of, cells, form):
     assert cells(table_of([form.format(day) for day in range(1, 29)]).column("v"))[4] == DAY
 
 
+@pytest.mark.parametrize("cell", ["3/25/55", "25-Mar-68", "Mar 25, 40"])
+def test_a_two_digit_year_that_could_be_past_or_future_is_refused(table_of, cell):
+    with pytest.raises(InputError, match=r"line 3, which could be in the 1900s or the 2000s.*--first-year"):
+        table_of(["3/25/80", cell]).column("v")
+
+
 @pytest.mark.parametrize(
-    ("cell", "is_doubtful"),
-    [("3/25/55", True), ("25-Mar-68", True), ("3/25/69", False), ("3/25/39", False), ("3/25/2055", False)],
+    ("cell", "first_year", "year"),
+    [
+        ("3/25/69", None, 1969),
+        ("3/25/39", None, 2039),
+        ("3/25/2055", None, 2055),
+        ("3/25/55", 1930, 1955),
+        ("25-Mar-30", 1930, 1930),
+        ("25-Mar-29", 1930, 2029),
+        ("55-03-25", 1930, 1955),
+        ("Mar 25, 24", None, 2024),
+        ("Mar-25-24", None, 2024),
+        ("25MAR24", None, 2024),
+        ("3/25/2055", 1930, 2055),
+        ("3/25/99", 2000, 2099),
+    ],
 )
-def test_two_digit_years_that_land_far_ahead_are_pointed_out(table_of, cell, is_doubtful):
-    table = table_of([cell, "2060-01-01"])
-    table.column("v")
-    assert ("years 40 to 68 in 'v' as 2040 to 2068" in str(table.note)) == is_doubtful
+def test_two_digit_years_run_from_the_first_year(table_of, cell, first_year, year):
+    column = table_of([cell], first_year=first_year).column("v")
+    assert column.values.tolist() == [(date(year, 3, 25) - date(1970, 1, 1)).days]
 
 
 @pytest.mark.parametrize(

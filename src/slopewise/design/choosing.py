@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.design.recipe import Factor
+from slopewise.design.recipe import Factor, Recipe
 from slopewise.design.tally import Tally
 from slopewise.design.target import is_whole
 from slopewise.errors import InputError
@@ -18,6 +18,10 @@ from slopewise.table.base import Column
 from slopewise.table.names import require_column
 
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|no\.?)|index|row(s|names?)?|#)|.*[a-z]I[dD]|.*(번호|순번|연번)")
+_CODE = re.compile(
+    r"(?i:(.*[\W_])?(id|code|(zip|post|postal)_?code|zip5?|postal|plz|fips))|.*[a-z](I[dD]|Code|Zip)"
+    r"|.*(코드|우편번호)"
+)
 _SEQUENCE = re.compile(
     r"(?i)[xtn]|(.*[\W_])?(time|trend|hour|day|week|month|quarter|year|period|step|age|dose)s?"
 )
@@ -118,35 +122,17 @@ def skipped(name: str, reason: str) -> Finding:
     return Finding("column_skipped", [name], f"{name} is skipped: {reason}{advice}.")
 
 
-def possible_categories(columns: Iterable[Column]) -> list[Finding]:
-    """Point out numbers that may be codes."""
-    names = [
-        column.name
-        for column in columns
-        if column.type.kind == "number"
-        and len(column.values) >= 30
-        and all(_is_few_valued(part) for part in (column.values[:30], column.values))
-        and len(np.unique(column.values[~np.isnan(column.values)])) > 2
-    ]
-    return _may_be_codes(names)
+def possible_codes(recipe: Recipe, columns: Mapping[str, Column]) -> list[str]:
+    """The columns that enter as plain numbers, though their few values or their names suggest codes."""
+    plain = {effect.name for effect in recipe.effects} - recipe.categories().keys()
+    return [name for name, column in columns.items() if name in plain and _may_be_codes(column)]
 
 
-def without_left_out(findings: list[Finding], left_out: Collection[str]) -> list[Finding]:
-    """A column that the fit has left out was not fitted as amounts after all."""
-    revised = []
-    for finding in findings:
-        is_of_codes = finding.kind == "possible_category"
-        revised += (
-            _may_be_codes([t for t in finding.terms if t not in left_out]) if is_of_codes else [finding]
-        )
-    return revised
-
-
-def _may_be_codes(names: list[str]) -> list[Finding]:
+def possible_category(names: list[str]) -> list[Finding]:
     if not names:
         return []
     message = (
-        f"{listing(names)} {'holds' if len(names) == 1 else 'each hold'} only a few whole numbers, fitted as "
+        f"{listing(names)} {'holds' if len(names) == 1 else 'each hold'} whole numbers that were fitted as "
         f"amounts; if they are codes, add {flag('categorical', names[:6])}."
     )
     return [Finding("possible_category", names, message)]
@@ -192,6 +178,13 @@ def possible_weights(
     return [Finding("possible_weights", names, message)]
 
 
-def _is_few_valued(values: Array) -> bool:
-    values = values[~np.isnan(values)]
-    return is_whole(values) and len(np.unique(values)) <= 6
+def _may_be_codes(column: Column) -> bool:
+    if column.type.kind != "number" or len(column.values) < 30:
+        return False
+    most = np.inf if _CODE.fullmatch(column.name) else 6
+    # The first rows clear most columns.
+    for part in column.values[:30], column.values:
+        present = part[~np.isnan(part)]
+        if not is_whole(present) or (n_distinct := len(np.unique(present))) > most:
+            return False
+    return n_distinct > 2

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slopewise.design.choosing import without_left_out
+from slopewise.design.choosing import possible_category
 from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.engines.opening import open_pieces
@@ -107,9 +107,9 @@ def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = N
             options.robust,
         )
         findings = estimate.findings + assessment.findings() + prepared.findings
-        if estimate.left_out:
-            names = problem.term_names()
-            findings = without_left_out(findings, {names[place] for place in estimate.left_out})
+        names = problem.term_names() if estimate.left_out else []
+        left_out = {names[place] for place in estimate.left_out}
+        findings += possible_category([name for name in prepared.possible_codes if name not in left_out])
         if unscored := prepared.n_held - (held_out.n_rows if held_out else 0):
             message = f"{counted(unscored, 'held-out row')} had a level that no training row has, "
             findings.append(Finding("rows_unscored", [], message + "and could not be scored."))

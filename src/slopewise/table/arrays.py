@@ -170,7 +170,10 @@ def label_column(name: str, values: Any, rules: Rules) -> Column:
         series = _series(name, np.where(marked, None, values))
     if series.dtype != pl.String:
         return typed(series)
-    described = {"number": rules.decimal and series.str.contains(",").any(), "date": rules.dates}
+    described = {
+        "number": rules.decimal and series.str.contains(",").any(),
+        "date": rules.dates or rules.first_year,
+    }
     if any(described.values()) and described.get((column := typed(series, True)).type.kind):
         return column
     return typed(series.replace("", None).cast(pl.Categorical))

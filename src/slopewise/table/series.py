@@ -175,8 +175,8 @@ class SeriesTable(Table):
     def _finished(self, column: Column, stored: CellType | None) -> Column:
         """Take out the user's markers, and mention what else numbers could have meant."""
         if column.type.kind == "date" and self.rules.na:
-            order = self.rules.dates or column.type.date_order
-            return replace(column, values=without_marked_days(column.values, self.rules.na, order))
+            known = self.rules.for_dates(column.type)
+            return replace(column, values=without_marked_days(column.values, self.rules.na, known))
         if column.type.kind != "number":
             return column
         if column.type.decimal == "," and self.rules.shown != ".":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.design.choosing import possible_categories, possible_identifier, possible_weights
+from slopewise.design.choosing import possible_codes, possible_identifier, possible_weights
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label
@@ -111,6 +111,8 @@ class Prepared:
     counts: bool
     is_likelihood: bool
     findings: list[Finding]
+    # Columns of numbers that may be codes, which matters only if the fit keeps them.
+    possible_codes: list[str]
     n_rows: int
     digest: int
     reading: str | None
@@ -130,6 +132,7 @@ def prepare(training: Labelled, testing: Labelled | None, options: Options) -> P
         counts=training.counts,
         is_likelihood=training.is_likelihood(options),
         findings=training.findings + findings,
+        possible_codes=possible_codes(recipe, training.inputs.columns),
         n_rows=training.inputs.table.n_rows,
         digest=training.digest(),
         reading=training.inputs.table.note,
@@ -212,8 +215,6 @@ def recipe_from(
     # Without a formula, a boolean is just a column of 0 and 1, as each of a one-hot encoding's is.
     booleans = {s.name for s in sources if options.formula and s.type.kind == "boolean"}
     effects, findings = learn_effects(roles.formula, categories, roles.references, booleans)
-    plain = {effect.name for effect in effects if not effect.is_categorical} - categories.keys()
-    findings += possible_categories(column for name, column in columns.items() if name in plain)
     if options.features is None and options.formula is None:
         for factor in (effect.factors[0] for effect in effects if effect.is_categorical):
             if factor.value not in roles.formula.categorical:

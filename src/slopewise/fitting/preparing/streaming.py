@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.design.choosing import Profile
+from slopewise.design.choosing import Profile, possible_codes
 from slopewise.design.encoding import take_rows
 from slopewise.design.learning import MEDIAN_ROWS, learn_source
 from slopewise.design.recipe import Recipe, Source
@@ -91,6 +91,7 @@ def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, 
         counts=not learned.n_fractional,
         is_likelihood=not learned.n_unlikely,
         findings=findings + more + recipe_findings,
+        possible_codes=possible_codes(recipe, learned.sample),
         n_rows=whole.n_rows,
         digest=learned.digest % 2**32,
         reading=whole.note,

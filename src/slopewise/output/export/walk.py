@@ -152,7 +152,7 @@ class Walk(ABC, Generic[Value]):
         """The values that mean a missing one, and how near a cell must be. Marked text is a new level."""
         rules = Rules.from_options(self.record.recipe.na)
         if source.type.kind == "date":
-            return [(day, SAME_MOMENT) for day in marked_days(rules.na, source.type.date_order)]
+            return [(day, SAME_MOMENT) for day in marked_days(rules.na, source.type)]
         numbers = rules.marked_numbers if source.type.kind == "number" else []
         return [(number, 0.0) for number in number_keys(numbers, "number")]
 

@@ -37,12 +37,13 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
+    first_year: int | None = None,
     header: bool | None = None,
     sheet: str | int | None = None,
     expected: Sequence[str] = (),
 ) -> Table:
     """Read a file, or standard input for "-". `expected` names the columns that a model wants."""
-    rules = Rules.from_options(na, decimal, dates)
+    rules = Rules.from_options(na, decimal, dates, first_year)
     data, path = _load(source)
     if data[:2] == b"\x1f\x8b":
         data, path = _unpack(data), None

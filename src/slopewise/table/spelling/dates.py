@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
@@ -11,21 +12,22 @@ import numpy as np
 import polars as pl
 
 from slopewise.errors import InputError
-from slopewise.table.names import quoted
+from slopewise.table.base import CellType
 from slopewise.table.spelling.cells import Cells, Floats, Mask, matching
 from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTHS, iso_moment
 
 # In days: about a millisecond.
 SAME_MOMENT = 1e-8
 
-# 1 January 2040. A two-digit year that is read as later than this more likely meant the 1900s.
-_FAR_OFF = 25_567
+# Unless the user says otherwise, two-digit years run from the first of these, as in POSIX. Those that would
+# land in the second or later are as likely a birth in the 1900s as a due date.
+_FIRST_YEAR, _FAR_OFF = 1969, 2040
+_EPOCH = datetime(1970, 1, 1)
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
 
 
 def _days(year: Floats, month: Floats, day: Floats) -> Floats:
-    """NaN where there is no such day. Two-digit years run from 1969 to 2068, as in POSIX."""
-    year = year + np.select([year < 69, year < 100], [2000, 1900], 0)
+    """NaN where there is no such day."""
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
     first, following = (m.astype("datetime64[D]").astype(np.float64) for m in (months, months + 1))
     exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
@@ -73,22 +75,22 @@ def quick_dates(text: pl.Series) -> pl.Series | None:
     return times if times.null_count() == text.null_count() else None
 
 
-def without_marked_days(days: Floats, markers: tuple[str, ...], order: str | None) -> Floats:
+def without_marked_days(days: Floats, markers: tuple[str, ...], known: CellType) -> Floats:
     """NaN within a millisecond of any marker that is a date."""
-    for day in marked_days(markers, order):
+    for day in marked_days(markers, known):
         days = np.where(np.abs(days - day) < SAME_MOMENT, np.nan, days)
     return days
 
 
-def marked_days(markers: tuple[str, ...], order: str | None) -> list[float]:
-    return [day for marker in markers if (day := _day_of(marker, order)) is not None]
+def marked_days(markers: tuple[str, ...], known: CellType) -> list[float]:
+    return [day for marker in markers if (day := _day_of(marker, known)) is not None]
 
 
 @lru_cache
-def _day_of(marker: str, order: str | None) -> float | None:
+def _day_of(marker: str, known: CellType) -> float | None:
     if moment := iso_moment(marker):
-        return (moment - datetime(1970, 1, 1)) / timedelta(days=1)
-    dates = Dates(Cells("", pl.Series([marker]), np.zeros(1, np.int32), str), order)
+        return (moment - _EPOCH) / timedelta(days=1)
+    dates = Dates(Cells("", pl.Series([marker]), np.zeros(1, np.int32), str), known)
     # A marker that reads two ways matches only cells that are written as it is.
     with suppress(InputError):
         return float(dates.read()[0][0]) if dates.found[0] else None
@@ -96,15 +98,16 @@ def _day_of(marker: str, order: str | None) -> float | None:
 
 
 class Dates:
-    """Which cells of a column are dates, and their values. `order` is the user's or the model's."""
+    """Which cells of a column are dates, and their values. What is `known` is the user's or the model's."""
 
-    def __init__(self, cells: Cells, order: str | None) -> None:
-        self._cells, self._given = cells, order if order in DATE_ORDERS else None
+    def __init__(self, cells: Cells, known: CellType) -> None:
+        self._cells, self._known = cells, known
+        self._given = known.date_order if known.date_order in DATE_ORDERS else None
         text = cells.text.str.to_lowercase()
         self._by_order = {order: np.full(len(text), np.nan) for order in DATE_ORDERS}
         self._needs_order = np.zeros(len(text), dtype=bool)
         self._lacks_century = np.zeros(len(text), dtype=bool)
-        left = matching(text, "[0-9]{4}|[0-9][-/. ].*[-/. ][0-9]{2}")
+        left = matching(text, "[0-9]{4}|[0-9][^0-9].*[0-9]{2}")
         for pattern in DATES:
             if left.any() and (spelled := left & matching(text, pattern)).any():
                 self._take(spelled, text.filter(spelled).str.extract_groups(pattern).struct.unnest())
@@ -119,21 +122,30 @@ class Dates:
         if "a" in parts.columns:
             self._needs_order |= spelled
             a, b, c = (_field(parts, name) for name in "abc")
-            readings = {"dmy": _days(c, b, a), "mdy": _days(c, a, b), "ymd": _days(a, b, c)}
+            first, last = self._in_full(a), self._in_full(c)
+            readings = {"dmy": _days(last, b, a), "mdy": _days(last, a, b), "ymd": _days(first, b, c)}
         else:
-            days = _days(_field(parts, "y"), _field(parts, "m"), _field(parts, "d", absent=1))
+            days = _days(self._in_full(_field(parts, "y")), _field(parts, "m"), _field(parts, "d", absent=1))
             readings = dict.fromkeys(DATE_ORDERS, days)
         for order, days in readings.items():
             self._by_order[order][spelled] = days + time
 
-    def read(self) -> tuple[Floats, str | None]:
-        """Each cell's value, and the order of day, month and year if it mattered. All cells must be dates."""
+    def _in_full(self, year: Floats) -> Floats:
+        first = self._known.first_year or _FIRST_YEAR
+        return np.where(year < 100, first + (year - first) % 100, year)
+
+    def read(self) -> tuple[Floats, CellType]:
+        """Each cell's value, and how it was read. All cells must be dates."""
         order = self._checked_order() if self._needs_order.any() else self._given
         days = self._by_order[order or "ymd"]
-        if (days[self._lacks_century] >= _FAR_OFF).any():
-            reading = f"years 40 to 68 in {quoted(self._cells.name)} as 2040 to 2068"
-            self._cells.remarks.append(f"{reading} (write four digits for the 1900s)")
-        return days, order
+        is_far_off = self._lacks_century & (days >= (datetime(_FAR_OFF, 1, 1) - _EPOCH).days)
+        if is_far_off.any() and not self._known.first_year:
+            raise self._cells.fault(
+                is_far_off,
+                "which could be in the 1900s or the 2000s; pass the earliest year that two digits can mean, "
+                "as in --first-year 1930 or --first-year 2000",
+            )
+        return days, replace(self._known, date_order=order)
 
     def _checked_order(self) -> str:
         order = self._given or self._order()

@@ -125,17 +125,17 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
         formatted = cells.text.cast(pl.Float64, strict=False).has_nulls()
         kind = CellType("number", decimal, percent=percent, formatted=formatted, currency=numerals.currency)
         return Column(cells.name, kind, cells.spread(values))
-    dates = Dates(cells, rules.dates)
+    dates = Dates(cells, rules.for_dates())
     if _mostly(cells, dates.found):
         _refuse_strays(cells, dates.found, "date", stored=False)
-        days, order = dates.read()
-        return Column(cells.name, CellType("date", date_order=order), cells.spread(days))
+        days, kind = dates.read()
+        return Column(cells.name, kind, cells.spread(days))
     return None
 
 
 def _as_stored(cells: Cells, rules: Rules, stored: CellType) -> Column:
     if stored.kind == "date":
-        dates = Dates(cells, rules.dates or stored.date_order)
+        dates = Dates(cells, rules.for_dates(stored))
         _refuse_strays(cells, dates.found, "date", stored=True)
         return Column(cells.name, stored, cells.spread(dates.read()[0]))
     truth = _truth(cells)

@@ -12,6 +12,7 @@ import numpy as np
 
 from slopewise.errors import InputError
 from slopewise.linalg import Array
+from slopewise.table.base import CellType
 from slopewise.table.names import quoted
 
 PADDING = " \t\r\n\x00\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
@@ -173,12 +174,18 @@ class Rules:
     shown: str | None = None
     # None where cells were not split from lines of text.
     separator: str | None = None
-    # The user's order of day, month and year.
+    # The user's order of day, month and year, and the earliest year that two digits can mean.
     dates: str | None = None
+    first_year: int | None = None
 
     @classmethod
     def from_options(
-        cls, na: Sequence[str] = (), decimal: str | None = None, dates: str | None = None, **_others: object
+        cls,
+        na: Sequence[str] = (),
+        decimal: str | None = None,
+        dates: str | None = None,
+        first_year: int | None = None,
+        **_others: object,
     ) -> Rules:
         """Check those of the user's file options that bear on spelling."""
         mark = {"point": ".", "dot": ".", "comma": ","}.get(decimal or "", decimal)
@@ -186,8 +193,13 @@ class Rules:
             raise InputError(f"--decimal must be '.' or ',', not {quoted(str(decimal))}.")
         if dates not in (None, *DATE_ORDERS):
             raise InputError(f"--dates must be dmy, mdy or ymd, not {quoted(str(dates))}.")
-        markers = [na] if isinstance(na, str) else na
-        return cls(tuple(str(marker).strip(PADDING) for marker in markers), mark, dates=dates)
+        markers = tuple(str(marker).strip(PADDING) for marker in ([na] if isinstance(na, str) else na))
+        return cls(markers, mark, dates=dates, first_year=first_year)
+
+    def for_dates(self, stored: CellType | None = None) -> CellType:
+        """What is known of a column of dates: what the user says, or else what a model stored."""
+        order, first_year = (stored.date_order, stored.first_year) if stored else (None, None)
+        return CellType("date", date_order=self.dates or order, first_year=self.first_year or first_year)
 
     @property
     def comma_is_decimal(self) -> bool:
