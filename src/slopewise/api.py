@@ -163,7 +163,7 @@ class Model:
 
         values, shortfalls = zip(*each_part(self._record, data, options, work), strict=True)
         total = sum(shortfalls, Shortfall())
-        for message in filter(None, [total.unscored(), total.new_level and total.filling()]):
+        for message in filter(None, [*total.warnings(), total.new_level and total.filling()]):
             warnings.warn(message, FindingWarning, stacklevel=3)
         return np.asarray(values[0] if len(values) == 1 else np.concatenate(values))
 

@@ -30,7 +30,7 @@ from slopewise.linalg import Array
 from slopewise.losses import Loss, Squared, class_probabilities, loss_for
 from slopewise.options import Options
 from slopewise.stats.metrics import predicted_class
-from slopewise.table.arrays import ArrayTable
+from slopewise.table.arrays import ArrayTable, to_array
 from slopewise.table.distinct import distinct
 from slopewise.table.names import numbered_names
 from slopewise.table.sources import check_indexes, number_columns
@@ -49,6 +49,12 @@ def _as_input_errors() -> Iterator[None]:
 def _is_plain(X: Any) -> bool:
     """Whether scikit-learn's checks, which take as long as a small fit, would leave X as it is."""
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in _FLOATS
+
+
+def _as_read(values: Any, role: str) -> Any:
+    """scikit-learn would drop an array's mask, and take a big-endian float32 for a float64."""
+    is_unusual = isinstance(values, np.ndarray) and (np.ma.is_masked(values) or not values.dtype.isnative)
+    return to_array(values, role) if is_unusual else values
 
 
 def _is_plain_target(y: Any, n_rows: int) -> bool:
@@ -78,6 +84,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if _is_plain(X) and _is_plain_target(y, len(X)) and not hasattr(self, "feature_names_in_"):
             self.n_features_in_ = X.shape[1]
         else:
+            X, y = _as_read(X, "X"), _as_read(y, "y")
             # The fit's own first pass finds what is not finite in X, so it is not searched twice.
             with _as_input_errors():
                 X, y = validate_data(
@@ -127,7 +134,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if np.isfinite(scores).all() and (coef[0, 1:].all() or np.isfinite(X).all()):
                 return scores
         with _as_input_errors():
-            X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
+            X = validate_data(self, _as_read(X, "X"), accept_sparse="csr", dtype=_FLOATS, reset=False)
         return _times(X, coef)
 
 

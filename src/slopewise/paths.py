@@ -13,7 +13,7 @@ from slopewise.design.recipe import INTERCEPT, Recipe
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.errors import FindingWarning, InputError
 from slopewise.findings import Finding
-from slopewise.fitting.fit import refill_for, strata_names
+from slopewise.fitting.fit import strata_names
 from slopewise.fitting.penalized.course import N_ALPHAS, Course
 from slopewise.fitting.preparing.inputs import gather_inputs
 from slopewise.fitting.preparing.labelled import label_rows, learn_recipe, pose_problem
@@ -71,9 +71,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
     problem.require_room()
     with single_threaded_blas():
         if checked.folds:
-            folds = Folds.deal(
-                problem, checked, strata_names(training.target), refill_for(training, recipe, checked)
-            )
+            folds = Folds.deal(problem, checked, strata_names(training.target), (training, recipe))
             search = Search.run(folds, checked, None if given is None else given[order], count)
             course, grid, (loss, se) = search.course, search.alphas, search.losses()
             best, simplest = (float(grid[place]) for place in search.choices())

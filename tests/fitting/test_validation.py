@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
@@ -184,3 +185,57 @@ def test_the_curve_follows_the_target_into_any_units(shape, l1_ratio, unit):
     plain, scaled = (sw.path(X, target, l1_ratio=l1_ratio, folds=5) for target in (y, y * unit))
     np.testing.assert_allclose(scaled.loss / unit**2, plain.loss, rtol=1e-4)
     np.testing.assert_allclose(scaled.se / unit**2, plain.se, rtol=1e-3)
+
+
+def table_of_counts(scale=1):
+    cells = pd.MultiIndex.from_product([[*"abc"], [*"uv"], ["no", "yes"]], names=["g", "h", "y"])
+    return cells.to_frame(index=False).assign(
+        n=scale * np.array([50, 9, 31, 20, 12, 40, 0, 33, 25, 25, 8, 60])
+    )
+
+
+@pytest.mark.parametrize("formula", ["y ~ g + h", "y ~ g"])
+@pytest.mark.parametrize(
+    ("options", "part"),
+    [({"folds": 5}, "cv"), ({"alpha": "cv", "l1_ratio": 1}, "cv"), ({"test_size": 0.3}, "test")],
+)
+def test_a_table_of_counts_is_validated_as_its_cases_are(formula, options, part):
+    table = table_of_counts()
+    cases = table.loc[table.index.repeat(table.n)]
+    expected = sw.fit(cases, formula=formula, **options).to_dict()[part]
+    found = sw.fit(table, formula=formula, weights="n", **options).to_dict()[part]
+    assert found["log_loss"] == pytest.approx(expected["log_loss"], rel=1e-6)
+    assert found["accuracy"] == pytest.approx(expected["accuracy"])
+
+
+def test_billions_of_cases_are_dealt_in_lumps_and_none_is_lost():
+    table = table_of_counts(scale=10**7 + 1)
+    figures = sw.fit(table, formula="y ~ g + h", weights="n", test_size=0.3).to_dict()
+    assert np.sum(figures["confusion"]) + np.sum(figures["test"]["confusion"]) == table.n.sum()
+    assert figures["test"]["log_loss"] == pytest.approx(figures["log_loss"], rel=0.01)
+
+
+@pytest.mark.parametrize("target", ["amount", "label"])
+def test_a_survey_row_is_held_out_with_all_of_its_weight(target):
+    rng = np.random.default_rng(0)
+    table = {"g": rng.choice([*"abcd"], 200), "amount": rng.normal(size=200), "label": rng.choice(2, 200)}
+    model = sw.fit(table, formula=f"{target} ~ g", weights=rng.integers(100, 900, 200), test_size=0.25)
+    assert model.to_dict()["n_used"] == 150
+
+
+def test_a_level_in_one_fold_is_scored_alike_with_and_without_a_baseline():
+    y = np.random.default_rng(0).normal(50, 1, 30)
+    table = {"g": [*"ab" * 14, "c", "d"], "y": y}
+    first, second = (
+        sw.fit(table, formula=f, folds=5).to_dict()["cv"]["rmse"] for f in ("y ~ g", "y ~ 0 + g")
+    )
+    assert first == pytest.approx(second)
+
+
+@pytest.mark.parametrize("options", [{"alpha": "cv"}, {"alpha": 0.05, "l1_ratio": 1}])
+@pytest.mark.parametrize("slope", [0.0, 0.2])
+def test_one_weak_term_among_many_is_signal(options, slope):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 200))
+    model = sw.fit(x, slope * x[:, 0] + rng.normal(size=4000), **options)
+    assert any(finding.kind == "no_signal" for finding in model.findings) == (slope == 0)

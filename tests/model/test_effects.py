@@ -26,9 +26,12 @@ def test_gaps_are_treated_as_the_model_treats_them(rows, missing):
 
 def test_a_term_that_was_left_out_has_no_effect_rather_than_one_of_zero(rows):
     model = sw.fit(rows, target="y")
-    effects = dict(model.marginal_effects()["term", "effect"].rows())
+    # Group c is site z, so the rows cannot tell their effects apart.
+    with pytest.warns(UserWarning, match="no average effect of group=c and site=z"):
+        effects = dict(model.marginal_effects()["term", "effect"].rows())
     assert effects["twice"] is None and effects["site=z"] is None
-    assert effects == pytest.approx(dict(model.coefficients()["term", "coef"].rows()[1:]))
+    coefficients = dict(model.coefficients()["term", "coef"].rows()[1:])
+    assert effects == pytest.approx(coefficients | {"group=c": None})
 
 
 @pytest.fixture(scope="module")

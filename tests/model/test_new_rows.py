@@ -329,3 +329,13 @@ def test_evaluate_names_a_new_level():
     later = {"member": ["yes", None, "N"], "y": [5, 1, 2]}
     assert "member=N is new" in messages(model.evaluate(later))["rows_dropped"]
     assert "member=N is new" in messages(model.evaluate(later, missing="fill"))["values_filled"]
+
+
+def test_a_table_without_the_models_weights_is_pointed_out():
+    table = {"x": [1, 2, 3, 5, 8.0], "y": [2, 1, 4, 4, 9.0], "w": [1, 9, 2, 2, 3]}
+    model = sw.fit(table, target="y", weights="w")
+    renamed = {"x": table["x"], "y": table["y"], "size": table["w"]}
+    assert "the weights w, which this table lacks" in messages(model.evaluate(renamed))["no_weights"]
+    assert not messages(model.evaluate(renamed, weights="size")) and not messages(model.evaluate(table))
+    with pytest.warns(UserWarning, match="each row counts once"):
+        model.marginal_effects(renamed)

@@ -52,15 +52,20 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="slopewise")
+        try:
+            app(prog_name="slopewise")
+        finally:
+            sys.stdout.flush()
     except InputError as error:
         _fail(str(error))
     except MemoryError:
         _fail("There is not enough memory for this; use fewer rows, columns or levels.")
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again while flushing at exit.
+    except OSError as error:
+        # The disk is full, or the reader has gone, as `head` does. Flushing at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _fail(f"{error}.")
 
 
 def _fail(message: str) -> None:

@@ -76,7 +76,7 @@ def predict(
         write_frames(each_part(record, file, given, output_of, skipped.append), out)
     shortfalls, notes = zip(*accounts, strict=True)
     total = sum(shortfalls, Shortfall())
-    for message in filter(None, [*reading_line(notes[0]), *skipped, total.unscored(), total.filling()]):
+    for message in filter(None, [*reading_line(notes[0]), *skipped, *total.warnings(), total.filling()]):
         remark(message)
     if out is not None:
         remark(f"Wrote {counted(total.n_rows, 'row')} to {out}")
@@ -92,7 +92,7 @@ def _added_columns(
         return {target.name: scored.probabilities()[:, 1] if target.proportions else predictions, **ends}
     names = [f"p_{name}" for name in target.class_names()]
     chances = dict(zip(names, scored.probabilities().T, strict=True)) if names else {}
-    return {"prediction": predictions, **chances, **ends, "note": scored.encoded.notes()}
+    return {"prediction": predictions, **chances, **ends, "note": scored.notes()}
 
 
 def _interval_columns(scored: Scored, interval: str, level: float) -> dict[str, Any]:

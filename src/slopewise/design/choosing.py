@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,10 +25,6 @@ _CODE = re.compile(
 _SEQUENCE = re.compile(
     r"(?i)[xtn]|(.*[\W_])?(time|trend|hour|day|week|month|quarter|year|period|step|age|dose)s?"
 )
-# Not weight or wt, which are as often those of a person or a car.
-_FREQUENCY = re.compile(r"(?i)freq|frequency|counts?|n|weights|fweight")
-# Looking for a repeated row takes two sorts for each column.
-_MOST_COUNTED_ROWS = 20_000
 _EMPTY = "it is missing in every row"
 
 
@@ -149,33 +145,6 @@ def possible_identifier(category: Factor, tally: Tally) -> list[Finding]:
         f"if it is an identifier, add {flag('drop', [name])}, and otherwise merge its rare levels."
     )
     return [Finding("possible_identifier", [name], message)]
-
-
-def possible_weights(
-    columns: Mapping[str, Column], categories: Collection[str], classes: Array | None, were_named: bool
-) -> list[Finding]:
-    """Point out the counts of a table that has a row for each combination of its categories and class."""
-    names = [name for name in columns if name not in categories and _FREQUENCY.fullmatch(name)]
-    if len(names) != 1 or len(columns[names[0]].values) > _MOST_COUNTED_ROWS:
-        return []
-    name, counts = names[0], columns[names[0]].coded[0]
-    others = [column for other, column in columns.items() if other != name]
-    if len(counts) <= 2 or counts[0] < 0 or not is_whole(counts):
-        return []
-    if not others or not all(column.name in categories or len(column.coded[0]) <= 2 for column in others):
-        return []
-    combinations = np.zeros(len(others[0].values), np.intp) if classes is None else classes
-    for column in others:
-        values, codes = np.unique(column.values, return_inverse=True)
-        combinations = np.unique(combinations * len(values) + codes, return_inverse=True)[1]
-    if combinations.max() + 1 < len(combinations):
-        return []
-    message = (
-        f"{name} is used as a predictor, but each row is a different combination of categories; "
-        f"if {name} counts the cases in each, use {flag('weights', names)}"
-        f"{' and leave it out of the terms that you name' * were_named}."
-    )
-    return [Finding("possible_weights", names, message)]
 
 
 def _may_be_codes(column: Column) -> bool:

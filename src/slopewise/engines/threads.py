@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -85,10 +85,23 @@ def side_by_side(jobs: Sequence[Callable[[], Result]], threads: int) -> list[Res
         abandoned.set()
 
 
+class _Pool(ThreadPoolExecutor):
+    def submit(self, function: Callable[..., Result], /, *args: Any, **options: Any) -> Future[Result]:
+        """Python closes pools once the main thread ends, though a fit may go on in another."""
+        try:
+            return super().submit(function, *args, **options)
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+        done: Future[Result] = Future()
+        done.set_result(function(*args, **options))
+        return done
+
+
 @cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+def _pool(threads: int, process: int) -> _Pool:
     """Kept per process, because a forked child inherits a pool but not its threads."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="slopewise")
+    return _Pool(threads, thread_name_prefix="slopewise")
 
 
 @cache
@@ -114,7 +127,7 @@ def single_threaded_blas() -> Iterator[None]:
         for blas in _blas("scipy.linalg" in sys.modules):
             if blas.filepath not in _threads_before:
                 _threads_before[blas.filepath] = blas, blas.num_threads
-                blas.set_num_threads(1)
+                _set_threads(blas, 1)
         _holders += 1
     try:
         yield
@@ -122,5 +135,12 @@ def single_threaded_blas() -> Iterator[None]:
         with _lock:
             _holders -= 1
             while _threads_before and not _holders:
-                blas, count = _threads_before.popitem()[1]
-                blas.set_num_threads(count)
+                _set_threads(*_threads_before.popitem()[1])
+
+
+def _set_threads(blas: Any, count: int) -> None:
+    """threadpoolctl heeds only the first thread to set OpenBLAS's count, until that claim is cleared."""
+    clear = getattr(blas, "clear_controlling_thread", lambda force: None)
+    clear(force=True)
+    blas.set_num_threads(count)
+    clear(force=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +29,6 @@ from slopewise.options import Options
 from slopewise.stats.metrics import measure_quality
 from slopewise.stats.moments import Moments, measure
 from slopewise.table.parts.shards import join_shards
-
-if TYPE_CHECKING:
-    from slopewise.fitting.selection.folds import Refill
 
 
 @dataclass(frozen=True)
@@ -76,20 +73,18 @@ def fit_table(data: Any, y: Any, options: Options) -> Fit:
     training, testing = label_rows(gather_inputs(data, y, options), options), None
     if options.test_size is not None:
         training, testing = training.split(options.test_size, options.seed)
-    prepared = prepare(training, testing, options)
-    return Fit(
-        fit_prepared(prepared, options, refill_for(training, prepared.recipe, options)), training, testing
-    )
+    return Fit(fit_prepared(prepare(training, testing, options), options, training), training, testing)
 
 
-def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = None) -> Record:
+def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None = None) -> Record:
     problem, target = prepared.problem, prepared.target
+    table = None if training is None else (training, prepared.recipe)
     if options.device != "cpu":
         from slopewise.fitting.on_device import on_device
 
         problem = on_device(problem, options)
     with single_threaded_blas():
-        estimate, selection = estimate_and_validate(problem, options, strata_names(target), refill)
+        estimate, selection = estimate_and_validate(problem, options, strata_names(target), table)
         if estimate.method == "mle" and problem.loss.n_scores > 1:
             estimate.coef = estimate.coef - estimate.coef[target.base]
         layers = [*estimate.hidden, estimate.coef]
@@ -105,6 +100,7 @@ def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = N
             prepared.counts,
             prepared.is_likelihood,
             options.robust,
+            selection,
         )
         findings = estimate.findings + assessment.findings() + prepared.findings
         names = problem.term_names() if estimate.left_out else []
@@ -123,6 +119,7 @@ def fit_prepared(prepared: Prepared, options: Options, refill: Refill | None = N
             coef=estimate.coef,
             hidden=estimate.hidden,
             left_out=estimate.left_out,
+            aliases=assessment.aliases,
             penalty=estimate.penalty,
             descent=estimate.descent,
             selection=selection,
@@ -151,7 +148,7 @@ def _moments_as_given(problem: Problem) -> Moments:
 
 
 def estimate_and_validate(
-    problem: Problem, options: Options, classes: Sequence[str], refill: Refill | None = None
+    problem: Problem, options: Options, classes: Sequence[str], table: tuple[Labelled, Recipe] | None = None
 ) -> tuple[Estimate, Selection | None]:
     """The fit, cross-validated if the options ask for it. The estimators enter here."""
     if options.alpha and (options.firth or options.robust):
@@ -167,10 +164,12 @@ def estimate_and_validate(
     from slopewise.fitting.selection.folds import Folds
     from slopewise.fitting.selection.validation import choose_alpha, validate
 
-    folds = Folds.deal(problem, options, classes, refill)
+    folds = Folds.deal(problem, options, classes, table)
     if options.alpha == "cv":
         return choose_alpha(folds, options, classes)
     estimate = estimate_coefficients(problem, options)
+    if estimate.was_interrupted:
+        return estimate, None
     selection, findings = validate(folds, options, estimate_coefficients)
     estimate.findings += findings if estimate.method in ("mle", "descent") or options.alpha else []
     return estimate, selection
@@ -178,14 +177,6 @@ def estimate_and_validate(
 
 def strata_names(target: Target) -> list[str]:
     return [] if target.proportions else target.class_names()
-
-
-def refill_for(training: Labelled, recipe: Recipe, options: Options) -> Refill | None:
-    if not (recipe.fill and training.inputs.missing):
-        return None
-    from slopewise.fitting.selection.folds import refilled
-
-    return partial(refilled, training, recipe, options)
 
 
 def estimate_coefficients(problem: Problem, options: Options) -> Estimate:

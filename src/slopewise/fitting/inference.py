@@ -19,7 +19,9 @@ from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.profiling import with_profiles
 from slopewise.linalg import Array, Covariance
 from slopewise.losses import Loss
+from slopewise.model.aliases import Alias, aliases_of, among
 from slopewise.model.record import Inference
+from slopewise.model.selection import Selection
 from slopewise.objectives.curvature import Full, Hessian
 from slopewise.stats.covariance import MOST_ROOTED, covariance_of
 from slopewise.stats.metrics import Quality, block_scores
@@ -42,6 +44,12 @@ class Assessment:
     # The weights, if any, leave the objective a true likelihood.
     is_likelihood: bool
     robust: str | None
+    selection: Selection | None
+
+    @cached_property
+    def aliases(self) -> list[Alias]:
+        estimate, moments = self.estimate, self.problem.moments
+        return aliases_of(self.recipe, estimate.left_out, estimate.combinations, moments.mean, moments.size)
 
     @cached_property
     def n(self) -> float:
@@ -190,16 +198,18 @@ class Assessment:
         is_firth = estimate.method == "firth"
         null_test = wald(np.arange(1, estimate.coef.shape[1])) if robust or is_firth else self._null_test(df)
         inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint)
-        return (
-            with_profiles(inference, self.problem, estimate, groups) if is_firth and not robust else inference
-        )
+        if robust or not is_firth:
+            return inference
+        apart = {name: columns for name, columns in groups.items() if not among(self.aliases, columns).size}
+        return with_profiles(inference, self.problem, estimate, apart)
 
     def _wald(self, inference: Inference, covariance: Covariance, columns: Array) -> Test | None:
         chosen = np.zeros(inference.se.shape, dtype=bool)
         chosen[:, columns] = True
         chosen &= ~np.isnan(inference.se)
         part = covariance.mapped(lambda rows: rows[chosen.ravel()])
-        return wald_test(self.estimate.coef[chosen], part, inference.df_residual)
+        excused = np.kron(np.eye(len(chosen)), among(self.aliases, columns))[chosen[:, columns].ravel()]
+        return wald_test(self.estimate.coef[chosen], part, inference.df_residual, excused)
 
     def _null_test(self, df: float | None) -> Test | None:
         if not self.df_model:
@@ -218,9 +228,14 @@ class Assessment:
             )
         if self._seeks_errors and self._covariance is None:
             findings.append(no_errors())
-        if self.df_model and self.estimate.method != "descent":
-            is_penalized = self.estimate.penalty is not None
-            findings += no_signal(self.problem, self.fit_loss, self.df_model, self.n, is_penalized)
+        curve = self.selection and self.selection.curve
+        beats_constant = curve and curve.alpha_1se < curve.alphas[0]
+        if self.df_model and self.estimate.method != "descent" and not beats_constant:
+            df, penalty = self.df_model, self.estimate.penalty
+            if penalty and penalty.l1_ratio:
+                # By chance, each slope that a lasso lets in gains twice as much as one that was not chosen.
+                df = min(df, 2 * int(np.count_nonzero(self.estimate.coef[:, 1:])) + 1)
+            findings += no_signal(self.problem, self.fit_loss, df, self.n, penalty is not None)
         return findings
 
 

@@ -164,6 +164,8 @@ class Estimate:
     steps: int = 1
     findings: list[Finding] = field(default_factory=list)
     left_out: list[int] = field(default_factory=list)
+    # Each of those that is not constant, as coefficients of the other terms.
+    combinations: dict[int, Array] = field(default_factory=dict)
     # False if the terms were too many to look for redundant ones.
     is_full_rank: bool = True
     penalty: Penalty | None = None
@@ -173,3 +175,7 @@ class Estimate:
     likelihood: Likelihood | None = None
     hessian: Hessian | None = None
     parameters: Array | None = None
+
+    @property
+    def was_interrupted(self) -> bool:
+        return any(finding.kind == "interrupted" for finding in self.findings)

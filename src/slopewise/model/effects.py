@@ -22,6 +22,7 @@ from slopewise.engines.views import rows_of
 from slopewise.errors import InputError
 from slopewise.findings import listing
 from slopewise.linalg import Array
+from slopewise.model.aliases import aliased_inputs, is_breached, probes
 from slopewise.model.figures import label_columns
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
@@ -39,7 +40,7 @@ _MOST_LEVELS = 200
 @dataclass(frozen=True)
 class MarginalEffects:
     table: dict[str, list[Any]]
-    # Names the columns that the table lacks.
+    # Says what the table lacks, and why.
     note: str | None
 
 
@@ -74,8 +75,14 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
             skipped.append(f"{source.name} ({reason})")
     for term, name in comparisons.items():
         effects[term] = held.change(name)
-    note = f"Marginal effects skip {listing(skipped)}." if skipped else None
-    return MarginalEffects(_table(rows.record, effects, given.centre, level), note)
+    notes = [f"Marginal effects skip {listing(skipped)}."] if skipped else []
+    if undetermined := [name for name, sums in effects.items() if is_breached(*sums[0, :2])]:
+        notes.append(
+            f"There is no average effect of {listing(undetermined)}, as the training rows do not cover "
+            f"every combination of {listing(aliased_inputs(rows.record))} that it needs."
+        )
+    notes += [finding.message for finding in rows.lacking_weights()]
+    return MarginalEffects(_table(rows.record, effects, given.centre, level), " ".join(notes) or None)
 
 
 @dataclass(frozen=True)
@@ -199,19 +206,26 @@ class _Averages:
         return averages
 
     def _mean_and_gradient(self, own: Array, first: Array, others: Array | None, block: Block) -> Array:
-        """For each score, the weighted sum of the mean and then of its gradient in the coefficients."""
+        """For each score, the weighted sums of the two `probes`, of the mean, and of its gradient."""
         record, here, sums = self.rows.record, rows_of(block), block.x.shifted().times(first)
         unchanged = self.unchanged.x.take(here)
         if others is not None:
             sums += unchanged.times(others)
         mean = record.loss.mean(scores_from(record, sums) + (0.0 if block.offset is None else block.offset))
-        totals = block.weigh(mean).sum(axis=1, keepdims=True)
+        totals = np.zeros((len(mean), 3))
+        totals[:, 2] = block.weigh(mean).sum(axis=1)
+        if record.aliases:
+            totals[:, :2] = block.weigh(block.x.shifted().times(self._probes[:, own])).sum(axis=1)
         if record.covariance_root is None:
             return np.asarray(totals)
         slopes = block.weigh(record.loss.second_derivatives(mean)).reshape(len(mean) ** 2, -1)
         gradients = np.zeros(record.coef.shape) if others is None else unchanged.transpose_times(slopes)
         gradients[:, own] = block.x.shifted(self.centre[own]).transpose_times(slopes)
         return np.hstack([totals, gradients.reshape(len(mean), -1)])
+
+    @cached_property
+    def _probes(self) -> Array:
+        return probes(self.rows.record)
 
     @cached_property
     def _readers(self) -> dict[str, tuple[list[int], list[int]]]:
@@ -235,6 +249,8 @@ def _table(record: Record, effects: dict[str, Array], centre: Array, level: floa
     if not effects:
         return table | {"effect": []}
     values = np.stack(list(effects.values()), axis=1).reshape(n_scores * len(effects), -1)
+    is_undetermined, values = is_breached(*values[:, :2].T), values[:, 2:]
+    values[is_undetermined] = np.nan
     effect = values[:, 0]
     figures = {"effect": effect}
     if inference is not None and inference.root is not None:

@@ -35,6 +35,7 @@ class Coverage:
     fillable: bool
     # By column: the first new level, which may be a known one spelled another way.
     new_levels: dict[str, str]
+    lacking_weights: list[Finding]
 
     def __add__(self, other: Coverage) -> Coverage:
         return Coverage(
@@ -44,6 +45,7 @@ class Coverage:
             self.filled + other.filled,
             self.fillable or other.fillable,
             other.new_levels | self.new_levels,
+            self.lacking_weights or other.lacking_weights,
         )
 
     def no_rows(self) -> NoRowsError:
@@ -52,7 +54,7 @@ class Coverage:
         )
 
     def findings(self) -> list[Finding]:
-        findings = []
+        findings = [*self.lacking_weights]
         if n_dropped := self.n_rows - self.n_usable:
             message = (
                 f"{n_dropped:,} of {counted(self.n_rows, 'row')} {'was' if n_dropped == 1 else 'were'} "
@@ -100,7 +102,8 @@ def labelled_rows(rows: NewRows) -> tuple[Block | None, Array, Coverage]:
             causes[gap.column] += len(gap.rows)
     fillable = encoded.is_fillable and bool((wanted & ~usable).any())
     new_levels = {gap.column: gap.describe(gap.rows[0]) for gap in encoded.gaps if gap.is_new}
-    coverage = Coverage(len(usable), int(np.count_nonzero(usable)), +causes, +filled, fillable, new_levels)
+    counts = len(usable), int(np.count_nonzero(usable))
+    coverage = Coverage(*counts, +causes, +filled, fillable, new_levels, rows.lacking_weights())
     if not coverage.n_usable:
         return None, usable, coverage
     kept = None if usable.all() else np.flatnonzero(usable)

@@ -168,6 +168,16 @@ class NewRows:
         name = require_column(given, self.table.names) if given else name and self.name_of(name)
         return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None
 
+    def lacking_weights(self) -> list[Finding]:
+        name = self.record.recipe.weights
+        if not name or self.options.weights is not None or self.name_of(name):
+            return []
+        message = (
+            f"The model was fitted with the weights {name}, which this table lacks, so each row counts once; "
+            "if another column holds them, give it to --weights."
+        )
+        return [Finding("no_weights", [name], message)]
+
     def target(self) -> Column:
         column, target = self._true_values(), self.record.target
         return respelled(column, target.classes[1]) if target.against_rest and target.classes else column

@@ -11,6 +11,7 @@ from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.findings import Finding
 from slopewise.losses import Loss, loss_for
+from slopewise.model.aliases import Alias
 from slopewise.model.descent import Descent
 from slopewise.model.selection import Selection
 from slopewise.stats.metrics import Quality
@@ -55,6 +56,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     hidden: list[np.ndarray] = []
     # Terms that have no coefficient. They hold 0 in `coef`.
     left_out: list[int] = []
+    # How those follow from other terms, where their effect keeps some terms.
+    aliases: list[Alias] = []
     penalty: Penalty | None = None
     descent: Descent | None = None
     selection: Selection | None = None

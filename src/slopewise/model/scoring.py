@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from slopewise.design.block import Block
 from slopewise.design.choosing import by_column
-from slopewise.design.encoding import Encoded
+from slopewise.design.encoding import Encoded, Gap
 from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
-from slopewise.findings import counted
+from slopewise.findings import counted, listing
 from slopewise.linalg import Array
 from slopewise.losses import Logistic, class_probabilities
+from slopewise.model.aliases import aliased_inputs, is_breached, probes
 from slopewise.model.record import Record
 from slopewise.predictors.network import layer_scores, silu
 from slopewise.stats.metrics import block_scores, predicted_class
@@ -37,20 +38,27 @@ class Shortfall:
     fillable: bool = False
     # A new level that was filled in, which may be a known one spelled another way.
     new_level: str | None = None
+    # Why some predictions depend on the baselines, and how many do.
+    undetermined: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: Shortfall) -> Shortfall:
         counts = self.n_rows + other.n_rows, self.n_unscored + other.n_unscored
         example, fillable = self.example or other.example, self.fillable or other.fillable
         new_level = self.new_level or other.new_level
-        return Shortfall(*counts, example, self.filled + other.filled, fillable, new_level)
+        filled, undetermined = self.filled + other.filled, self.undetermined + other.undetermined
+        return Shortfall(*counts, example, filled, fillable, new_level, undetermined)
 
-    def unscored(self) -> str | None:
-        if not self.n_unscored:
-            return None
-        return (
-            f"{self.n_unscored:,} of {counted(self.n_rows, 'row')} could not be scored (for example, "
-            f"{self.example}){FILL_ADVICE * self.fillable}."
-        )
+    def warnings(self) -> list[str]:
+        rows, found = counted(self.n_rows, "row"), []
+        if self.n_unscored:
+            advice = f"(for example, {self.example}){FILL_ADVICE * self.fillable}"
+            found.append(f"{self.n_unscored:,} of {rows} could not be scored {advice}.")
+        for why, count in self.undetermined.items():
+            found.append(
+                f"In {count:,} of {rows}, {why}, so the prediction depends on the choice of baselines "
+                "and has no interval."
+            )
+        return found
 
     def filling(self) -> str | None:
         return filling_message(self.filled, self.new_level) if self.filled else None
@@ -106,6 +114,7 @@ class Scored:
         centre, variance = map_rows(partial(_link_and_variance, roots), self.encoded.x, self.scores)
         if kind == "prediction":
             variance = variance + record.figures["sigma"] ** 2
+        variance[:, self.undetermined] = np.nan
         half = critical_value(level, inference.df_residual) * np.sqrt(variance)
         ends = np.stack([centre, centre - half, centre + half], axis=-1)
         ends = (Logistic() if record.model == "softmax" else record.loss).mean(ends)
@@ -119,7 +128,26 @@ class Scored:
         example = None if worst is None else worst.describe(worst.rows[0])
         new_level = next((gap.describe(gap.rows[0]) for gap in gaps if gap.filled and gap.is_new), None)
         counts = len(self.unusable), int(self.unusable.sum())
-        return Shortfall(*counts, example, +filled, self.encoded.is_fillable, new_level)
+        why = Counter({self._why_undetermined(): len(self.undetermined)} if len(self.undetermined) else ())
+        return Shortfall(*counts, example, +filled, self.encoded.is_fillable, new_level, why)
+
+    def notes(self) -> Array:
+        if not len(self.undetermined):
+            return self.encoded.notes()
+        why = self._why_undetermined()
+        gaps = [*self.encoded.gaps, Gap("", self.undetermined, lambda _: why)]
+        return replace(self.encoded, gaps=gaps).notes()
+
+    @cached_property
+    def undetermined(self) -> Array:
+        """The places of the rows whose terms break a rule that held in every training row."""
+        if not self.record.aliases:
+            return np.zeros(0, np.intp)
+        blend, size = self.encoded.x.shifted().times(probes(self.record))
+        return np.flatnonzero(is_breached(blend, np.hypot(size, 1)) & ~self.unusable)
+
+    def _why_undetermined(self) -> str:
+        return f"the training rows do not cover this combination of {listing(aliased_inputs(self.record))}"
 
     def _blanked(self, values: Array) -> Array:
         values[self.unusable] = np.nan

@@ -93,6 +93,9 @@ def _check_consistent(record: Record) -> None:
     _expect(len(recipe.offsets) in (0, len(record.coef)), "offsets")
     _expect(all(effect.factors for effect in recipe.effects), "terms")
     _expect(all(0 <= place < width for place in record.left_out), "terms")
+    for alias in record.aliases:
+        _expect(len(alias.places) == len(alias.weights), "terms")
+        _expect(all(0 <= place < width for place in alias.places), "terms")
     _expect(not record.layers[0][:, record.left_out].any(), "coefficients")
     _expect(record.term_mean.shape == record.term_spread.shape == (width,), "terms")
     for expression in numbers:

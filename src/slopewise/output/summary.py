@@ -199,7 +199,7 @@ def comparison_section(rows: list[dict[str, Any]]) -> Section:
     notes = [f"{best} has the lowest AIC."]
     if not any(table["test"]):
         table = {name: cells for name, cells in table.items() if any(cell is not None for cell in cells)}
-        notes.append("No model is a special case of another, so there is no test.")
+        notes.append("Going by their terms, no model is a special case of another, so there is no test.")
     for name in "loglik", "aic", "bic", "delta_aic":
         table[name] = [f"{value:,.2f}" for value in table[name]]
     return Section(None, [grid_of(table, HEADERS), *notes])

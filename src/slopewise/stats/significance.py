@@ -38,32 +38,42 @@ class Test(msgspec.Struct, frozen=True):
         return {**msgspec.structs.asdict(self), "p": self.p}
 
 
-def wald_test(coef: Array, covariance: Covariance, df_residual: float | None) -> Test | None:
-    """That all of `coef` are zero, given their covariance."""
+def wald_test(
+    coef: Array, covariance: Covariance, df_residual: float | None, excused: Array | None = None
+) -> Test | None:
+    """That all of `coef` are zero, given their covariance, or lie along the `excused` columns."""
+    vectors = coef[None] if excused is None else np.vstack([coef, excused.T[excused.any(axis=0)]])
     whitened = (
-        _whitened_levels(coef, covariance) if covariance.own.any() else _whitened(coef, covariance.root())
+        _whitened_levels(vectors, covariance)
+        if covariance.own.any()
+        else _whitened(vectors, covariance.root())
     )
     if whitened is None:
         return None
-    statistic = float(whitened @ whitened)
-    if df_residual is None:
-        return Test("Wald", statistic, len(coef))
-    return Test("F", statistic / len(coef), len(coef), df_residual)
+    left, df = whitened[0], len(coef)
+    if len(whitened) > 1:
+        ways = whitened[1:].T / np.linalg.norm(whitened[1:], axis=1)
+        amounts, _, rank, _ = np.linalg.lstsq(ways, left, rcond=1e-6)
+        left, df = left - ways @ amounts, df - int(rank)
+    if not df:
+        return None
+    statistic = float(left @ left)
+    return Test("Wald", statistic, df) if df_residual is None else Test("F", statistic / df, df, df_residual)
 
 
-def _whitened_levels(coef: Array, covariance: Covariance) -> Array | None:
+def _whitened_levels(vectors: Array, covariance: Covariance) -> Array | None:
     """Over `own` on both sides, the covariance differs from the identity in only a few directions."""
     # A row with none borrows its standard error, and gives that back in a direction of its own.
     (lacking,) = np.nonzero(covariance.own == 0)
     unit = np.where(covariance.own > 0, covariance.own, np.sqrt(covariance.variances()))[:, None]
-    borrowed = np.arange(len(coef))[:, None] == lacking
+    borrowed = np.arange(len(unit))[:, None] == lacking
     sides = [side / unit for side in (covariance.shared, covariance.partner) if side is not None]
-    parts, width = np.hstack([*sides, borrowed, coef[:, None] / unit]), sides[0].shape[1]
+    parts, width = np.hstack([*sides, borrowed, vectors.T / unit]), sides[0].shape[1]
     # The triangle holds all the parts on axes that span them.
-    both, back, along = np.hsplit(_triangle_of(parts), [len(sides) * width, -1])
+    both, back, along = np.hsplit(_triangle_of(parts), [len(sides) * width, -len(vectors)])
     half = both[:, :width] @ both[:, both.shape[1] - width :].T / 2
     root = inverse_root(np.eye(len(half)) + half + half.T - back @ back.T)
-    return None if root is None or np.vdot(root, root) > 1e12 else along[:, 0] @ root
+    return None if root is None or np.vdot(root, root) > 1e12 else along.T @ root
 
 
 def _triangle_of(columns: Array) -> Array:
@@ -76,16 +86,16 @@ def _triangle_of(columns: Array) -> Array:
     return factor_of(columns)
 
 
-def _whitened(coef: Array, root: Array) -> Array | None:
+def _whitened(vectors: Array, root: Array) -> Array | None:
     se = np.linalg.norm(root, axis=1)
-    if not len(coef) or not se.all():
+    if not len(se) or not se.all():
         return None
     rows = root / se[:, None]
     inverse = inverse_root(rows @ rows.T)
     if inverse is not None and np.vdot(inverse, inverse) < _MOST_INFLATION:
-        return np.asarray(coef / se @ inverse)
-    whitened, _, rank, _ = np.linalg.lstsq(rows, coef / se, rcond=1e-13)
-    return whitened if rank == len(coef) else None
+        return np.asarray(vectors / se @ inverse)
+    whitened, _, rank, _ = np.linalg.lstsq(rows, (vectors / se).T, rcond=1e-13)
+    return whitened.T if rank == len(se) else None
 
 
 def wald_figures(estimate: Array, se: Array, df: float | None, level: float) -> dict[str, Array]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Table, beyond_floats
+from slopewise.table.forks import require_polars
 from slopewise.table.names import numbered_names
 from slopewise.table.spelling.rules import DEFAULT_RULES, PADDING, Rules
 
@@ -85,7 +86,7 @@ def to_array(data: Any, role: str) -> Any:
         raise InputError(f"{role} holds complex numbers, which cannot be fitted.")
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
         return np.asarray(data, dtype=object)
-    return array
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def table_of_array(array: Any, rules: Rules) -> Table:
@@ -164,6 +165,8 @@ def label_column(name: str, values: Any, rules: Rules) -> Column:
         return SeriesTable([name], len(series), rules, [series]).column(name, as_category=as_category)
 
     series = _series(name, values)
+    if series.dtype == pl.String:
+        require_polars()
     if series.dtype == pl.String and rules.na:
         # One marker among numbers has made text of them all.
         marked = series.str.strip_chars(PADDING).is_in(rules.na).fill_null(False).to_numpy()

@@ -71,13 +71,22 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         try:
             with draft.open("x+b") as file:
                 if target.exists():
-                    shutil.copymode(target, draft)
+                    _copy_access(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _copy_access(source: Path, copy: Path) -> None:
+    """Its mode and, as far as this user may set them, its group and owner."""
+    if hasattr(os, "chown"):
+        for owner in -1, source.stat().st_uid:
+            with suppress(OSError):
+                os.chown(copy, owner, source.stat().st_gid)
+    shutil.copymode(source, copy)
 
 
 def refuse_overwrite(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:

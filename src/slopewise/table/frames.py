@@ -121,7 +121,7 @@ class _PandasTable(SeriesTable):
         source = self._source(name)
         numeric = isinstance(source.dtype, np.dtype) and source.dtype.kind in "iuf"
         if numeric and not as_category and (stored is None or stored.kind == "number"):
-            values = source.to_numpy(np.float32 if source.dtype == np.float32 else np.float64)
+            values = source.to_numpy(np.float32 if source.dtype.type is np.float32 else np.float64)
             return self._finished(Column(name, stored or CellType("number"), values), stored)
         return super().column(name, stored, as_category=as_category)
 

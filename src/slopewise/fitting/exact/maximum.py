@@ -99,7 +99,8 @@ def _independent(
 def _leaving_out(problem: Problem, dependences: list[Dependence], estimate: Estimate) -> Estimate:
     """With the redundant columns named. A penalized fallback has kept them."""
     if dependences and estimate.penalty is None:
-        estimate.left_out = [dependence.column for dependence in dependences]
+        estimate.combinations = {dependence.column: dependence.combination for dependence in dependences}
+        estimate.left_out = list(estimate.combinations)
         estimate.findings += explain(dependences, problem.term_names(), problem.categories)
     return estimate
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from slopewise.design.block import Block
-from slopewise.design.choosing import possible_codes, possible_identifier, possible_weights
+from slopewise.design.choosing import possible_codes, possible_identifier
+from slopewise.design.counts import is_crossed, possible_weights
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label
@@ -35,6 +36,9 @@ from slopewise.options import Options
 from slopewise.stats.collinearity import DOUBLE_ROUNDING, SINGLE_ROUNDING
 from slopewise.stats.separation import Category
 from slopewise.table.base import Column, Label, Table
+
+# More cases than this are dealt in lumps.
+_MOST_CASES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -79,8 +83,28 @@ class Labelled:
         return None if self.target.classes is None or self.target.proportions else self.y.astype(np.intp)
 
     def split(self, share: float, seed: int) -> tuple[Labelled, Labelled]:
-        held = held_out_rows(len(self.y), self.strata, share, seed)
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+        dealt, held = self.dealt(lambda n_rows, strata: held_out_rows(n_rows, strata, share, seed))
+        return dealt.take(np.flatnonzero(held == 0)), dealt.take(np.flatnonzero(held))
+
+    def dealt(self, deal: Callable[[int, Array | None], Array]) -> tuple[Labelled, Array]:
+        """The rows, and the part that `deal` gives each from their number and strata.
+
+        A table of counts has its cases dealt, and gets a row for those of each cell in each part. Holding
+        out a cell's successes while its failures train would score worse than chance.
+        """
+        inputs, counts, strata = self.inputs, self.weights, self.strata
+        are_counts = self.counts and not self.target.proportions
+        if counts is None or not (are_counts and is_crossed(inputs.columns.values(), inputs.target)):
+            return self, deal(len(self.y), strata)
+        lumps = np.ceil(counts / np.ceil(counts.sum() / _MOST_CASES)).astype(np.intp)
+        cells = np.repeat(np.arange(len(counts)), lumps)
+        parts = deal(len(cells), None if strata is None else strata[cells])
+        # A cell's lumps are whole and as even as they can be.
+        place = np.arange(len(cells)) - (np.cumsum(lumps) - lumps)[cells]
+        sizes = (counts[cells] + place) // lumps[cells]
+        keys, pieces = np.unique(parts * len(counts) + cells, return_inverse=True)
+        parts, cells = np.divmod(keys, len(counts))
+        return replace(self.take(cells), weights=np.bincount(pieces, sizes)), parts
 
     @property
     def counts(self) -> bool:

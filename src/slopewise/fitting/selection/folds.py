@@ -27,30 +27,39 @@ from slopewise.options import Options
 from slopewise.table.names import quoted
 
 DEFAULT_FOLDS = 5
-# The same rows and terms, with missing values filled from the rows at these places alone.
-Refill = Callable[[Array], Problem]
 
 
 @dataclass(frozen=True)
 class Folds:
     problem: Problem
-    rows: Block
     count: int
     of_row: Array
-    refill: Refill | None
+    # The same rows and terms, with missing values filled from the rows at these places alone.
+    refill: Callable[[Array], Problem] | None = None
 
     @classmethod
-    def deal(cls, problem: Problem, options: Options, classes: Sequence[str], refill: Refill | None) -> Folds:
-        """`classes` names the classes to keep in proportion, if any."""
+    def deal(
+        cls, problem: Problem, options: Options, classes: Sequence[str], table: tuple[Labelled, Recipe] | None
+    ) -> Folds:
+        """`classes` names those to keep in proportion. `table` is what the problem was posed from, if any."""
         if not isinstance(problem.engine, MemoryEngine):
             raise InputError(
                 "Cross-validation needs all rows in memory; raise --memory, or use --test-size instead."
             )
-        rows, count = problem.engine.rows, options.folds or DEFAULT_FOLDS
-        strata = rows.y.astype(np.intp) if classes else None
-        return cls(
-            problem, rows, count, assign_folds(len(rows.y), strata, count, options.seed, classes), refill
-        )
+        count, y = options.folds or DEFAULT_FOLDS, problem.engine.rows.y
+        assign = partial(assign_folds, n_folds=count, seed=options.seed, classes=classes)
+        if table is None:
+            return cls(problem, count, assign(len(y), y.astype(np.intp) if classes else None))
+        training, recipe = table
+        dealt, of_row = training.dealt(assign)
+        problem = problem if dealt is training else pose_problem(dealt, recipe, options)
+        is_filled = recipe.fill and training.inputs.missing
+        return cls(problem, count, of_row, partial(refilled, dealt, recipe, options) if is_filled else None)
+
+    @property
+    def rows(self) -> Block:
+        assert isinstance(self.problem.engine, MemoryEngine)
+        return self.problem.engine.rows
 
     def split(self, fold: int, *, by_weight: bool) -> tuple[Problem, Engine]:
         """The problem on the other folds, and this one's rows.

@@ -55,7 +55,7 @@ Compact = tuple[Array | slice, Array]
 
 def validate(
     folds: Folds, options: Options, fit: Callable[[Problem, Options], Estimate]
-) -> tuple[Selection, list[Finding]]:
+) -> tuple[Selection | None, list[Finding]]:
     """Repeat a fit without each fold in turn."""
     scores, converged, unlike = np.empty((folds.problem.loss.n_scores, len(folds.of_row))), True, 0
     solver = options.descent_solver if options.descends else options.solver
@@ -64,7 +64,12 @@ def validate(
         progress.report(f"fold {fold + 1} of {folds.count}")
         training, held = folds.split(fold, by_weight=bool(options.alpha) or options.descends)
         estimate = fit(training, quiet)
-        scores[:, folds.of_row == fold] = _scores(held, [*estimate.hidden, estimate.coef])
+        if estimate.was_interrupted:
+            message = "Cross-validation was interrupted, so it has no figures; the fit on all rows is whole."
+            return None, [Finding("interrupted", [], message)]
+        scores[:, folds.of_row == fold] = _scores(
+            held, [*estimate.hidden, _with_new_levels(training, estimate)]
+        )
         converged &= estimate.converged or options.descends
         unlike += any(found.kind in ("separation", "too_many_columns") for found in estimate.findings)
     findings = [] if converged else [fell_short("A fold's fit")]
@@ -74,6 +79,16 @@ def validate(
             Finding("fold_fallback", [], message + "so Firth's fit or a weak ridge may stand in.")
         )
     return Selection(folds.count, _figures(folds, scores)), findings
+
+
+def _with_new_levels(problem: Problem, estimate: Estimate) -> Array:
+    """The coefficients, where a level that the fold lacks counts as the first even if that has a term."""
+    coef, constant = estimate.coef.copy(), list(set(estimate.left_out) - estimate.combinations.keys())
+    for category in problem.categories.values():
+        is_new = np.isin(category.columns, constant)
+        if category.baseline is None and is_new.any():
+            coef[:, category.columns[is_new]] = coef[:, category.columns[is_new.argmin()], None]
+    return coef
 
 
 @dataclass(frozen=True)

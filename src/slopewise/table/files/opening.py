@@ -16,6 +16,7 @@ from slopewise.table.atomic import expanded
 from slopewise.table.base import Table
 from slopewise.table.files import libsvm
 from slopewise.table.files.columnar import is_columnar, read_columnar
+from slopewise.table.forks import require_polars
 from slopewise.table.limits import MAX_UNPACKED_BYTES
 from slopewise.table.names import printable
 from slopewise.table.series import SeriesTable
@@ -44,6 +45,7 @@ def read_table(
 ) -> Table:
     """Read a file, or standard input for "-". `expected` names the columns that a model wants."""
     rules = Rules.from_options(na, decimal, dates, first_year)
+    require_polars()
     data, path = _load(source)
     if data[:2] == b"\x1f\x8b":
         data, path = _unpack(data), None

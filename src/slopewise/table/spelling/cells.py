@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from slopewise.errors import InputError
+from slopewise.table.forks import require_polars
 from slopewise.table.names import quoted
 
 Mask = NDArray[np.bool_]
@@ -18,6 +19,7 @@ Floats = NDArray[np.float64]
 
 def factorize(series: pl.Series) -> tuple[NDArray[np.int32], pl.Series]:
     """Codes into the sorted distinct strings of a series, with -1 for null."""
+    require_polars()
     distinct = series.unique().drop_nulls().sort()
     codes = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
     return codes.to_numpy(), distinct

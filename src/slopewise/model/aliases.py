@@ -1,0 +1,77 @@
+"""What a model cannot tell when it leaves out only some terms of a category or an interaction.
+
+Which ones go depends on the baselines, so a figure means something only if it would be the same without
+any of the others. A column that is left out whole raises no such doubt: the model is then the one without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+
+from slopewise.design.recipe import Recipe, input_names
+from slopewise.linalg import Array
+
+if TYPE_CHECKING:
+    from slopewise.model.record import Record
+
+# The share of an alias's size that is taken for rounding in one of its weights, and in its whole sum.
+_LEAST_WEIGHT, _LEAST_BREACH = 1e-7, 1e-5
+
+
+class Alias(msgspec.Struct, frozen=True):
+    """Terms whose weighted sum is 0 in every training row. The first is left out."""
+
+    places: list[int]
+    weights: list[float]
+
+
+def aliases_of(
+    recipe: Recipe, left_out: Sequence[int], combinations: Mapping[int, Array], mean: Array, size: Array
+) -> list[Alias]:
+    """A term is its combination of the others, or else constant. `size` is each one's root mean square."""
+    gone, aliases = set(left_out), []
+    for _, places in recipe.places() if gone else ():
+        for place in () if gone.issuperset(places) else sorted(gone.intersection(places)):
+            weights = combinations.get(place, mean[place : place + 1])
+            parts = np.abs(weights) * size[: len(weights)]
+            (used,) = np.nonzero(parts > _LEAST_WEIGHT * parts.sum())
+            # Scaled so that the terms' sizes add up to 1.
+            unit = parts.sum() + size[place] or 1.0
+            aliases.append(Alias([place, *used.tolist()], (np.append(-1.0, weights[used]) / unit).tolist()))
+    return aliases
+
+
+def among(aliases: Iterable[Alias], columns: Array) -> Array:
+    """Directions in the coefficients of these columns for which other terms could stand in."""
+    found, at = [], {place: row for row, place in enumerate(columns.tolist())}
+    for alias in aliases:
+        rows = [at.get(place) for place in alias.places]
+        if rows[0] is None and any(row is not None for row in rows):
+            found.append(np.zeros(len(columns)))
+            for row, weight in zip(rows, alias.weights, strict=True):
+                if row is not None:
+                    found[-1][row] = weight
+    return np.reshape(found, (len(found), len(columns))).T
+
+
+def probes(record: Record) -> Array:
+    """Two rows of coefficients: a blend of the aliases, and one of like size in which nothing cancels."""
+    rng, rows = np.random.default_rng(0), np.zeros((2, len(record.term_mean)))
+    for alias in record.aliases:
+        weights = rng.uniform(1, 2) * np.array(alias.weights)
+        rows[:, alias.places] += [weights, rng.uniform(1, 2, len(weights)) * np.abs(weights)]
+    return rows
+
+
+def is_breached(blend: Array, size: Array) -> Array:
+    """From the scores of the `probes`, or from changes in them."""
+    return np.asarray(np.abs(blend) > _LEAST_BREACH * np.abs(size))
+
+
+def aliased_inputs(record: Record) -> list[str]:
+    places = {place for alias in record.aliases for place in alias.places}
+    return input_names(effect for effect, its in record.recipe.places() if not places.isdisjoint(its))
