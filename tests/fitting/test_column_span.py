@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import linalg, sparse, special
+from sklearn.preprocessing import PolynomialFeatures
 
 import slopewise as sw
 from slopewise.fitting.penalized import column_span
@@ -158,6 +159,30 @@ def test_an_l1_part_on_raw_powers_is_no_worse_than_reweighted_ridges(model, l1_r
     bound = least_cost(X / np.sqrt(ridges), y, model, 1) + alpha * l1_ratio * np.abs(coef[1:]).sum() / 2
     assert fit.converged
     assert whole_cost(coef) == pytest.approx(bound, rel=1e-6)
+
+
+def wide_powers(seed, n_rows, n_columns, degree):
+    rng = np.random.default_rng(seed)
+    z = (rng.uniform(size=(n_rows, n_columns)) + 0.3) * np.geomspace(30, 100, n_columns)
+    y = np.sin(z[:, 0] / z[:, 0].std()) + z[:, 1] / z[:, 1].std() + 0.3 * rng.normal(size=n_rows)
+    return PolynomialFeatures(degree, include_bias=False).fit_transform(z), y
+
+
+def test_a_lasso_that_all_but_interpolates_hundreds_of_powers_is_no_worse_than_reweighted_ridges():
+    (X, y), alpha = wide_powers(0, 50, 4, 7), 1e-3
+    fit = sw.fit(X, y, alpha=alpha, l1_ratio=1, standardize=False)
+    coef = coef_of(fit)
+    size = alpha * np.abs(coef[1:]).sum()
+    bound = least_cost(X * np.sqrt(np.maximum(np.abs(coef[1:]), 1e-30) / alpha), y, "linear", 1) + size / 2
+    assert fit.converged
+    assert cost(X, y, "linear", 0, coef) + size == pytest.approx(bound, rel=1e-5)
+
+
+def test_a_lasso_on_too_many_powers_stops_before_rounding_leads_it_off(monkeypatch):
+    monkeypatch.setattr("slopewise.fitting.penalized.course._MOST_BLURRED_LASSO", 0)
+    X, y = wide_powers(0, 200, 4, 7)
+    fit = sw.fit(X, y, alpha=1e-7, l1_ratio=1, standardize=False)
+    assert not fit.converged and fit.to_dict()["r2"] > 0.9
 
 
 def test_a_weak_lasso_on_few_rows_and_twin_categories_is_that_without_the_twin():

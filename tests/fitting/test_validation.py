@@ -208,6 +208,15 @@ def test_a_table_of_counts_is_validated_as_its_cases_are(formula, options, part)
     assert found["accuracy"] == pytest.approx(expected["accuracy"])
 
 
+def test_a_table_of_counts_need_not_list_its_empty_cells():
+    rng = np.random.default_rng(0)
+    cases = pd.DataFrame({name: rng.geometric(0.6, 300).clip(max=4) for name in "abc"})
+    cases["y"] = np.where(rng.logistic(size=300) > cases.a - 1.5, "yes", "no")
+    table = cases.groupby([*"abcy"]).size().reset_index(name="n")
+    expected = sw.fit(table.loc[table.index.repeat(table.n)], formula="y ~ a", folds=5).to_dict()["cv"]
+    assert sw.fit(table, formula="y ~ a", weights="n", folds=5).to_dict()["cv"] == pytest.approx(expected)
+
+
 def test_billions_of_cases_are_dealt_in_lumps_and_none_is_lost():
     table = table_of_counts(scale=10**7 + 1)
     figures = sw.fit(table, formula="y ~ g + h", weights="n", test_size=0.3).to_dict()

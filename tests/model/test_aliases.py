@@ -73,13 +73,13 @@ def test_only_the_empty_cell_lacks_an_interval(reference, tmp_path):
     sw.fit(table, formula="y ~ a*b + x", reference=reference).save(tmp_path / "m.json")
     model = sw.load(tmp_path / "m.json")
     cells = {"a": [*"pppqqqrrr"], "b": [*"uvw"] * 3, "x": [0.5] * 9}
-    with pytest.warns(UserWarning, match="In 1 of 9 rows, the training rows do not cover this combination"):
+    with pytest.warns(UserWarning, match="In 1 of 9 rows, the training rows do not cover the combination"):
         ends = model.predict(cells, interval="confidence")
     assert np.argwhere(np.isnan(ends)).tolist() == [[7, 1], [7, 2]]
     pd.DataFrame(cells).to_csv(tmp_path / "new.csv", index=False)
     result = CliRunner().invoke(app, ["predict", str(tmp_path / "m.json"), str(tmp_path / "new.csv")])
     notes = [row["note"] for row in csv.DictReader(io.StringIO(result.stdout))]
-    assert notes == [""] * 7 + ["the training rows do not cover this combination of a and b", ""]
+    assert notes == [""] * 7 + ["the training rows do not cover the combination of a and b", ""]
 
 
 @pytest.mark.parametrize("target", ["y", "label"])
@@ -101,3 +101,36 @@ def test_a_level_of_one_row_has_no_slope_but_its_own_point_is_known():
     assert np.isfinite(model.predict(table, interval="confidence")).all()
     with pytest.warns(UserWarning, match="no average effect of a=s and x"):
         assert model.marginal_effects()["effect"].is_null().to_list() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("reference", BASELINES)
+@pytest.mark.parametrize("other", ["b", "x"])
+def test_a_category_in_an_interaction_is_tested_as_if_that_were_absent(reference, other):
+    table = with_an_empty_cell()
+    reference = reference if other == "b" else {"a": reference["a"]}
+    model = sw.fit(table, formula=f"y ~ a*{other}", reference=reference).to_dict()
+    without, additive = (smf.ols(f"y ~ {terms}", table).fit().ssr for terms in (other, f"a + {other}"))
+    test = model["joint_tests"]["a"]
+    assert (test["statistic"], test["df"]) == (
+        pytest.approx((without - additive) / 2 / model["sigma"] ** 2),
+        2,
+    )
+
+
+def test_rows_in_an_empty_cell_are_pointed_out_when_judged_and_not_drawn():
+    table = with_an_empty_cell()
+    model = sw.fit(table, formula="y ~ a*b")
+    assert not model.evaluate(table)["findings"]
+    (found,) = model.evaluate(table.assign(b="v"))["findings"]
+    assert found["kind"] == "rows_undetermined" and f"For {(table.a == 'r').sum()} rows" in found["message"]
+    heights = np.concatenate([line.get_ydata() for line in model.plot("fit").axes[0].lines])
+    assert np.isfinite(heights).sum() == 8
+
+
+def test_a_held_out_row_that_is_alone_in_its_cell_is_pointed_out():
+    table = with_an_empty_cell()
+    table.loc[0, ["a", "b"]] = "r", "v"
+    for seed in range(6):
+        model = sw.fit(table, formula="y ~ a*b", test_size=0.5, seed=seed)
+        kinds = {finding.kind for finding in model.findings}
+        assert ("rows_undetermined" in kinds) == (None in model.to_dict()["coef"].values())

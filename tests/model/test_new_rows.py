@@ -271,7 +271,7 @@ def test_evaluate_says_when_the_one_class_against_the_rest_is_absent(shop):
 
 
 def test_dates_with_points_in_the_other_order_are_not_called_words():
-    model = sw.fit({"day": ["01/25/2024", "02/03/2024", "03/09/2024"], "y": [1.5, 2, 4]})
+    model = sw.fit({"day": ["01/25/2024", "02/03/2024", "03/09/2024"], "y": [1.5, 2, 4]}, dates="mdy")
     with pytest.raises(sw.InputError, match=r"should have the month first.*--dates"):
         model.predict({"day": ["25.01.2024"]})
     assert model.predict({"day": ["25.01.2024"]}, dates="dmy") == model.predict({"day": ["01.25.2024"]})

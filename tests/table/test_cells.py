@@ -72,6 +72,60 @@ def test_dates(table_of, cells, cell):
     assert (column.type.kind, cells(column)) == ("date", [DAY, None])
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "05MAR2024:18:00:00",
+        "05MAR24:18:00:00",
+        "05-MAR-24 06.00.00.000000000 PM",
+        "Mar  5 2024  6:00PM",
+        "2024/03/05 1:00:00 PM EST",
+        "2024/03/05 7:00:00 p.m. GMT+1",
+        "Tue Mar 05 2024 23:30:00 GMT+0530 (India Standard Time)",
+        "Mar 5, 2024, 6:00:00\u202fPM",
+        "5. Mar 2024 19:00 CET",
+        "05/Mar/2024:14:30:00 -0330",
+        "Tue Mar  5 18:00:00 2024",
+        "Tue Mar 05 18:00:00 +0000 2024",
+        "2024-03-05 18:00:00,000",
+        "2024-03-05 18:00:00 +0000 UTC",
+    ],
+)
+def test_times_as_programs_export_them(table_of, cells, cell):
+    assert cells(table_of([cell, ""]).column("v")) == [DAY + 0.75, None]
+
+
+@pytest.mark.parametrize("cell", ["MAR2024", "2024m3", "2024M03", "03/2024"])
+def test_months_as_programs_export_them(table_of, cells, cell):
+    assert cells(table_of([cell, ""]).column("v")) == [DAY - 4, None]
+
+
+def test_an_order_that_slashes_showed_says_nothing_of_points(table_of, cells):
+    inferred, given = table_of(["3/25/2024"]).column("v"), table_of(["3/25/2024"], dates="mdy").column("v")
+    assert cells(table_of(["05.03.2024", "3/5/2024"]).column("v", inferred.type)) == [DAY, DAY]
+    assert cells(table_of(["03.05.2024", "3/5/2024"]).column("v", given.type)) == [DAY, DAY]
+
+
+def test_a_first_year_is_kept_for_new_rows_though_no_cell_needed_it(table_of, cells):
+    stored = table_of(["2024-03-05"], first_year=1930).column("v").type
+    assert cells(table_of(["31-Dec-68"]).column("v", stored)) == [-366]
+
+
+@pytest.mark.parametrize(
+    ("written", "na", "is_named"),
+    [("2024-03-05", (), True), ("1910-01-01", (), False), ("2024-03-05", ["1900-01-01"], False)],
+)
+def test_a_date_that_often_stands_for_none_is_pointed_out(table_of, written, na, is_named):
+    table = table_of(["1900-01-01", written], na=na)
+    table.column("v")
+    assert ("(--na 1900-01-01 makes it missing)" in str(table.note)) == is_named
+
+
+def test_german_accounting_and_errors(table_of, cells):
+    assert cells(table_of(["- 4.572,45 €", "-   €", "#NV", "2,50 €"]).column("v")) == [-4572.45, 0, None, 2.5]
+    assert table_of(["TRUE", "FALSE", "#WERT!"]).column("v").type.kind == "boolean"
+
+
 def test_times_and_months(table_of, cells):
     written = ["2024-03-05 18:00:00.000Z", "2024-03-05 오후 6:00", "2024-03", "March 2024", "2024 Mar"]
     assert cells(table_of(written).column("v")) == [DAY + 0.75, DAY + 0.75, DAY - 4, DAY - 4, DAY - 4]
@@ -89,7 +143,7 @@ def test_two_digit_years(table_of, cells, form):
     assert cells(table_of([form.format(day) for day in range(1, 29)]).column("v"))[4] == DAY
 
 
-@pytest.mark.parametrize("cell", ["3/25/55", "25-Mar-68", "Mar 25, 40"])
+@pytest.mark.parametrize("cell", ["3/25/55", "25-Mar-68", "Mar 25, 40", "3/25/38"])
 def test_a_two_digit_year_that_could_be_past_or_future_is_refused(table_of, cell):
     with pytest.raises(InputError, match=r"line 3, which could be in the 1900s or the 2000s.*--first-year"):
         table_of(["3/25/80", cell]).column("v")

@@ -42,14 +42,15 @@ def possible_weights(
     return [Finding("possible_weights", names, message)]
 
 
-def is_crossed(columns: Collection[Column], target: Column) -> bool:
+def is_crossed(columns: Collection[Column], target: Column, counts: Array) -> bool:
     """Whether the rows list combinations of the columns and the target, as a sample of cases would not."""
     if not columns or len(target.values) > _MOST_ROWS:
         return False
     inputs, outcomes = _cells(column.values for column in columns), _cells([target.values])
-    # A cell has a row for each combination of any columns that the model does not read.
+    # A cell has a row for each combination of any columns that the model does not read, unless those with no
+    # cases are not listed. Some others then have very few, as no survey's weights do.
     sizes = np.bincount(_cells([inputs, outcomes]))
-    is_even = np.mean(sizes == sizes.max()) >= 0.5
+    is_even = np.mean(sizes == sizes.max()) >= 0.5 or counts.min() <= 3
     return bool(is_even and inputs.max() + 1 <= 0.75 * len(sizes) and outcomes.max() + 1 <= len(sizes) / 2)
 
 

@@ -22,6 +22,7 @@ from slopewise.fitting.inference import Assessment
 from slopewise.fitting.preparing.inputs import gather_inputs
 from slopewise.fitting.preparing.labelled import Labelled, Prepared, label_rows, prepare
 from slopewise.fitting.problem import Estimate, Problem
+from slopewise.model.aliases import undetermined_rows
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
 from slopewise.model.selection import Selection
@@ -29,6 +30,11 @@ from slopewise.options import Options
 from slopewise.stats.metrics import measure_quality
 from slopewise.stats.moments import Moments, measure
 from slopewise.table.parts.shards import join_shards
+
+_CLASS_WEIGHTED = (
+    "The classes were reweighted, so the probabilities and marginal effects are not the data's own rates; "
+    "for those, leave out --class-weight."
+)
 
 
 @dataclass(frozen=True)
@@ -109,8 +115,9 @@ def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None
         if unscored := prepared.n_held - (held_out.n_rows if held_out else 0):
             message = f"{counted(unscored, 'held-out row')} had a level that no training row has, "
             findings.append(Finding("rows_unscored", [], message + "and could not be scored."))
+        findings += [] if options.class_weight is None else [Finding("class_weighted", [], _CLASS_WEIGHTED)]
         moments = problem.moments if options.class_weight is None else _moments_as_given(problem)
-        return Record(
+        record = Record(
             model=prepared.model,
             method=estimate.method,
             target=target,
@@ -137,6 +144,9 @@ def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None
             findings=findings,
             reading=prepared.reading,
         )
+        if prepared.held_out is not None:
+            record.findings.extend(undetermined_rows(record, prepared.held_out, "held-out row"))
+        return record
 
 
 def _moments_as_given(problem: Problem) -> Moments:

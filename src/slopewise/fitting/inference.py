@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -194,14 +195,19 @@ class Assessment:
             if effect.is_categorical and places
         }
         wald = partial(self._wald, inference, covariance)
-        joint = {name: test for name, columns in groups.items() if (test := wald(columns))}
+        higher = _containing_terms(self.recipe)
+        tests = {name: _beside(wald, columns, higher[name]) for name, columns in groups.items()}
+        joint = {name: test for name, test in tests.items() if test}
         is_firth = estimate.method == "firth"
         null_test = wald(np.arange(1, estimate.coef.shape[1])) if robust or is_firth else self._null_test(df)
         inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint)
         if robust or not is_firth:
             return inference
-        apart = {name: columns for name, columns in groups.items() if not among(self.aliases, columns).size}
-        return with_profiles(inference, self.problem, estimate, apart)
+        # Only these are tested by holding their own terms at zero.
+        plain = {
+            name: at for name, at in groups.items() if not (higher[name] or among(self.aliases, at).size)
+        }
+        return with_profiles(inference, self.problem, estimate, plain)
 
     def _wald(self, inference: Inference, covariance: Covariance, columns: Array) -> Test | None:
         chosen = np.zeros(inference.se.shape, dtype=bool)
@@ -237,6 +243,30 @@ class Assessment:
                 df = min(df, 2 * int(np.count_nonzero(self.estimate.coef[:, 1:])) + 1)
             findings += no_signal(self.problem, self.fit_loss, df, self.n, penalty is not None)
         return findings
+
+
+def _containing_terms(recipe: Recipe) -> dict[str, list[int]]:
+    """For each effect of a category, the terms of the interactions that have all of its factors."""
+    effects = [(e.name, {f.name for f in e.factors}, at) for e, at in recipe.places() if e.is_categorical]
+    interactions = [effect for effect in effects if len(effect[1]) > 1]
+    return {
+        name: [place for _, factors, places in interactions if own < factors for place in places]
+        for name, own, _ in effects
+    }
+
+
+def _beside(wald: Callable[[Array], Test | None], columns: Array, higher: list[int]) -> Test | None:
+    """As if the `higher` terms were absent. With them, it would test the effect at their baselines alone."""
+    both = wald(np.union1d(columns, higher).astype(np.intp))
+    if both is None or not higher or (rest := wald(np.array(higher))) is None:
+        return both
+    if (df := both.df - rest.df) <= 0:
+        return None
+    if both.df_residual is None:
+        return Test(both.name, max(both.statistic - rest.statistic, 0.0), df)
+    return Test(
+        both.name, max(both.statistic * both.df - rest.statistic * rest.df, 0.0) / df, df, both.df_residual
+    )
 
 
 def no_signal(problem: Problem, fit_loss: float, df: int, n: float, is_penalized: bool) -> list[Finding]:

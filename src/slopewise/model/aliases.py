@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
+from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Recipe, input_names
+from slopewise.engines.base import Engine
+from slopewise.findings import Finding, counted, listing
 from slopewise.linalg import Array
 
 if TYPE_CHECKING:
@@ -70,6 +73,29 @@ def probes(record: Record) -> Array:
 def is_breached(blend: Array, size: Array) -> Array:
     """From the scores of the `probes`, or from changes in them."""
     return np.asarray(np.abs(blend) > _LEAST_BREACH * np.abs(size))
+
+
+def undetermined(record: Record, x: Matrix) -> Array:
+    """A mask of the rows whose terms break a rule that held in every training row."""
+    blend, size = x.shifted().times(probes(record))
+    return is_breached(blend, np.hypot(size, 1))
+
+
+def undetermined_rows(record: Record, engine: Engine, noun: str) -> list[Finding]:
+    """A finding if some of the rows being judged are such."""
+    if not record.aliases or not (
+        count := engine.sum(lambda block: int(undetermined(record, block.x).sum()))
+    ):
+        return []
+    message = (
+        f"For {counted(count, noun)}, {why_undetermined(record)}, so these figures depend on the choice of "
+        "baselines; merge rare levels, or use fewer terms."
+    )
+    return [Finding("rows_undetermined", aliased_inputs(record), message)]
+
+
+def why_undetermined(record: Record) -> str:
+    return f"the training rows do not cover the combination of {listing(aliased_inputs(record))}"
 
 
 def aliased_inputs(record: Record) -> list[str]:

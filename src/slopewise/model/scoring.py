@@ -14,10 +14,10 @@ from slopewise.design.encoding import Encoded, Gap
 from slopewise.design.matrix import Matrix
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
-from slopewise.findings import counted, listing
+from slopewise.findings import counted
 from slopewise.linalg import Array
 from slopewise.losses import Logistic, class_probabilities
-from slopewise.model.aliases import aliased_inputs, is_breached, probes
+from slopewise.model.aliases import undetermined, why_undetermined
 from slopewise.model.record import Record
 from slopewise.predictors.network import layer_scores, silu
 from slopewise.stats.metrics import block_scores, predicted_class
@@ -128,26 +128,24 @@ class Scored:
         example = None if worst is None else worst.describe(worst.rows[0])
         new_level = next((gap.describe(gap.rows[0]) for gap in gaps if gap.filled and gap.is_new), None)
         counts = len(self.unusable), int(self.unusable.sum())
-        why = Counter({self._why_undetermined(): len(self.undetermined)} if len(self.undetermined) else ())
+        why = Counter(
+            {why_undetermined(self.record): len(self.undetermined)} if len(self.undetermined) else ()
+        )
         return Shortfall(*counts, example, +filled, self.encoded.is_fillable, new_level, why)
 
     def notes(self) -> Array:
         if not len(self.undetermined):
             return self.encoded.notes()
-        why = self._why_undetermined()
+        why = why_undetermined(self.record)
         gaps = [*self.encoded.gaps, Gap("", self.undetermined, lambda _: why)]
         return replace(self.encoded, gaps=gaps).notes()
 
     @cached_property
     def undetermined(self) -> Array:
-        """The places of the rows whose terms break a rule that held in every training row."""
+        """The places of the rows whose predictions depend on the baselines."""
         if not self.record.aliases:
             return np.zeros(0, np.intp)
-        blend, size = self.encoded.x.shifted().times(probes(self.record))
-        return np.flatnonzero(is_breached(blend, np.hypot(size, 1)) & ~self.unusable)
-
-    def _why_undetermined(self) -> str:
-        return f"the training rows do not cover this combination of {listing(aliased_inputs(self.record))}"
+        return np.flatnonzero(undetermined(self.record, self.encoded.x) & ~self.unusable)
 
     def _blanked(self, values: Array) -> Array:
         values[self.unusable] = np.nan

@@ -13,6 +13,7 @@ from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.opening import open_pieces
 from slopewise.errors import FindingWarning, NoRowsError
+from slopewise.model.aliases import undetermined_rows
 from slopewise.model.evaluation import Evaluation, absent_class, judge, labelled_rows
 from slopewise.model.new_rows import NewRows, scoring_options, skipped_lines
 from slopewise.model.record import Record
@@ -88,6 +89,7 @@ def evaluate_data(
             engine = StoreEngine(parts.map(lambda part: part.result[0]))
         quality = judge(record, engine, threshold)
         findings = skipped_lines(doubts) + coverage.findings() + absent_class(record, quality)
+        findings += undetermined_rows(record, engine, "row")
         return Evaluation(coverage.n_rows, quality, findings, note)
 
 

@@ -41,6 +41,11 @@ class Quadratic:
         gradient = self.gradient + step @ self.matrix
         return Point(parameters, self.value + float(np.vdot(step, gradient + self.gradient)) / 2, gradient)
 
+    def hides(self, parameters: Array, value: float) -> bool:
+        """Whether slopes this large magnify the matrix's rounding until it blurs an objective of `value`."""
+        rounding = 1e-16 * float(self.matrix.diagonal() @ (parameters - self.centre.ravel()) ** 2)
+        return not rounding <= 1e-5 * value + 1e-12 * self.value
+
 
 def sums_of(block: Block, coef: Array) -> Sums:
     if block.x.has_compiled_gram():

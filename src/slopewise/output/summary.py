@@ -167,7 +167,9 @@ def quality_sections(record: Record, qualities: Mapping[str, Quality]) -> list[S
     matrices = {name: quality.confusion for name, quality in qualities.items() if quality.confusion}
     if matrices and len(classes) <= _MOST_CONFUSION_CLASSES:
         name, counts = matrices.popitem()
-        rows = [[label, *map(number, row)] for label, row in zip(classes, counts, strict=True)]
+        rows = [
+            [label, *(number(round(n, 9)) for n in row)] for label, row in zip(classes, counts, strict=True)
+        ]
         grid = Grid(["actual \\ predicted", *classes], rows)
         sections.append(Section(f"Confusion matrix ({name})", [grid]))
     return sections

@@ -127,6 +127,9 @@ class Tracker:
                 enough *= 1e-5
             inner = 0.02 * enough, share
             target = self._recentred(model.minimize(centre, gradient, penalty, guess, *inner), penalty)
+            if isinstance(self.objective, Quadratic) and self.objective.hides(target, value):
+                # Further steps would follow that rounding, to a loss below zero and on to overflow.
+                return Stop(self.point.parameters, False, steps)
             step = target - centre
             slope = float(gradient @ step) + penalty.change(centre, target)
             gain = abs(slope + 0.5 * model.bend(step))

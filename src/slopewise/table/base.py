@@ -34,6 +34,8 @@ class CellType:
     decimal: str | None = None
     # Of dates such as 01/02/2024: "dmy", "mdy" or "ymd".
     date_order: str | None = None
+    # That order was not the user's, so it says nothing of 01.02.2024.
+    order_is_inferred: bool = False
     # Of dates such as 5 Mar 55: the first of the hundred years that two digits stand for.
     first_year: int | None = None
     # Of text in which NA is a place (Namibia, North America) and not a gap.

@@ -14,7 +14,7 @@ from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Label, Table, beyond_floats
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.spelling.cells import Cells, factorize
-from slopewise.table.spelling.dates import days_of_digits, quick_dates, without_marked_days
+from slopewise.table.spelling.dates import days_of_digits, placeholder_in, quick_dates, without_marked_days
 from slopewise.table.spelling.kinds import category_column, tidied, type_cells
 from slopewise.table.spelling.numerals import quick_numbers
 from slopewise.table.spelling.rules import CODES, Rules
@@ -134,7 +134,7 @@ class SeriesTable(Table):
             )
         if dtype in (pl.Date, pl.Datetime) and kind in (None, "date"):
             days = in_days(series).to_numpy()
-            return self._finished(Column(name, stored or CellType("date"), days), stored)
+            return self._finished(Column(name, stored or self.rules.for_dates(), days), stored)
         if dtype == pl.Boolean and kind in (None, "boolean", "number"):
             return Column(name, stored or CellType("boolean"), series.cast(pl.Float64).to_numpy())
         if kind in (None, "number") and (found := self._numbers(series, stored)):
@@ -174,9 +174,11 @@ class SeriesTable(Table):
 
     def _finished(self, column: Column, stored: CellType | None) -> Column:
         """Take out the user's markers, and mention what else numbers could have meant."""
-        if column.type.kind == "date" and self.rules.na:
-            known = self.rules.for_dates(column.type)
-            return replace(column, values=without_marked_days(column.values, self.rules.na, known))
+        if column.type.kind == "date":
+            dates = without_marked_days(column.values, self.rules.na, self.rules.for_dates(column.type))
+            if empty := placeholder_in(dates):
+                self.remark(f"{empty} in {quoted(column.name)} as a date (--na {empty} makes it missing)")
+            return replace(column, values=dates)
         if column.type.kind != "number":
             return column
         if column.type.decimal == "," and self.rules.shown != ".":
@@ -192,7 +194,7 @@ class SeriesTable(Table):
                 )
         if stored is None and (days := days_of_digits(column.values)) is not None:
             if self.rules.dates == "ymd":
-                return self._finished(Column(column.name, CellType("date"), days), stored)
+                return self._finished(Column(column.name, self.rules.for_dates(), days), stored)
             self.remark(f"{quoted(column.name)} as numbers (--dates ymd reads it as dates)")
         return column
 

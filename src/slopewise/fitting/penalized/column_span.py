@@ -33,7 +33,7 @@ from slopewise.stats.sampling import spaced
 
 _MOST_COLUMNS = 2500
 # With fewer rows than columns, the rows' own span is far cheaper. Up to this width that does not matter.
-_MOST_WIDE_COLUMNS = 500
+_MOST_WIDE_COLUMNS = 600
 # Coefficients cannot express a combination of columns that is a smaller share of their size than this.
 _FINEST = 2e-15
 # X'X keeps under six digits of one that is a smaller share than this.

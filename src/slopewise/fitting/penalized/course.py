@@ -41,8 +41,10 @@ _MOST_SUMMED = 4100
 _MOST_TIED_RIDGE = 1000
 # A total variance inflation at which X'X costs a path's objective its sixth digit.
 _BLURRED = 1e12
-# The most coefficients for which a tall lasso then turns to active sets, each of whose turns is a QR.
+# The most coefficients for which a lasso then turns to active sets, each of whose turns is a QR.
 _MOST_BLURRED_LASSO = 600
+# Steps at one alpha after which a wide lasso's small gains no longer show that it is near its minimum.
+_CRAWL = 150
 
 
 def fit_penalized(problem: Problem, options: Options) -> Estimate:
@@ -90,8 +92,7 @@ class Course:
         elif many:
             objective = without_repeats(problem.likelihood(scaling))
         gram = objective.matrix if isinstance(objective, Quadratic) else None
-        most = _MOST_BLURRED_LASSO if problem.engine.n_rows > scaling.size else FEW_COLUMNS
-        is_wide_lasso = options.l1_ratio and scaling.size * problem.loss.n_scores > most
+        is_wide_lasso = options.l1_ratio and scaling.size * problem.loss.n_scores > _MOST_BLURRED_LASSO
         span = None if is_wide_lasso or has_far_rows else ColumnSpan(problem, scaling, gram)
         may_tie &= has_far_rows
         return cls(problem, objective, scaling, unit, options.l1_ratio, has_far_rows, may_tie, span)
@@ -137,10 +138,7 @@ class Course:
 
     def is_blurred(self, alpha: float) -> bool:
         """Whether this alpha, and so any smaller one, needs the `span`."""
-        # An L1 part shuts out the directions whose spread is less than it is, in units of the residuals.
-        residuals = 1.0 if self.problem.loss.classifies else self.problem.moments.target_size or 1.0
-        as_ridge = alpha * (1 - self.l1_ratio) + (alpha * self.l1_ratio / residuals) ** 2
-        if self.span is None or not self.span.is_needed(as_ridge * self.unit**2, _BLURRED):
+        if self.span is None or not self._is_weak(alpha):
             return False
         # On fewer rows than terms, so weak a penalty leaves next to no residuals to judge a step by.
         return self.problem.engine.n_rows < self.scaling.size <= FEW_COLUMNS or self.span.has_faint_direction
@@ -150,9 +148,7 @@ class Course:
         n_clear, alphas = len(alphas), [float(alpha) for alpha in alphas]
         if self.is_blurred(alphas[-1]):
             n_clear = bisect_left(alphas[:-1], True, key=self.is_blurred)
-        parts = (self._stops, alphas[:n_clear]), (self._stops_in_span, alphas[n_clear:])
-        stops = (stop for method, some in parts if some for stop in method(some, tolerance))
-        for number, stop in enumerate(stops):
+        for number, stop in enumerate(self._stops_by_either(alphas, n_clear, tolerance)):
             progress.report(f"alpha {number + 1} of {len(alphas)}")
             yield stop
 
@@ -182,6 +178,27 @@ class Course:
         if self.problem.has_offset:
             start[:, : int(self.problem.intercept)] = self.problem.best_constant
         return start
+
+    def _is_weak(self, alpha: float) -> bool:
+        # An L1 part shuts out the directions whose spread is less than it is, in units of the residuals.
+        residuals = 1.0 if self.problem.loss.classifies else self.problem.moments.target_size or 1.0
+        as_ridge = alpha * (1 - self.l1_ratio) + (alpha * self.l1_ratio / residuals) ** 2
+        return self.span is not None and self.span.is_needed(as_ridge * self.unit**2, _BLURRED)
+
+    def _stops_by_either(self, alphas: list[float], n_clear: int, tolerance: float) -> Iterator[Stop]:
+        """The `span` takes over after the first `n_clear`, or once a weak lasso struggles without it."""
+        is_wide_lasso = self.l1_ratio and self.problem.engine.n_rows < self.scaling.size
+        for number, stop in enumerate(self._stops(alphas[:n_clear], tolerance) if n_clear else ()):
+            if (
+                is_wide_lasso
+                and (stop.steps > _CRAWL or not stop.converged)
+                and self._is_weak(alphas[number])
+            ):
+                n_clear = number
+                break
+            yield stop
+        if n_clear < len(alphas):
+            yield from self._stops_in_span(alphas[n_clear:], tolerance)
 
     def _stops_in_span(self, alphas: list[float], tolerance: float) -> Iterator[Stop]:
         assert self.span is not None

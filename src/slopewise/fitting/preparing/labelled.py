@@ -94,7 +94,7 @@ class Labelled:
         """
         inputs, counts, strata = self.inputs, self.weights, self.strata
         are_counts = self.counts and not self.target.proportions
-        if counts is None or not (are_counts and is_crossed(inputs.columns.values(), inputs.target)):
+        if counts is None or not (are_counts and is_crossed(inputs.columns.values(), inputs.target, counts)):
             return self, deal(len(self.y), strata)
         lumps = np.ceil(counts / np.ceil(counts.sum() / _MOST_CASES)).astype(np.intp)
         cells = np.repeat(np.arange(len(counts)), lumps)

@@ -90,7 +90,10 @@ class Inputs:
         encoded = self.part.rows.encode_columns(columns, n_points, fill=False)
         if self.record.recipe.offsets_given and offset is not None:
             encoded.offset = np.repeat(np.median(offset, axis=1, keepdims=True), n_points, axis=1)
-        return Scored.of(self.record, encoded)
+        scored = Scored.of(self.record, encoded)
+        # What the rows do not determine is not drawn.
+        scored.unusable[scored.undetermined] = True
+        return scored
 
     def _input(self, name: str) -> Input:
         column = self.columns[name]

@@ -73,6 +73,8 @@ def coefficients(subject: Subject) -> Canvas:
     )
     if record.base_class is not None:
         caption += f" The odds are against {record.base_class}."
+    if as_odds and np.any(np.abs(ends[:, :, shown]) > _FARTHEST):
+        caption += f" Odds ratios beyond {np.exp(_FARTHEST):.0e} either way are drawn at that limit."
     if has_intervals:
         caption += " An interval that crosses the dashed line is consistent with no effect."
     return canvas.finish(caption + _strongest_note(len(shown), len(drawable)))

@@ -113,6 +113,8 @@ def _reading_of(subject: Subject, strongest: str) -> list[str]:
     if len(effect.factors) > 1 or read_elsewhere.intersection(input_names([effect])):
         return []
     place = places[int(np.argmax(np.abs(record.coef[0, places] * record.term_spread[places])))]
+    if any(place in alias.places for alias in record.aliases):
+        return []
     step = 1.0
     if factor.levels is not None:
         if factor.baseline_name is None:

@@ -14,14 +14,17 @@ import polars as pl
 from slopewise.errors import InputError
 from slopewise.table.base import CellType
 from slopewise.table.spelling.cells import Cells, Floats, Mask, matching
-from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTHS, iso_moment
+from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTHS, ZONES, iso_moment
 
 # In days: about a millisecond.
 SAME_MOMENT = 1e-8
 
 # Unless the user says otherwise, two-digit years run from the first of these, as in POSIX. Those that would
-# land in the second or later are as likely a birth in the 1900s as a due date.
-_FIRST_YEAR, _FAR_OFF = 1969, 2040
+# land in the second or later are as likely a birth in the 1900s as a due date. Beside dates of the 1900s,
+# that is so from the third.
+_FIRST_YEAR, _FAR_OFF, _SOON = 1969, 2040, 2030
+# What databases and spreadsheets put in a date that was left empty, by its day.
+_PLACEHOLDERS = {-25_569: "1899-12-30", -25_567: "1900-01-01"}
 _EPOCH = datetime(1970, 1, 1)
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
 
@@ -34,12 +37,20 @@ def _days(year: Floats, month: Floats, day: Floats) -> Floats:
     return np.where(exists, first + day - 1, np.nan)
 
 
+def _first_day(year: int) -> int:
+    return (datetime(year, 1, 1) - _EPOCH).days
+
+
 def _field(parts: pl.DataFrame, name: str, absent: float = 0) -> Floats:
     if name not in parts.columns:
         return np.full(parts.height, absent, dtype=np.float64)
     text = parts[name]
     if name == "m":
         text = text.str.slice(0, 3).str.strip_chars_end("월月").replace(_MONTH_NUMBERS)
+    elif name == "S":
+        text = text.str.replace(",", ".", literal=True)
+    elif name == "zone":
+        text = text.replace_strict(ZONES, return_dtype=pl.Float64)
     return text.cast(pl.Float64).fill_null(absent).to_numpy()
 
 
@@ -47,8 +58,12 @@ def _time_of_day(parts: pl.DataFrame) -> Floats:
     """In days, and in UTC where an offset is given."""
     hour, zone = _field(parts, "H"), _field(parts, "zh")
     half = parts["ampm"].fill_null(parts["half"])
-    hour = np.where(half.is_null().to_numpy(), hour, hour % 12 + 12 * matching(half, "pm|오후"))
-    minutes = (hour - zone) * 60 + _field(parts, "M") - np.copysign(_field(parts, "zm"), zone)
+    hour = np.where(half.is_null().to_numpy(), hour, hour % 12 + 12 * matching(half, "p|오후"))
+    minutes = (
+        (hour - zone - _field(parts, "zone")) * 60
+        + _field(parts, "M")
+        - np.copysign(_field(parts, "zm"), zone)
+    )
     return np.where(hour <= 24, (minutes * 60 + _field(parts, "S")) / 86400, np.nan)
 
 
@@ -73,6 +88,14 @@ def quick_dates(text: pl.Series) -> pl.Series | None:
     spelling = f"%Y-%m-%d{found[1]}%H:%M:%S%.f{found[2]}" if found[1] else "%Y-%m-%d"
     times = text.str.to_datetime(spelling, time_unit="us", strict=False)
     return times if times.null_count() == text.null_count() else None
+
+
+def placeholder_in(days: Floats) -> str | None:
+    """The earliest date, if it is one that stands for none, and no other is within ten years of it."""
+    first = np.fmin.reduce(days, initial=np.inf)
+    if first not in _PLACEHOLDERS or np.any((days > first) & (days < first + 3700)):
+        return None
+    return _PLACEHOLDERS[first]
 
 
 def without_marked_days(days: Floats, markers: tuple[str, ...], known: CellType) -> Floats:
@@ -117,7 +140,8 @@ class Dates:
     def _take(self, spelled: Mask, parts: pl.DataFrame) -> None:
         time = _time_of_day(parts)
         if "a" in parts.columns and "y" in parts.columns:
-            parts = parts.rename({"y": "c"} if self._given == "mdy" else {"a": "d", "b": "m"})
+            is_month_first = self._given == "mdy" and not self._known.order_is_inferred
+            parts = parts.rename({"y": "c"} if is_month_first else {"a": "d", "b": "m"})
         self._lacks_century[spelled] = _field(parts, "y") + _field(parts, "c") < 100
         if "a" in parts.columns:
             self._needs_order |= spelled
@@ -138,14 +162,22 @@ class Dates:
         """Each cell's value, and how it was read. All cells must be dates."""
         order = self._checked_order() if self._needs_order.any() else self._given
         days = self._by_order[order or "ymd"]
-        is_far_off = self._lacks_century & (days >= (datetime(_FAR_OFF, 1, 1) - _EPOCH).days)
-        if is_far_off.any() and not self._known.first_year:
+        if self._lacks_century.any():
+            self._check_century(days)
+        if order == self._given:
+            return days, self._known
+        return days, replace(self._known, date_order=order, order_is_inferred=True)
+
+    def _check_century(self, days: Floats) -> None:
+        first = self._known.first_year
+        self._cells.remarks.append(f"two-digit years from {first or _FIRST_YEAR} on (--first-year)")
+        far_off = _SOON if days[self._lacks_century].min() < _first_day(2000) else _FAR_OFF
+        if not first and (is_doubtful := self._lacks_century & (days >= _first_day(far_off))).any():
             raise self._cells.fault(
-                is_far_off,
+                is_doubtful,
                 "which could be in the 1900s or the 2000s; pass the earliest year that two digits can mean, "
                 "as in --first-year 1930 or --first-year 2000",
             )
-        return days, replace(self._known, date_order=order)
 
     def _checked_order(self) -> str:
         order = self._given or self._order()

@@ -60,8 +60,10 @@ class Numerals:
 
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
-        # Excel's accounting format writes zero as a currency sign and a dash.
-        self._text = cells.text.str.replace_many(TO_ASCII).str.replace(f"^({CURRENCY}) *-$", "${1}0")
+        # Excel's accounting format writes zero as a currency sign and a dash, and may set a minus apart.
+        text = cells.text.str.replace_many(TO_ASCII)
+        text = text.str.replace(f"^(?:({CURRENCY}) *-|- *({CURRENCY}))$", "${1}0${2}")
+        self._text = text.str.replace(f"^- +([0-9].*{CURRENCY})$", "-${1}")
         infinite = matching(self._text, INFINITY)
         self._fits = {mark: matching(self._text, pattern) | infinite for mark, pattern in NUMBER.items()}
         self.found: Mask = self._fits["."] | self._fits[","]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -17,7 +17,11 @@ from slopewise.table.names import quoted
 
 PADDING = " \t\r\n\x00\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
 
-_SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+_SHEET_ERRORS = (
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#ERROR!", "#SPILL!", "#CALC!"),
+    # In German, French, Spanish and Portuguese.
+    *("#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#N/D", "#¡VALOR!", "#VALOR!"),
+)
 MISSING = frozenset(
     ("", "NA", "N/A", "n/a", "?", "null", "NULL", "NaN", "nan", "<NA>", r"\N", *_SHEET_ERRORS)
 )
@@ -65,24 +69,41 @@ _ANY_YEAR = r"(?P<y>[12][0-9]{3}|[0-9]{2})"
 _WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
 _WEEKDAY = rf"(?:(?:{_WEEKDAYS})[a-z]*,? )?"
 _DAY_AFTER = r"(?: ?\(?[월화수목금토일月火水木金土日](?:요일|曜日)?\)?)?"
+# Hours ahead of UTC: the zones of RFC 5322, and Central Europe's.
+ZONES = {
+    "est": -5,
+    "cst": -6,
+    "mst": -7,
+    "pst": -8,
+    "edt": -4,
+    "cdt": -5,
+    "mdt": -6,
+    "pdt": -7,
+    "cet": 1,
+    "cest": 2,
+}
 _TIME = (
-    r"(?:(?:t|,? +)(?P<half>오전 |오후 )?(?P<H>[0-9]{1,2}):(?P<M>[0-5][0-9])"
-    r"(?::(?P<S>[0-6][0-9](?:\.[0-9]+)?))?"
-    r" ?(?P<ampm>am|pm)? ?(?:z|utc|gmt|(?P<zh>[-+][0-9]{2}):?(?P<zm>[0-9]{2})?)?)?"
+    r"(?:(?:[t:]|,? +)(?P<half>오전 |오후 )?(?P<H>[0-9]{1,2})[:.](?P<M>[0-5][0-9])"
+    r"(?:[:.](?P<S>[0-6][0-9](?:[.,][0-9]+)?))?[ \u202f]?(?:(?P<ampm>[ap])\.?m\.?)? ?"
+    rf"(?:z|utc|gmt|(?P<zone>{'|'.join(ZONES)}))?"
+    r"(?:(?P<zh>[-+][0-9]{1,2}):?(?P<zm>[0-9]{2})?(?: utc| \([a-z ]+\))?)?)?"
 )
 # For lower-case text. Groups a, b and c are day, month and year in an order that the column must settle.
 # With points and a full year, the day comes first unless the user or the model says otherwise.
 DATES = tuple(
-    f"^{day}{_TIME}$"
+    f"^{day}$" if _TIME in day else f"^{day}{_TIME}$"
     for day in (
         _YEAR + r"[-/.년年] ?(?P<m>[0-9]{1,2})[-/.월月] ?(?P<d>[0-9]{1,2})[.일日]?" + _DAY_AFTER,
         r"(?P<a>[0-9]{1,2})\. ?(?P<b>[0-9]{1,2})\. ?" + _YEAR,
         r"(?P<a>[0-9]{1,2})[-/](?P<b>[0-9]{1,2})[-/](?P<c>[12][0-9]{3}|[0-9]{2})",
         r"(?P<a>[0-9]{2})\.(?P<b>[0-9]{2})\.(?P<c>[0-9]{2})",
-        rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}(?:, |[-/ ])?{_ANY_YEAR}",
-        rf"{_WEEKDAY}{_MONTH}[- ]{_DAY}(?:, ?|[- ]){_ANY_YEAR}",
+        rf"{_WEEKDAY}{_DAY}(?:[-/ ]|\. ?)?{_MONTH}(?:, |[-/ ])?{_ANY_YEAR}",
+        rf"{_WEEKDAY}{_MONTH}(?:-| +){_DAY}(?:, ?|[- ]){_ANY_YEAR}",
+        rf"{_WEEKDAY}{_MONTH} +{_DAY}{_TIME} {_YEAR}",
         r"(?P<y>(?:19|20)[0-9]{2})(?:[-/]|[년年] ?)(?P<m>0[1-9]|1[0-2]|[1-9][월月])[월月]?",
-        rf"{_MONTH}[- ]{_YEAR}",
+        r"(?P<y>(?:19|20)[0-9]{2})m(?P<m>0?[1-9]|1[0-2])",
+        r"(?P<m>0?[1-9]|1[0-2])/(?P<y>(?:19|20)[0-9]{2})",
+        rf"{_MONTH}[- ]?{_YEAR}",
         rf"{_YEAR}[- ]{_MONTH}(?:[- ]{_DAY})?",
         _YEAR + r"(?P<m>[0-9]{2})(?P<d>[0-9]{2})",
     )
@@ -198,8 +219,9 @@ class Rules:
 
     def for_dates(self, stored: CellType | None = None) -> CellType:
         """What is known of a column of dates: what the user says, or else what a model stored."""
-        order, first_year = (stored.date_order, stored.first_year) if stored else (None, None)
-        return CellType("date", date_order=self.dates or order, first_year=self.first_year or first_year)
+        known = stored or CellType("date")
+        known = replace(known, date_order=self.dates, order_is_inferred=False) if self.dates else known
+        return replace(known, first_year=self.first_year or known.first_year)
 
     @property
     def comma_is_decimal(self) -> bool:
