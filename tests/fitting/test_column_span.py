@@ -122,7 +122,7 @@ def test_a_large_table_is_turned_without_a_copy(l1_ratio, monkeypatch):
     X[:, 1] = X[:, 0] + np.round(3 * X[:, 1])
     options = {"alpha": 1e-5, "l1_ratio": l1_ratio, "standardize": False, "threads": 1}
     copied = sw.fit(X, y, **options)
-    monkeypatch.setattr(column_span, "_MOST_COPIED", X.size - 1)
+    monkeypatch.setattr(column_span, "MOST_COPIED", X.size - 1)
     tracemalloc.start()
     viewed = sw.fit(X, y, **options)
     peak = tracemalloc.get_traced_memory()[1]

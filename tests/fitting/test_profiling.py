@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import optimize, special
 
 import slopewise as sw
 from slopewise.fitting.exact import firth
@@ -103,3 +104,19 @@ def test_repeated_rows_are_merged_and_change_no_figure(robust, monkeypatch):
     whole = sw.fit(table, firth=True, robust=robust).to_dict()
     for name in ["coef", "se", "low", "high"] + ["p_lr"] * (robust is None):
         assert merged[name] == pytest.approx(whole[name], abs=3e-4)
+
+
+@pytest.mark.parametrize("seed", [8, 21, 28])
+def test_the_highest_of_several_maxima_is_found(seed):
+    rng, y, group = np.random.default_rng(seed), np.arange(24) % 2, np.arange(24) // 4
+    rates = np.exp(rng.normal(size=6)[group, None] + 0.3 * y[:, None] + 0.1 * rng.normal(size=(24, 2)))
+    x = np.column_stack([np.eye(6)[group], rates])
+
+    def cost(coef):
+        chance = special.expit(z := x @ coef)
+        information = np.linalg.slogdet(x.T * (chance * (1 - chance)) @ x + 1e-200 * np.eye(8))[1]
+        return np.sum(np.logaddexp(0, z) - y * z) - information / 2
+
+    starts = [np.linalg.lstsq(x, size * (y - 0.5) + rng.normal(size=24))[0] for size in range(1, 25)]
+    highest = -min(optimize.minimize(cost, start).fun for start in starts)
+    assert sw.fit(x[:, 1:], y).to_dict()["penalized_loglik"] >= highest - 1e-6

@@ -121,6 +121,16 @@ def test_a_date_that_often_stands_for_none_is_pointed_out(table_of, written, na,
     assert ("(--na 1900-01-01 makes it missing)" in str(table.note)) == is_named
 
 
+@pytest.mark.parametrize(
+    ("written", "is_named"),
+    [(["07.2023", "11.2020"], True), (["7.2", "11.2"], False), (["7.2023", "11.3023"], False)],
+)
+def test_numbers_that_could_be_months_are_pointed_out(table_of, written, is_named):
+    table = table_of(written)
+    assert table.column("v").type.kind == "number"
+    assert ("write 07.2023 as 07/2023" in str(table.note)) == is_named
+
+
 def test_german_accounting_and_errors(table_of, cells):
     assert cells(table_of(["- 4.572,45 €", "-   €", "#NV", "2,50 €"]).column("v")) == [-4572.45, 0, None, 2.5]
     assert table_of(["TRUE", "FALSE", "#WERT!"]).column("v").type.kind == "boolean"

@@ -13,6 +13,9 @@ from slopewise.engines.base import Engine, Result, add
 from slopewise.engines.threads import available_threads, merged, single_threaded_blas
 from slopewise.linalg import Array
 
+# The most values of which a solver makes a copy to go faster.
+MOST_COPIED = 25_000_000
+
 
 class MemoryEngine(Engine):
     def __init__(self, rows: Block, threads: int | None = None, n_scores: int = 1) -> None:
@@ -21,6 +24,11 @@ class MemoryEngine(Engine):
         self.n_rows, self.width, self.n_stored = rows.x.n_rows, rows.x.width, rows.x.n_stored
         self.threads = threads or available_threads()
         self.passes, self.is_compiled = 0, rows.x.compiled
+
+    @classmethod
+    def gathering(cls, source: Engine, n_scores: int = 1) -> MemoryEngine:
+        """A copy of another's rows. It takes twice its room while the blocks are joined."""
+        return cls(Block.stack(source.sum(lambda block: [block])), source.threads, n_scores)
 
     def sum(
         self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add

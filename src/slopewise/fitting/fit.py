@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,11 +30,6 @@ from slopewise.options import Options
 from slopewise.stats.metrics import measure_quality
 from slopewise.stats.moments import Moments, measure
 from slopewise.table.parts.shards import join_shards
-
-_CLASS_WEIGHTED = (
-    "The classes were reweighted, so the probabilities and marginal effects are not the data's own rates; "
-    "for those, leave out --class-weight."
-)
 
 
 @dataclass(frozen=True)
@@ -108,14 +103,6 @@ def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None
             options.robust,
             selection,
         )
-        findings = estimate.findings + assessment.findings() + prepared.findings
-        names = problem.term_names() if estimate.left_out else []
-        left_out = {names[place] for place in estimate.left_out}
-        findings += possible_category([name for name in prepared.possible_codes if name not in left_out])
-        if unscored := prepared.n_held - (held_out.n_rows if held_out else 0):
-            message = f"{counted(unscored, 'held-out row')} had a level that no training row has, "
-            findings.append(Finding("rows_unscored", [], message + "and could not be scored."))
-        findings += [] if options.class_weight is None else [Finding("class_weighted", [], _CLASS_WEIGHTED)]
         moments = problem.moments if options.class_weight is None else _moments_as_given(problem)
         record = Record(
             model=prepared.model,
@@ -141,12 +128,26 @@ def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None
             inference=assessment.inference(),
             training=quality,
             held_out=held_out,
-            findings=findings,
+            findings=estimate.findings + assessment.findings() + prepared.findings,
             reading=prepared.reading,
         )
-        if prepared.held_out is not None:
-            record.findings.extend(undetermined_rows(record, prepared.held_out, "held-out row"))
+        record.findings.extend(_later_findings(record, prepared, options))
         return record
+
+
+def _later_findings(record: Record, prepared: Prepared, options: Options) -> Iterator[Finding]:
+    """Those about the table that depend on how the fit came out."""
+    names = record.recipe.term_names() if record.left_out else []
+    left_out = {names[place] for place in record.left_out}
+    yield from possible_category([name for name in prepared.possible_codes if name not in left_out])
+    if unscored := prepared.n_held - (record.held_out.n_rows if record.held_out else 0):
+        message = f"{counted(unscored, 'held-out row')} had a level that no training row has, "
+        yield Finding("rows_unscored", [], message + "and could not be scored.")
+    if prepared.held_out is not None:
+        yield from undetermined_rows(record, prepared.held_out, "held-out row")
+    if options.class_weight is not None:
+        message = "The classes were reweighted, so the probabilities and marginal effects are not the data's "
+        yield Finding("class_weighted", [], message + "own rates; for those, leave out --class-weight.")
 
 
 def _moments_as_given(problem: Problem) -> Moments:

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.memory import MOST_COPIED, MemoryEngine
 from slopewise.linalg import Array
 from slopewise.objectives.grams import row_curvature
 from slopewise.objectives.hessians import MOST_COUPLED, has_room_for_blocks, is_mostly_zero
@@ -27,8 +27,6 @@ _MOST_SOLVED = 2500
 _TRAIL, _LONGEST_LEAP = 8, 1000.0
 # About the most that one parameter's step may move a row's score.
 _LONGEST_MOVE = 10.0
-# Dense values of which copies may be made.
-_MOST_COPIED = 20_000_000
 
 
 def suits_columns(objective: Likelihood, is_path: bool = False) -> bool:
@@ -39,7 +37,7 @@ def suits_columns(objective: Likelihood, is_path: bool = False) -> bool:
         # On few rows softmax's classes pull on each other so hard that a Hessian for each one misleads.
         # Along a path, what its steps have learned of that pull soon makes up for it.
         is_short = engine.n_rows < engine.width * (2 if is_path else min(n_scores + 1, 10))
-        is_large = engine.width * n_scores > MOST_COUPLED and engine.n_stored <= _MOST_COPIED
+        is_large = engine.width * n_scores > MOST_COUPLED and engine.n_stored <= MOST_COPIED
         return n_scores > 1 and is_short and is_large
     # On a far taller table the columns hardly overlap, and passes, which threads share, do better.
     return (
@@ -145,7 +143,7 @@ class ColumnModel:
     def _sweeps_in_a_solve(self, x: Array) -> float:
         """About what `_newton_way` costs. It is infinite where that is out of reach."""
         n_free, n_rows = np.count_nonzero(x), self.rows.x.n_rows
-        if self.rows.x.sparse is not None or n_free > min(_MOST_SOLVED, _MOST_COPIED / n_rows):
+        if self.rows.x.sparse is not None or n_free > min(_MOST_SOLVED, MOST_COPIED / n_rows):
             return np.inf
         return n_free / len(x) * (15 + n_free / 25 + n_free**2 / n_rows / 3)
 

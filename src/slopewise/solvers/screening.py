@@ -173,7 +173,7 @@ class _WorkingSet:
         )
         self.engine: View | MemoryEngine = View(engine, self._cut, engine.n_rows, width)
         if isinstance(engine, MemoryEngine):
-            self.engine = MemoryEngine(Block.stack(engine.sum(lambda b: [self._cut(b)])), engine.threads)
+            self.engine = MemoryEngine.gathering(self.engine)
         self.objective = replace(whole, engine=self.engine, basis=self.scaling)
 
     def gradients(self, stops: Sequence[Stop]) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
+from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.views import View
 from slopewise.linalg import Array, lower_pairs
 from slopewise.objectives.likelihood import Likelihood
@@ -98,7 +99,7 @@ class SplitHessian:
         near = View(engine, partial(_rows_that_are, False, scaling), engine.n_rows - n_far, engine.width)
         self.near = replace(objective, engine=near)
         far = View(engine, partial(_rows_that_are, True, scaling), n_far, engine.width)
-        self.far = scaling.prepare(Block.stack(far.sum(lambda block: [block])))
+        self.far = scaling.prepare(MemoryEngine.gathering(far).rows)
         self.scaled = scaling.pull(self.far.x.to_array())
         self.heights = np.abs(self.scaled).max(axis=1)
         self.weights = self.far.weigh(np.ones(n_far)) / objective.total_weight

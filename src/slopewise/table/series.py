@@ -14,7 +14,13 @@ from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Label, Table, beyond_floats
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.spelling.cells import Cells, factorize
-from slopewise.table.spelling.dates import days_of_digits, placeholder_in, quick_dates, without_marked_days
+from slopewise.table.spelling.dates import (
+    could_be_months,
+    days_of_digits,
+    placeholder_in,
+    quick_dates,
+    without_marked_days,
+)
 from slopewise.table.spelling.kinds import category_column, tidied, type_cells
 from slopewise.table.spelling.numerals import quick_numbers
 from slopewise.table.spelling.rules import CODES, Rules
@@ -196,6 +202,8 @@ class SeriesTable(Table):
             if self.rules.dates == "ymd":
                 return self._finished(Column(column.name, self.rules.for_dates(), days), stored)
             self.remark(f"{quoted(column.name)} as numbers (--dates ymd reads it as dates)")
+        elif stored is None and could_be_months(column.values):
+            self.remark(f"{quoted(column.name)} as numbers (for months, write 07.2023 as 07/2023)")
         return column
 
 

@@ -19,7 +19,9 @@ from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.profile import firth_plan, firth_plan_by_value
 
-_MOST_RESTARTED_WORK = 3e7
+# The work of one evaluation up to which the search starts again from ridges, and from around its best.
+_MOST_RESTARTED_WORK, _MOST_SCATTERED_WORK = 3e7, 1.5e7
+_SCATTERED_STARTS = 12
 _UNFINISHED = "Firth's estimate did not settle, so it is approximate; use --alpha cv in its place."
 
 
@@ -59,6 +61,8 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
         # A large fit gets a second start only if the first fails, as one thrown into the loss's tail can.
         if firth.work > _MOST_RESTARTED_WORK and (maxima[-1].converged or len(maxima) == 2):
             break
+    if firth.work <= _MOST_SCATTERED_WORK:
+        maxima += _higher_nearby(firth, min(maxima, key=lambda maximum: maximum.rank).solution, plan)
     if (near := _of_near_rows(problem, firth)) is not None:
         # A row that outweighs the rest of its column makes a maximum of its own. This leads to the other.
         whole = Firth(problem.likelihood(near.objective.likelihood.basis), firth.n)
@@ -111,6 +115,15 @@ def _starts(problem: Problem, firth: Firth) -> Iterator[Array]:
     for strength in 1, 0.1, 1e-2, 1e-3, 1e-4, 1e-6:
         ridged = replace(objective, ridge=slopes * strength / firth.n)
         yield (start := minimize(ridged, start, Plan(step_tolerance=1e-2)).parameters)
+
+
+def _higher_nearby(firth: Firth, best: Solution, plan: Plan) -> Iterator[_Maximum]:
+    """Maxima can differ in which of several terms does the separating, which no ridge's path shows."""
+    rough = firth_plan(firth, 1e-3)
+    for factors in np.random.default_rng(0).uniform(0, 1.5, (_SCATTERED_STARTS, best.parameters.size)):
+        found = minimize(firth, best.parameters * factors, rough)
+        if (best.point.value - found.point.value) * firth.n > 1e-6:
+            yield _Maximum(firth, _finished(firth, minimize(firth, found.parameters, plan)))
 
 
 def _of_near_rows(problem: Problem, firth: Firth) -> _Maximum | None:

@@ -16,7 +16,7 @@ import numpy as np
 from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
-from slopewise.engines.memory import MemoryEngine
+from slopewise.engines.memory import MOST_COPIED, MemoryEngine
 from slopewise.engines.threads import single_threaded_blas
 from slopewise.engines.views import View
 from slopewise.fitting.penalized.ridge_path import ridge_path
@@ -44,8 +44,6 @@ _SLIGHT = 1e-7
 _PROBED_ROWS = 4
 # Components found for one ridge keep the digits of another that is this many powers of ten stronger.
 _DECADES = 12
-# Values of which a copy may be made. It takes twice its room while its blocks are joined.
-_MOST_COPIED = 25_000_000
 
 
 class _Components(NamedTuple):
@@ -183,10 +181,9 @@ class ColumnSpan:
             source, partial(_turned, scaling, columns, scaling.expand(coef)), source.n_rows, width
         )
         # Sparse columns could fill far more memory than they do now.
-        has_room = source.n_rows * len(hard) <= 2 * source.n_stored <= 2 * _MOST_COPIED
+        has_room = source.n_rows * len(hard) <= 2 * source.n_stored <= 2 * MOST_COPIED
         if isinstance(source, MemoryEngine) and has_room:
-            rows = Block.stack(engine.sum(lambda block: [block]))
-            engine = MemoryEngine(rows, source.threads, problem.loss.n_scores)
+            engine = MemoryEngine.gathering(engine, problem.loss.n_scores)
         centre, scale = np.zeros(size), np.ones(size)
         centre[: len(plain)], scale[: len(plain)] = scaling.centre[plain], scaling.scale[plain]
         return _Components(

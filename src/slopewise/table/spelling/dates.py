@@ -78,6 +78,18 @@ def days_of_digits(values: Floats) -> Floats | None:
     return days if np.array_equal(np.isnan(days), np.isnan(values)) else None
 
 
+def could_be_months(values: Floats) -> bool:
+    """Whether numbers such as 7.2023 were probably written for months."""
+    for part in (values[:100], values):
+        given = part[~np.isnan(part)]
+        if not len(given) or given.min() < 1 or given.max() > 13:
+            return False
+        months, years = np.divmod(np.round(given * 1e4, 6), 1e4)
+        if (years % 1).any() or years.min() < 1900 or years.max() > 2099:
+            return False
+    return bool(np.ptp(months) and (years % 10).any())
+
+
 def quick_dates(text: pl.Series) -> pl.Series | None:
     """A column of ISO dates or times, all spelled alike, parsed by polars; None if it needs a closer look."""
     first = text.first(ignore_nulls=True)
