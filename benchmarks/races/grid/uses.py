@@ -94,9 +94,15 @@ def lasso_cv(scale: float, folder: Path) -> Contest:
     return path_contest(task, folder, peers.lasso_cv(task))
 
 
+@timed("use-logistic-cv", "L1 logistic path and 5-fold cross-validation, 500 x 15", target=1)
+def logistic_cv(scale: float, folder: Path) -> Contest:
+    return path_contest(tasks.path("logistic", 500 * scale, 15, n_folds=5), folder)
+
+
 RACES = [
     folds,
     lasso_cv,
+    logistic_cv,
     _use("predict-one", "Predict one row", 1, _predict),
     _use("predict-one-estimator", "Predict one row, estimator", 1, _predict_by_estimator),
     _use("predict-million", "Predict 1M x 20", 1_000_000, _predict),

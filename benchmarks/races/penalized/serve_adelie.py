@@ -37,7 +37,8 @@ def fit(tol, weights=None):
 def held_out_error(tol, held):
     """Its own cross-validation takes no grid or folds. Like this, it gives held-out rows no weight."""
     state = fit(tol, ~held / np.sum(~held))
-    return np.mean((X[held] @ state.betas.toarray().T + state.intercepts - y[held, None]) ** 2, axis=0)
+    z, truth = X[held] @ state.betas.toarray().T + state.intercepts, y[held, None]
+    return np.mean((z - truth) ** 2 if model == "linear" else np.logaddexp(0, z) - truth * z, axis=0)
 
 
 for line in sys.stdin:

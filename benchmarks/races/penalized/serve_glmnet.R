@@ -29,7 +29,8 @@ while (length(line <- readLines(input, 1))) {
   by_class <- if (is.list(fit$beta)) fit$beta else list(fit$beta)
   writeBin(as.numeric(fit$a0), "intercept")
   writeBin(as.numeric(do.call(rbind, lapply(by_class, as.matrix))), "coef")
-  writeBin(as.numeric(result$cvm), "curve")
+  # A classifier's deviance is twice its log loss.
+  writeBin(as.numeric(result$cvm) / if (family == "gaussian") 1 else 2, "curve")
   cat(seconds, "\n")
   flush(stdout())
 }

@@ -47,7 +47,8 @@ class Task:
     @property
     def folds(self) -> np.ndarray:
         """Everybody gets the folds that slopewise draws."""
-        return assign_folds(len(self.y), None, self.n_folds, 0, [])
+        strata = None if self.model == "linear" else self.y.astype(np.intp)
+        return assign_folds(len(self.y), strata, self.n_folds, 0, [])
 
     def answer(self, intercept: Any, coef: Any, curve: Any = None) -> Answer:
         shape = len(self.alphas), self.n_scores

@@ -27,7 +27,7 @@ from slopewise.objectives.single import in_single_precision
 from slopewise.options import Options
 from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.proximal import Stop
-from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracker_for
+from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracked_path
 
 N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
@@ -153,14 +153,19 @@ class Course:
             yield stop
 
     def coef(self, stop: Stop) -> Array:
+        return np.asarray(self.coefs([stop])[0])
+
+    def coefs(self, stops: Sequence[Stop]) -> Array:
         """In the user's units. Softmax's intercepts sum to 0, and its lasso slopes have a median of 0."""
-        parameters = stop.parameters
-        if len(parameters) > 1 and self.l1_ratio == 1:
-            parameters = parameters - np.median(parameters, axis=0)
-        coef = self.scaling.to_user(parameters)
-        if len(coef) > 1:
-            coef[:, 0] -= coef[:, 0].mean()
-        return coef + 0.0  # No negative zeros.
+        parameters = np.array([stop.parameters for stop in stops])
+        count, n_scores, size = parameters.shape
+        if n_scores > 1 and self.l1_ratio == 1:
+            parameters -= np.median(parameters, axis=1, keepdims=True)
+        coefs = self.scaling.to_user(parameters.reshape(-1, size)).reshape(count, n_scores, -1)
+        if n_scores > 1:
+            coefs[..., 0] -= coefs[..., 0].mean(axis=1, keepdims=True)
+        coefs += 0.0  # No negative zeros.
+        return coefs
 
     def estimate(self, stop: Stop, penalty: Penalty) -> Estimate:
         findings = [] if stop.converged else [self.fell_short("The fit", penalty.alpha)]
@@ -217,10 +222,7 @@ class Course:
             return ridge_path(objective, start, self.unit, alphas, tolerance, self.has_far_rows)
         if self.l1_ratio and isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)
-        tracker = tracker_for(
-            objective, start, self.unit, self.l1_ratio, tolerance, self.may_tie, len(alphas)
-        )
-        return (tracker.solve(alpha, tolerance) for alpha in alphas)
+        return tracked_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)
 
 
 def fits_in_sums(problem: Problem) -> bool:

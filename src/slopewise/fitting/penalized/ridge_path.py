@@ -21,7 +21,7 @@ from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.solvers.proximal import Stop
-from slopewise.solvers.screening import FEW_COLUMNS, tracker_for
+from slopewise.solvers.screening import FEW_COLUMNS, tracked_path
 from slopewise.solvers.shifted import shifted_minima
 from slopewise.solvers.signs import MOST_SIGNS
 
@@ -56,8 +56,7 @@ def ridge_path(
             return _on_components(objective, start, unit, alphas, tolerance)
         shares = tolerance > 1e-8 and _can_share_products(objective, unit, len(alphas))
         return (_by_shared_products if shares else _by_steps)(objective, start, unit, alphas, tolerance)
-    tracker = tracker_for(objective, start, unit, 0.0, tolerance)
-    return (tracker.solve(alpha, tolerance) for alpha in alphas)
+    return tracked_path(objective, start, unit, 0.0, alphas, tolerance)
 
 
 def absorbing_path(

@@ -49,6 +49,8 @@ _CURVE_TERMS = 12
 _DRAWING = 1e-6
 # Coefficients scored in one pass over a fold.
 _MOST_AT_ONCE = 1_000_000
+_FEW_COEFFICIENTS = 500
+_CACHED_SCORES = 30_000
 # The places and values of the coefficients that are not zero.
 Compact = tuple[Array | slice, Array]
 
@@ -230,7 +232,7 @@ def _trial(folds: Folds, options: Options, alphas: Array, fold: int) -> Trial:
     coefs: list[Compact] = []
     at_once = max(_MOST_AT_ONCE // (max(held.width, 10_000) * training.loss.n_scores), 1)
     while some := list(islice(stops, at_once)):
-        stacked = np.array([course.coef(stop) for stop in some])
+        stacked = course.coefs(some)
         total, weight = held.sum(partial(_total_losses, training.loss, stacked))
         losses.append(total / weight)
         coefs += map(_compact, stacked)
@@ -247,7 +249,11 @@ def _total_losses(loss: Loss, coefs: Array, block: Block) -> tuple[Array, float]
         bare, nothing = block.with_x(Matrix.of_ones(len(block.y), compiled=True)), 0 * coefs[0, :, :1]
         totals = [replace(bare, offset=each).sweep(loss, nothing)[0] for each in scores]
     else:
-        totals = [block.total(loss.value_and_mean(each, block.y)[0]) for each in scores]
+        # Several alphas are taken as more copies of the rows.
+        step, totals = max(_CACHED_SCORES // scores[0].size, 1), []
+        for some in np.split(scores, range(step, len(scores), step)):
+            values = loss.value_and_mean(np.concatenate(some, axis=1), np.tile(block.y, len(some)))[0]
+            totals.extend(block.weigh(values.reshape(len(some), -1)).sum(axis=1))
     return np.array(totals), block.total(np.ones(len(block.y)))
 
 
@@ -278,12 +284,13 @@ def _trial_from_sums(whole: Course, sums: list[Sums], alphas: Array, standardize
         list(course.follow(alphas, course.tolerance)),
     )
     losses = np.maximum([held.evaluate(stop.parameters).value for stop in stops], 0.0)
-    coefs = [_compact(course.coef(stop)) for stop in stops]
+    coefs = list(map(_compact, course.coefs(stops)))
     return Trial(losses, float(sums[fold][2][0, 0]), coefs, all(stop.converged for stop in stops))
 
 
 def _compact(coef: Array) -> Compact:
-    places = np.flatnonzero(coef) if 2 * np.count_nonzero(coef) < coef.size else slice(None)
+    is_sparse = coef.size > _FEW_COEFFICIENTS and 2 * np.count_nonzero(coef) < coef.size
+    places = np.flatnonzero(coef) if is_sparse else slice(None)
     return places, coef.ravel()[places].copy()
 
 
