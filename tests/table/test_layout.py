@@ -273,3 +273,53 @@ def test_a_stray_below_the_units_is_not_skipped(read):
 
 def test_a_level_alone_in_the_first_row_is_no_title(read, contents):
     assert contents(read("red,,\nblue,1,2\nred,3,4\n"))["x1"] == ["red", "blue", "red"]
+
+
+SALES = "".join(f"shop {i},{20 + i % 7}.25,{100 + 3 * i},{i % 5}%\n" for i in range(20))
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("", "Gesamtergebnis,462,2570,2%"),
+        ("", "World,,2570,"),
+        ("", ",462.01,2570.02,2%"),
+        (",462,2570,2%\n", ""),
+        ("", "Total,462,2570,\nCount,20,20,20"),
+        ("", "Total,462,2570,\nMy Report,,,\nAcme,,,"),
+        ("", 'Report Total,462,2570,\n"Applied filters:\nnone",,,'),
+        ("", "Mean,23.1,128.5,2%\nSD,1.98,17.7,1%\nMedian,23.25,128.5,2%"),
+    ],
+)
+def test_totals_are_known_by_their_sums_whatever_stands_around_them(read, above, below):
+    table = read(f"shop,price,units,share\n{above}{SALES}{below}\n")
+    assert table.column("units").values.tolist() == list(range(100, 160, 3))
+    assert "skipped the totals" in table.note
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        SALES + "World,500,3000,2%",
+        SALES + "Max,21.25,130,2%",
+        "".join(f"n{k},{2**k},{3 * 2**k},0%\n" for k in range(20)),
+        "a,100,100,0%\n" * 5 + "b,500,500,0%",
+    ],
+)
+def test_a_last_row_that_is_only_large_is_data(read, rows):
+    assert read(f"shop,price,units,share\n{rows}").n_rows == len(rows.splitlines())
+
+
+@pytest.mark.parametrize("label", ["Total for {}", "Total {}", "Subtotal:", "{} Totals", "{} Ergebnis"])
+def test_subtotals_under_other_labels(read, label):
+    rows = f"g,y\na,1\na,2\n{label.format('a')},3\nb,4\nb,8\n{label.format('b')},{{}}\n"
+    assert read(rows.format(12)).column("y").values.tolist() == [1, 2, 4, 8]
+    assert (read(rows.format(20)).n_rows, read(rows.format(20)).note) == (6, None)
+
+
+def test_flagged_numbers_and_json_by_columns_name_their_cause(read):
+    flagged = "".join(f"{i}.5{['', '', ' p', '', '', ' e', '', '', ' b'][i % 9]},{i}\n" for i in range(40))
+    with pytest.raises(InputError, match="where a number is expected"):
+        read(f"v,y\n{flagged}").column("v")
+    with pytest.raises(InputError, match="orient='records'"):
+        read('{"x":{"0":1,"1":2},"y":{"0":3,"1":5}}')

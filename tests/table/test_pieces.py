@@ -60,7 +60,7 @@ def test_units_that_differ_between_files(tmp_path, groups):
         sw.fit(tmp_path)
 
 
-@pytest.mark.parametrize("label", ["Total", ""])
+@pytest.mark.parametrize("label", ["Total", "", "World"])
 def test_totals_of_the_whole_file_are_not_taken_for_a_row(write, label):
     path = write(f"{label},{N * 2},{N * 5}\n", name=runs(["a", "b", "c"]), x=runs([1, 3]))
     with pytest.raises(sw.InputError, match=f"line {N + 2} looks like totals"):

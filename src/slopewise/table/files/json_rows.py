@@ -35,6 +35,11 @@ class JsonTable(SeriesTable):
             for key, column in columns.items():
                 column.append(row.get(key))
             self._lines.append(number)
+        if len(self._lines) == 1 and columns and all(isinstance(cell, dict) for (cell,) in columns.values()):
+            raise InputError(
+                "The JSON is one object that holds others; save an object for each row, "
+                "as pandas does with orient='records'."
+            )
         try:
             super().__init__(list(columns), len(self._lines), rules, [series_of(c) for c in columns.values()])
         except UnicodeError:

@@ -87,9 +87,9 @@ def _mostly(cells: Cells, found: Mask) -> bool:
     distinct_words = int(np.count_nonzero(~found))
     if values >= 9 * words:
         return True
-    # Many numbers with the same thing attached, as in <0.5 or 12 kg, are one kind of stray.
+    # Many numbers with the same thing attached, as in <0.5, 12 kg or 28.4 p, are one kind of stray.
     if np.count_nonzero(found) > 5 and 4 * values >= words:
-        shapes = cells.text.filter(~found).str.replace_all("[0-9.,]+", "0").n_unique()
+        shapes = cells.text.filter(~found).str.replace_all("[0-9.,]+(?: [a-z]{1,2}$)?", "0").n_unique()
         distinct_words = shapes if shapes <= 2 else distinct_words
     return bool(distinct_words <= 5 and (values >= words or np.count_nonzero(found) > 2 * distinct_words))
 

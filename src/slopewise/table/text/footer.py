@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from slopewise.table.names import folded
 from slopewise.table.spelling.cells import matching
-from slopewise.table.spelling.rules import PADDING, is_number, is_value
+from slopewise.table.spelling.rules import PADDING, is_number, is_plain, is_value
 from slopewise.table.text.decoding import Data
 from slopewise.table.text.layout import Layout
 from slopewise.table.text.records import records
@@ -25,8 +26,16 @@ _TOTAL = re.compile(
     r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
     r"|[合総总][計计]|平均):?"
 )
+# Below totals or means, these are not rows either.
+_STATISTIC = re.compile(r"(?:count|n|median|min(?:imum)?|max(?:imum)?|sd|se|std?(?:dev)?|var(?:iance)?):?")
 # Alone, or after a group's name as Excel writes them: "East Total", "서울 요약".
 _SUBTOTAL = r"(?i)(?:^|\s)(?:(?:sub-?)?total|[소합총]? *계|총합계|전체|전국|요약|[小合総集]計)\s*$"
+# Also as a level may be called: "Total for East", "Total knee".
+_MAYBE_SUBTOTAL = _SUBTOTAL + r"|^\s*(?:sub-?)?total\b|(?:^|\s)(?:totals|sum|summe|ergebnis):?\s*$"
+_MOST_BELOW = 12
+# A total with no known label is looked for in this many columns. It has this many parts, and is this many
+# times each.
+_MOST_SUMMED, _LEAST_PARTS, _LEAST_MULTIPLE = 30, 10, 3
 
 
 def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str], bool]:
@@ -82,8 +91,11 @@ class Totals:
 
     @classmethod
     def among(cls, columns: Sequence[pl.Series]) -> Totals:
-        labelled, every = _labelled_totals(columns), range(len(columns[0]))
-        subtotals = labelled.tolist() if _are_subtotals(columns, labelled) else []
+        perhaps, every = _labelled(columns, _MAYBE_SUBTOTAL), range(len(columns[0]))
+        labelled = _labelled(columns, _SUBTOTAL) if len(perhaps) else perhaps
+        subtotals: list[int] = next(
+            (rows.tolist() for rows in (perhaps, labelled) if _are_subtotals(columns, rows)), []
+        )
         rest = np.delete(every, subtotals) if subtotals else every
         inner = _rows_within_totals([take(column, rest) for column in columns])
         skipped = sorted([*subtotals, *rest[: inner.start], *rest[inner.stop :]])
@@ -99,35 +111,82 @@ def _rows_within_totals(columns: Sequence[pl.Series]) -> range:
     start, stop = 0, len(columns[0])
     if stop < 3:
         return range(stop)
-    labelled = stop
-    while labelled > max(stop - 3, 2) and _label(_cells(columns, labelled - 1)) is not None:
-        labelled -= 1
-    for end in range(min(labelled, stop - 1), stop):
-        if all(_sums_up(columns, row, slice(0, end)) for row in range(end, stop)):
-            stop = end
+    first = stop - 1
+    while first > max(stop - _MOST_BELOW, 2) and _may_follow_totals(_cells(columns, first)):
+        first -= 1
+    for row in range(first, stop):
+        if _sums_up(columns, row, slice(0, row)) or _is_plainly_a_sum(columns, row, slice(0, row)):
+            stop = row
             break
-    if stop >= 3 and _label(_cells(columns, 0)) is not None and _sums_up(columns, 0, slice(1, stop)):
-        start = 1
+    if stop >= 3:
+        is_labelled = _label(_cells(columns, 0)) is not None and _sums_up(columns, 0, slice(1, stop))
+        start = int(is_labelled or _is_plainly_a_sum(columns, 0, slice(1, stop)))
     return range(start, stop)
 
 
+def _may_follow_totals(cells: list[str | float | None]) -> bool:
+    """Whether a row is a note, or is labelled as another summary."""
+    filled = [cell for cell in cells if cell is not None]
+    if len(filled) <= 1 < len(cells) and all(map(_is_word, filled)):
+        return True
+    word = folded(str(next(filter(_is_word, filled), "")))
+    return bool(_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))
+
+
+@np.errstate(all="ignore")
+def _is_plainly_a_sum(columns: Sequence[pl.Series], row: int, rest: slice) -> bool:
+    """Whatever it is called: far beyond the rest, and their sum to every digit, or nearly in two columns."""
+    evidence = 0
+    numeric = (column for column in columns if (cell := column[row]) is not None and not _is_word(cell))
+    for column in islice(numeric, _MOST_SUMMED):
+        # A few rows clear nearly every column.
+        if not any(_exceeds(column, row, range(len(column))[rest][:8], mark) for mark in ".,"):
+            continue
+        for reading in _readings(column):
+            value, others = reading[row], reading[rest].drop_nulls().to_numpy()
+            if not value or np.count_nonzero(others) < _LEAST_PARTS:
+                continue
+            error = abs(others.sum() / value - 1)
+            if error < 1e-4 and abs(value) >= _LEAST_MULTIPLE * np.abs(others).max():
+                evidence += 2 if error < 1e-12 and abs(value) >= 100 else 1
+                break
+    return evidence >= 2
+
+
+def _exceeds(column: pl.Series, row: int, others: range, mark: str) -> bool:
+    """As `_readings` would tell, without its cost for a handful of cells."""
+
+    def size(cell: str | float | None) -> float:
+        if not isinstance(cell, str):
+            return abs(cell or 0.0)
+        digits = re.sub(f"[^0-9{mark}]", "", cell).replace(",", ".")
+        return float(digits) if is_plain(digits) else 0.0
+
+    own = size(column[row])
+    return own > 0 and not any(_LEAST_MULTIPLE * size(column[other]) > own for other in others)
+
+
 def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
-    """Whether a row alone has a label of totals, or has a gap beside numbers far beyond all others."""
+    """Whether a row alone has a label of totals, or has numbers far beyond all others."""
     cells = _cells(columns, row)
     if (label := _label(cells)) is not None:
         return bool((columns[label].str.strip_chars(PADDING) == cells[label]).sum() == 1)
-    if None not in cells or any(map(_is_word, cells)) or len(columns[0]) < 30:
+    # A row with a gap and no word needs less to show it.
+    is_bare, n_far = None in cells and not any(map(_is_word, cells)), 0
+    if len(columns[0]) < 30:
         return False
-    sizes = (np.sort(np.abs(_readings(column)[0].fill_null(0).to_numpy())) for column in columns)
-    own = (abs(_readings(column[row : row + 1])[0][0] or 0) for column in columns)
-    return sum(value > 10 * size[-2] > 0 for value, size in zip(own, sizes, strict=True)) >= 2
+    for column in [c for c, cell in zip(columns, cells, strict=True) if not _is_word(cell)][:_MOST_SUMMED]:
+        sizes = np.abs(_readings(column)[0].fill_null(0).to_numpy())
+        others = np.delete(sizes, row)
+        n_far += bool(sizes[row] > max(10 * others.max(), 0 if is_bare else others.sum()) > 0)
+    return n_far >= 2
 
 
-def _labelled_totals(columns: Sequence[pl.Series]) -> NDArray[np.intp]:
-    """The rows that call themselves totals or subtotals."""
+def _labelled(columns: Sequence[pl.Series], pattern: str) -> NDArray[np.intp]:
+    """The rows with such a label."""
     # Labels stand on the left and show early, which spares other tables the search.
-    labels = [c for c in columns[:10] if c.dtype == pl.String and c.head(2000).str.contains(_SUBTOTAL).any()]
-    return np.flatnonzero(np.any([matching(column, _SUBTOTAL) for column in labels], axis=0))
+    labels = [c for c in columns[:10] if c.dtype == pl.String and c.head(2000).str.contains(pattern).any()]
+    return np.flatnonzero(np.any([matching(column, pattern) for column in labels], axis=0))
 
 
 @np.errstate(all="ignore")
