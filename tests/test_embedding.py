@@ -61,9 +61,10 @@ import multiprocessing, polars
 x = np.arange(20.0)
 jobs = [({PENGUINS!r}, None, "sex"), (x, list("abba" * 5), None)]
 jobs += [({{"g": list("ab" * 10)}}, x, None), (x, x % 3.5, None)]
-def fit(data, y, target):
+jobs.insert(1, (*jobs[0], "4KB"))
+def fit(data, y, target, memory=None):
     try:
-        return sw.fit(data, y, target=target).converged
+        return sw.fit(data, y, target=target, memory=memory).converged
     except sw.InputError as error:
         return "spawn" if "spawn" in str(error) else error
 if {reads_first}:
@@ -71,7 +72,7 @@ if {reads_first}:
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(*pool.starmap(fit, jobs))
 """
-    assert printed(script).split() == ["spawn" if reads_first else "True"] * 3 + ["True"]
+    assert printed(script).split() == ["spawn" if reads_first else "True"] * 4 + ["True"]
 
 
 @pytest.mark.parametrize("n_runs", [1, 3])

@@ -15,6 +15,8 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.losses import LOSSES
 
+FIRST_YEARS = range(1000, 2900)
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -241,7 +243,7 @@ class Options:
     dates: str | None = option("Files", choice("dmy", "mdy", "ymd"), "The order in dates such as 01/02/2024.")
     first_year: int | None = option(
         "Files",
-        Kind(int, "a year such as 1930", lambda v: _require(1000 <= _to_whole(v) < 2900, int(v)), "YEAR"),
+        Kind(int, "a year such as 1930", lambda v: _require(_to_whole(v) in FIRST_YEARS, int(v)), "YEAR"),
         "The earliest year that two digits can mean: with 1930, 55 is 1955 and 24 is 2024.",
     )
     header: bool | None = option("Files", SWITCH, "Whether the first row names the columns.")

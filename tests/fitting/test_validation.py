@@ -228,7 +228,8 @@ def test_billions_of_cases_are_dealt_in_lumps_and_none_is_lost():
 def test_a_survey_row_is_held_out_with_all_of_its_weight(target):
     rng = np.random.default_rng(0)
     table = {"g": rng.choice([*"abcd"], 200), "amount": rng.normal(size=200), "label": rng.choice(2, 200)}
-    model = sw.fit(table, formula=f"{target} ~ g", weights=rng.integers(100, 900, 200), test_size=0.25)
+    table["weight"] = np.ceil(rng.lognormal(2, 2, 200))
+    model = sw.fit(table, formula=f"{target} ~ g", weights="weight", test_size=0.25)
     assert model.to_dict()["n_used"] == 150
 
 

@@ -134,3 +134,14 @@ def test_a_held_out_row_that_is_alone_in_its_cell_is_pointed_out():
         model = sw.fit(table, formula="y ~ a*b", test_size=0.5, seed=seed)
         kinds = {finding.kind for finding in model.findings}
         assert ("rows_undetermined" in kinds) == (None in model.to_dict()["coef"].values())
+
+
+def test_a_far_origin_neither_raises_nor_hides_a_doubt():
+    rng = np.random.default_rng(0)
+    shop = np.append(np.arange(300), rng.integers(0, 5, 20_000))
+    opened = 1.7e9 + rng.integers(0, 7 * 86400, 300)[shop]
+    table = pd.DataFrame({"t": opened, "shop": [f"s{s}" for s in shop], "y": rng.normal(size=len(shop))})
+    model = sw.fit(table, target="y")
+    assert not model.evaluate(table)["findings"]
+    (found,) = model.evaluate(table.assign(t=opened + 3600))["findings"]
+    assert found["message"].startswith("For 20,300 rows")

@@ -100,6 +100,18 @@ def test_months_as_programs_export_them(table_of, cells, cell):
     assert cells(table_of([cell, ""]).column("v")) == [DAY - 4, None]
 
 
+@pytest.mark.parametrize(
+    "cell", ["May 16-31", "2024-03-05 9:00-9:30", "MAR1001", "2024-03-05 10:00 EST-0500"]
+)
+def test_spans_and_codes_are_not_dates(table_of, cell):
+    assert table_of([cell, ""]).column("v").type.kind == "text"
+
+
+@pytest.mark.parametrize("names", [["01/2024", "02/2024"], ["Jan2024", "Feb2024"]])
+def test_codes_of_months_can_name_columns(read, names):
+    assert read(f"geo,{','.join(names)}\na,1,2\nb,3,4\n").names == ["geo", *names]
+
+
 def test_an_order_that_slashes_showed_says_nothing_of_points(table_of, cells):
     inferred, given = table_of(["3/25/2024"]).column("v"), table_of(["3/25/2024"], dates="mdy").column("v")
     assert cells(table_of(["05.03.2024", "3/5/2024"]).column("v", inferred.type)) == [DAY, DAY]

@@ -10,12 +10,13 @@ import numpy as np
 from slopewise.design.target import is_whole
 from slopewise.findings import Finding, flag
 from slopewise.linalg import Array
-from slopewise.table.base import Column
+from slopewise.table.base import Column, Table
+from slopewise.table.parts.shards import Shard
 
 # Not weight or wt, which are as often those of a person or a car.
 _FREQUENCY = re.compile(r"(?i)freq|frequency|counts?|n|weights|fweight")
 # Looking for a repeated row takes two sorts for each column.
-_MOST_ROWS = 20_000
+_MOST_ROWS, _MOST_UNREAD = 20_000, 20
 
 
 def possible_weights(
@@ -42,16 +43,29 @@ def possible_weights(
     return [Finding("possible_weights", names, message)]
 
 
-def is_crossed(columns: Collection[Column], target: Column, counts: Array) -> bool:
-    """Whether the rows list combinations of the columns and the target, as a sample of cases would not."""
-    if not columns or len(target.values) > _MOST_ROWS:
+def is_table_of_counts(table: Table, used: Mapping[str, Column], target: Column, unread: list[str]) -> bool:
+    """Whether the rows list combinations of columns and the target, as a sample of cases would not.
+
+    `unread` names the table's other columns, but for its weights.
+    """
+    if not used or table.n_rows > _MOST_ROWS:
         return False
-    inputs, outcomes = _cells(column.values for column in columns), _cells([target.values])
-    # A cell has a row for each combination of any columns that the model does not read, unless those with no
-    # cases are not listed. Some others then have very few, as no survey's weights do.
+    columns = [column.values for column in used.values()]
+    # A full list has a row in each cell for every combination of the columns that are not read.
+    if (sizes := _crossed_cells(columns, target.values)) is None or np.mean(sizes == sizes.max()) >= 0.5:
+        return sizes is not None
+    # One without its empty cells shows only on all columns, which the parts of a table have not kept.
+    if not 0 < len(unread) <= _MOST_UNREAD or isinstance(table, Shard):
+        return False
+    columns += [table.column(name, as_category=True).values for name in unread]
+    return (sizes := _crossed_cells(columns, target.values)) is not None and bool(sizes.max() == 1)
+
+
+def _crossed_cells(columns: list[Array], target: Array) -> Array | None:
+    """The rows in each cell. None unless most combinations of the columns come with several targets."""
+    inputs, outcomes = _cells(columns), _cells([target])
     sizes = np.bincount(_cells([inputs, outcomes]))
-    is_even = np.mean(sizes == sizes.max()) >= 0.5 or counts.min() <= 3
-    return bool(is_even and inputs.max() + 1 <= 0.75 * len(sizes) and outcomes.max() + 1 <= len(sizes) / 2)
+    return sizes if inputs.max() + 1 <= 0.75 * len(sizes) and outcomes.max() + 1 <= len(sizes) / 2 else None
 
 
 def _cells(columns: Iterable[Array]) -> Array:

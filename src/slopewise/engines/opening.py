@@ -13,6 +13,7 @@ from slopewise.engines.threads import available_threads
 from slopewise.errors import InputError
 from slopewise.options import Options
 from slopewise.table.atomic import expanded
+from slopewise.table.forks import require_polars
 from slopewise.table.parts.folders import list_files, root_of
 from slopewise.table.parts.pieces import File, Partition
 from slopewise.table.sources import is_names
@@ -49,6 +50,8 @@ def open_pieces(data: Any, y: Any, options: Options, expected: Sequence[str] = (
             raise InputError("A scheduler needs files that its workers can read, or a Dask frame or array.")
         yield None
         return
+    if paths:
+        require_polars()
     reading = options.reading()
     root = root_of(data) if paths else Path()
     files = [File.of(path, root, reading, expected) for path in paths or ()]
@@ -68,7 +71,7 @@ def open_pieces(data: Any, y: Any, options: Options, expected: Sequence[str] = (
     largest = max([piece_bytes, *uncut])
     if options.scheduler is None and largest > memory:
         raise InputError(
-            f"{uncut[largest]} needs about {largest / 1e6:,.0f} MB, more than the {memory / 1e6:,.0f} MB "
+            f"{uncut[largest]} needs about {largest / 1e6:,.1f} MB, more than the {memory / 1e6:,.1f} MB "
             "allowed, and only plain CSV and Parquet can be read in parts; "
             "save it as one of those, or raise --memory."
         )

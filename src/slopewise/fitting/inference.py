@@ -50,7 +50,7 @@ class Assessment:
     @cached_property
     def aliases(self) -> list[Alias]:
         estimate, moments = self.estimate, self.problem.moments
-        return aliases_of(self.recipe, estimate.left_out, estimate.combinations, moments.mean, moments.size)
+        return aliases_of(self.recipe, estimate.left_out, estimate.combinations, moments.mean, moments.spread)
 
     @cached_property
     def n(self) -> float:

@@ -21,8 +21,8 @@ from slopewise.linalg import Array
 if TYPE_CHECKING:
     from slopewise.model.record import Record
 
-# The share of an alias's size that is taken for rounding in one of its weights, and in its whole sum.
-_LEAST_WEIGHT, _LEAST_BREACH = 1e-7, 1e-5
+# The share of an alias's spread that is taken for rounding.
+_LEAST_BREACH = 1e-5
 
 
 class Alias(msgspec.Struct, frozen=True):
@@ -33,18 +33,18 @@ class Alias(msgspec.Struct, frozen=True):
 
 
 def aliases_of(
-    recipe: Recipe, left_out: Sequence[int], combinations: Mapping[int, Array], mean: Array, size: Array
+    recipe: Recipe, left_out: Sequence[int], combinations: Mapping[int, Array], mean: Array, spread: Array
 ) -> list[Alias]:
-    """A term is its combination of the others, or else constant. `size` is each one's root mean square."""
+    """A term is its combination of the others, or else constant."""
     gone, aliases = set(left_out), []
     for _, places in recipe.places() if gone else ():
         for place in () if gone.issuperset(places) else sorted(gone.intersection(places)):
-            weights = combinations.get(place, mean[place : place + 1])
-            parts = np.abs(weights) * size[: len(weights)]
-            (used,) = np.nonzero(parts > _LEAST_WEIGHT * parts.sum())
-            # Scaled so that the terms' sizes add up to 1.
-            unit = parts.sum() + size[place] or 1.0
-            aliases.append(Alias([place, *used.tolist()], (np.append(-1.0, weights[used]) / unit).tolist()))
+            combination = combinations.get(place, np.zeros(1))
+            used = np.append(place, np.flatnonzero(combination[1:]) + 1)
+            weights = np.append(-1.0, combination[used[1:]])
+            # Scaled so that the terms' spreads add up to 1. The constant then follows from their means.
+            weights /= np.abs(weights) @ spread[used] if len(used) > 1 else abs(mean[place]) or 1.0
+            aliases.append(Alias([*used.tolist(), 0], [*weights.tolist(), -float(weights @ mean[used])]))
     return aliases
 
 
@@ -62,11 +62,12 @@ def among(aliases: Iterable[Alias], columns: Array) -> Array:
 
 
 def probes(record: Record) -> Array:
-    """Two rows of coefficients: a blend of the aliases, and one of like size in which nothing cancels."""
+    """Two rows of coefficients: a blend of the aliases, and one of like spread in which nothing cancels."""
     rng, rows = np.random.default_rng(0), np.zeros((2, len(record.term_mean)))
     for alias in record.aliases:
         weights = rng.uniform(1, 2) * np.array(alias.weights)
         rows[:, alias.places] += [weights, rng.uniform(1, 2, len(weights)) * np.abs(weights)]
+    rows[1, 0] = -rows[1, 1:] @ record.term_mean[1:]
     return rows
 
 

@@ -12,6 +12,7 @@ from slopewise.design.expressions import columns_in
 from slopewise.errors import InputError
 from slopewise.losses import LOSSES
 from slopewise.model.record import Record
+from slopewise.options import FIRST_YEARS
 from slopewise.table.atomic import expanded, replacing
 from slopewise.table.base import Label
 from slopewise.table.limits import MAX_MODEL_BYTES
@@ -98,6 +99,8 @@ def _check_consistent(record: Record) -> None:
         _expect(all(0 <= place < width for place in alias.places), "terms")
     _expect(not record.layers[0][:, record.left_out].any(), "coefficients")
     _expect(record.term_mean.shape == record.term_spread.shape == (width,), "terms")
+    for cells in target.type, *(source.type for source in recipe.sources):
+        _expect(cells.first_year is None or cells.first_year in FIRST_YEARS, "columns")
     for expression in numbers:
         names = list(columns_in(expression))
         _expect(names and all(kinds.get(name, "text") != "text" for name in names), "columns")

@@ -92,7 +92,11 @@ def rows_line(record: Record) -> str:
     line = f"{record.n_used:,} of {counted(record.n_rows, 'row')} used"
     if record.training.total_weight != record.n_used:
         line += f", with a total weight of {number(record.training.total_weight)}"
-    return line + (f"; {record.held_out.n_rows:,} held out" if record.held_out else "")
+    if (held := record.held_out) is None:
+        return line
+    # A table of counts has cases of one row on both sides.
+    is_by_case = record.n_used + held.n_rows > record.n_rows
+    return line + f"; {f'{number(held.total_weight)} cases' if is_by_case else f'{held.n_rows:,}'} held out"
 
 
 def coefficients_section(record: Record, *, wide: bool = False) -> Section:

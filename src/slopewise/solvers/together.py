@@ -17,6 +17,8 @@ from slopewise.objectives.written_out import WrittenOut, written_out
 from slopewise.solvers.proximal import Stop
 
 _LEAST_ALPHAS, _MOST_PARAMETERS = 8, 100
+# The values of all Hessians together, of which a step makes a few copies.
+_MOST_HELD = 1_500_000
 # The most rows times parameters, and rows times their square. Past those, kept Hessians cost less.
 _MOST_VALUES, _MOST_PRODUCTS = 250_000, 8e6
 # One alpha in this many is solved first, and the others start from between those.
@@ -35,7 +37,8 @@ def stops_together(
     tolerance: float,
 ) -> list[Stop]:
     """The answers up to the first alpha that does not settle, or none if this way would not pay."""
-    if isinstance(objective, Quadratic) or len(alphas) < _LEAST_ALPHAS or start.size > _MOST_PARAMETERS:
+    is_small = start.size <= _MOST_PARAMETERS and len(alphas) * start.size**2 <= _MOST_HELD
+    if isinstance(objective, Quadratic) or len(alphas) < _LEAST_ALPHAS or not is_small:
         return []
     if (loss := written_out(objective, min(_MOST_VALUES, _MOST_PRODUCTS / start.size))) is None:
         return []

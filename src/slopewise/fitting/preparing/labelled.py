@@ -11,7 +11,7 @@ import numpy as np
 
 from slopewise.design.block import Block
 from slopewise.design.choosing import possible_codes, possible_identifier
-from slopewise.design.counts import is_crossed, possible_weights
+from slopewise.design.counts import is_table_of_counts, possible_weights
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label
@@ -92,9 +92,8 @@ class Labelled:
         A table of counts has its cases dealt, and gets a row for those of each cell in each part. Holding
         out a cell's successes while its failures train would score worse than chance.
         """
-        inputs, counts, strata = self.inputs, self.weights, self.strata
-        are_counts = self.counts and not self.target.proportions
-        if counts is None or not (are_counts and is_crossed(inputs.columns.values(), inputs.target, counts)):
+        counts, strata = self.weights, self.strata
+        if counts is None or not self.counts or self.target.proportions or not self._lists_cells():
             return self, deal(len(self.y), strata)
         lumps = np.ceil(counts / np.ceil(counts.sum() / _MOST_CASES)).astype(np.intp)
         cells = np.repeat(np.arange(len(counts)), lumps)
@@ -105,6 +104,12 @@ class Labelled:
         keys, pieces = np.unique(parts * len(counts) + cells, return_inverse=True)
         parts, cells = np.divmod(keys, len(counts))
         return replace(self.take(cells), weights=np.bincount(pieces, sizes)), parts
+
+    def _lists_cells(self) -> bool:
+        inputs, roles = self.inputs, self.inputs.roles
+        known = {*inputs.columns, *roles.target_columns, roles.weights, *inputs.table.index_names}
+        unread = [name for name in inputs.table.names if name not in known]
+        return is_table_of_counts(inputs.table, inputs.columns, inputs.target, unread)
 
     @property
     def counts(self) -> bool:

@@ -14,7 +14,7 @@ import polars as pl
 from slopewise.errors import InputError
 from slopewise.table.base import CellType
 from slopewise.table.spelling.cells import Cells, Floats, Mask, matching
-from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTHS, ZONES, iso_moment
+from slopewise.table.spelling.rules import DATE_ORDERS, DATES, MONTH_CODES, MONTHS, ZONES, iso_moment
 
 # In days: about a millisecond.
 SAME_MOMENT = 1e-8
@@ -60,7 +60,7 @@ def _time_of_day(parts: pl.DataFrame) -> Floats:
     half = parts["ampm"].fill_null(parts["half"])
     hour = np.where(half.is_null().to_numpy(), hour, hour % 12 + 12 * matching(half, "p|오후"))
     minutes = (
-        (hour - zone - _field(parts, "zone")) * 60
+        (hour - zone - _field(parts, "zone") - _field(parts, "hours")) * 60
         + _field(parts, "M")
         - np.copysign(_field(parts, "zm"), zone)
     )
@@ -143,14 +143,14 @@ class Dates:
         self._needs_order = np.zeros(len(text), dtype=bool)
         self._lacks_century = np.zeros(len(text), dtype=bool)
         left = matching(text, "[0-9]{4}|[0-9][^0-9].*[0-9]{2}")
-        for pattern in DATES:
+        for pattern in *DATES, *MONTH_CODES:
             if left.any() and (spelled := left & matching(text, pattern)).any():
                 self._take(spelled, text.filter(spelled).str.extract_groups(pattern).struct.unnest())
                 left = left & ~spelled
         self.found: Mask = ~np.isnan(np.fmax.reduce(list(self._by_order.values())))
 
     def _take(self, spelled: Mask, parts: pl.DataFrame) -> None:
-        time = _time_of_day(parts)
+        time = _time_of_day(parts) if "H" in parts.columns else 0.0
         if "a" in parts.columns and "y" in parts.columns:
             is_month_first = self._given == "mdy" and not self._known.order_is_inferred
             parts = parts.rename({"y": "c"} if is_month_first else {"a": "d", "b": "m"})

@@ -85,8 +85,8 @@ ZONES = {
 _TIME = (
     r"(?:(?:[t:]|,? +)(?P<half>오전 |오후 )?(?P<H>[0-9]{1,2})[:.](?P<M>[0-5][0-9])"
     r"(?:[:.](?P<S>[0-6][0-9](?:[.,][0-9]+)?))?[ \u202f]?(?:(?P<ampm>[ap])\.?m\.?)? ?"
-    rf"(?:z|utc|gmt|(?P<zone>{'|'.join(ZONES)}))?"
-    r"(?:(?P<zh>[-+][0-9]{1,2}):?(?P<zm>[0-9]{2})?(?: utc| \([a-z ]+\))?)?)?"
+    rf"(?:z|(?P<zone>{'|'.join(ZONES)})|(?:utc|gmt)(?P<hours>[-+][0-9])?"
+    r"|(?:utc|gmt)?(?P<zh>[-+][0-9]{2}):?(?P<zm>[0-9]{2})?(?: utc| \([a-z ]+\))?)?)?"
 )
 # For lower-case text. Groups a, b and c are day, month and year in an order that the column must settle.
 # With points and a full year, the day comes first unless the user or the model says otherwise.
@@ -98,16 +98,20 @@ DATES = tuple(
         r"(?P<a>[0-9]{1,2})[-/](?P<b>[0-9]{1,2})[-/](?P<c>[12][0-9]{3}|[0-9]{2})",
         r"(?P<a>[0-9]{2})\.(?P<b>[0-9]{2})\.(?P<c>[0-9]{2})",
         rf"{_WEEKDAY}{_DAY}(?:[-/ ]|\. ?)?{_MONTH}(?:, |[-/ ])?{_ANY_YEAR}",
-        rf"{_WEEKDAY}{_MONTH}(?:-| +){_DAY}(?:, ?|[- ]){_ANY_YEAR}",
+        # May 1-15 is a span of days.
+        rf"{_WEEKDAY}{_MONTH}(?:-| +){_DAY}(?:, ?| ){_ANY_YEAR}",
+        rf"{_WEEKDAY}{_MONTH}-{_DAY}-{_ANY_YEAR}",
+        rf"{_WEEKDAY}{_MONTH} {_DAY}-{_YEAR}",
         rf"{_WEEKDAY}{_MONTH} +{_DAY}{_TIME} {_YEAR}",
         r"(?P<y>(?:19|20)[0-9]{2})(?:[-/]|[년年] ?)(?P<m>0[1-9]|1[0-2]|[1-9][월月])[월月]?",
-        r"(?P<y>(?:19|20)[0-9]{2})m(?P<m>0?[1-9]|1[0-2])",
-        r"(?P<m>0?[1-9]|1[0-2])/(?P<y>(?:19|20)[0-9]{2})",
-        rf"{_MONTH}[- ]?{_YEAR}",
+        rf"{_MONTH}[- ]{_YEAR}",
         rf"{_YEAR}[- ]{_MONTH}(?:[- ]{_DAY})?",
         _YEAR + r"(?P<m>[0-9]{2})(?P<d>[0-9]{2})",
     )
 )
+# Months as programs abbreviate them. In a header they are as likely to name columns.
+_RECENT, _MONTH_NUMBER = r"(?P<y>(?:19|20)[0-9]{2})", r"(?P<m>0?[1-9]|1[0-2])"
+MONTH_CODES = (f"^{_RECENT}m{_MONTH_NUMBER}$", f"^{_MONTH_NUMBER}/{_RECENT}$", f"^{_MONTH}{_RECENT}$")
 # How every number and date opens. One small pattern spares labels such as Q1 2020 all the large ones.
 VALUE_OPENING = rf"(?i)^(?:[^a-z]|{CURRENCY}|inf|{_WEEKDAYS}|{'|'.join(MONTHS)})"
 _plain = re.compile(PLAIN)

@@ -178,7 +178,9 @@ def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
     for column in [c for c, cell in zip(columns, cells, strict=True) if not _is_word(cell)][:_MOST_SUMMED]:
         sizes = np.abs(_readings(column)[0].fill_null(0).to_numpy())
         others = np.delete(sizes, row)
-        n_far += bool(sizes[row] > max(10 * others.max(), 0 if is_bare else others.sum()) > 0)
+        # No file has so many parts that its total would be further out than this.
+        is_sized = is_bare or others.sum() < sizes[row] < 1e5 * others.sum()
+        n_far += bool(is_sized and sizes[row] > 10 * others.max() > 0)
     return n_far >= 2
 
 
