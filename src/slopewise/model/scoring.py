@@ -49,6 +49,8 @@ class Shortfall:
         return Shortfall(*counts, example, filled, fillable, new_level, undetermined)
 
     def warnings(self) -> list[str]:
+        if not (self.n_unscored or self.undetermined):
+            return []
         rows, found = counted(self.n_rows, "row"), []
         if self.n_unscored:
             advice = f"(for example, {self.example}){FILL_ADVICE * self.fillable}"

@@ -194,11 +194,8 @@ class Course:
         """The `span` takes over after the first `n_clear`, or once a weak lasso struggles without it."""
         is_wide_lasso = self.l1_ratio and self.problem.engine.n_rows < self.scaling.size
         for number, stop in enumerate(self._stops(alphas[:n_clear], tolerance) if n_clear else ()):
-            if (
-                is_wide_lasso
-                and (stop.steps > _CRAWL or not stop.converged)
-                and self._is_weak(alphas[number])
-            ):
+            struggles = stop.steps > _CRAWL or not stop.converged
+            if is_wide_lasso and struggles and self._is_weak(alphas[number]):
                 n_clear = number
                 break
             yield stop

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,7 +27,7 @@ from slopewise.fitting.first_pass import linear_pass
 from slopewise.fitting.preparing.compiling import compiled_if_worthwhile
 from slopewise.fitting.preparing.inputs import Inputs
 from slopewise.fitting.preparing.roles import Roles
-from slopewise.fitting.preparing.splitting import held_out_rows
+from slopewise.fitting.preparing.splitting import Dealer, deal_cases, held_out_rows
 from slopewise.fitting.preparing.usable import flattened, usable_rows
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
@@ -36,9 +36,6 @@ from slopewise.options import Options
 from slopewise.stats.collinearity import DOUBLE_ROUNDING, SINGLE_ROUNDING
 from slopewise.stats.separation import Category
 from slopewise.table.base import Column, Label, Table
-
-# More cases than this are dealt in lumps.
-_MOST_CASES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -86,8 +83,8 @@ class Labelled:
         dealt, held = self.dealt(lambda n_rows, strata: held_out_rows(n_rows, strata, share, seed))
         return dealt.take(np.flatnonzero(held == 0)), dealt.take(np.flatnonzero(held))
 
-    def dealt(self, deal: Callable[[int, Array | None], Array]) -> tuple[Labelled, Array]:
-        """The rows, and the part that `deal` gives each from their number and strata.
+    def dealt(self, deal: Dealer) -> tuple[Labelled, Array]:
+        """The rows, and the part that each is dealt to.
 
         A table of counts has its cases dealt, and gets a row for those of each cell in each part. Holding
         out a cell's successes while its failures train would score worse than chance.
@@ -95,15 +92,8 @@ class Labelled:
         counts, strata = self.weights, self.strata
         if counts is None or not self.counts or self.target.proportions or not self._lists_cells():
             return self, deal(len(self.y), strata)
-        lumps = np.ceil(counts / np.ceil(counts.sum() / _MOST_CASES)).astype(np.intp)
-        cells = np.repeat(np.arange(len(counts)), lumps)
-        parts = deal(len(cells), None if strata is None else strata[cells])
-        # A cell's lumps are whole and as even as they can be.
-        place = np.arange(len(cells)) - (np.cumsum(lumps) - lumps)[cells]
-        sizes = (counts[cells] + place) // lumps[cells]
-        keys, pieces = np.unique(parts * len(counts) + cells, return_inverse=True)
-        parts, cells = np.divmod(keys, len(counts))
-        return replace(self.take(cells), weights=np.bincount(pieces, sizes)), parts
+        cells, parts, sizes = deal_cases(counts, strata, deal)
+        return replace(self.take(cells), weights=sizes), parts
 
     def _lists_cells(self) -> bool:
         inputs, roles = self.inputs, self.inputs.roles

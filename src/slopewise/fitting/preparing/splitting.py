@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,23 @@ from slopewise.errors import InputError
 from slopewise.findings import counted
 from slopewise.linalg import Array
 from slopewise.table.names import quoted
+
+# Gives each row its part, from the number of rows and their strata.
+Dealer = Callable[[int, Array | None], Array]
+# More cases than this are dealt in lumps.
+_MOST_CASES = 1_000_000
+
+
+def deal_cases(counts: Array, strata: Array | None, deal: Dealer) -> tuple[Array, Array, Array]:
+    """As if each case had its own row. Gives the row, the part and the count of each share."""
+    lumps = np.ceil(counts / np.ceil(counts.sum() / _MOST_CASES)).astype(np.intp)
+    rows = np.repeat(np.arange(len(counts)), lumps)
+    parts = deal(len(rows), None if strata is None else strata[rows])
+    # A row's lumps are whole, and as even as they can be.
+    place = np.arange(len(rows)) - (np.cumsum(lumps) - lumps)[rows]
+    sizes = (counts[rows] + place) // lumps[rows]
+    keys, shares = np.unique(parts * len(counts) + rows, return_inverse=True)
+    return keys % len(counts), keys // len(counts), np.bincount(shares, sizes)
 
 
 def shuffled_by_class(n_rows: int, strata: Array | None, seed: int) -> Array:
