@@ -76,17 +76,18 @@ def is_breached(blend: Array, size: Array) -> Array:
     return np.asarray(np.abs(blend) > _LEAST_BREACH * np.abs(size))
 
 
-def undetermined(record: Record, x: Matrix) -> Array:
+def undetermined(its_probes: Array, x: Matrix) -> Array:
     """A mask of the rows whose terms break a rule that held in every training row."""
-    blend, size = x.shifted().times(probes(record))
+    blend, size = x.shifted().times(its_probes)
     return is_breached(blend, np.hypot(size, 1))
 
 
 def undetermined_rows(record: Record, engine: Engine, noun: str) -> list[Finding]:
     """A finding if some of the rows being judged are such."""
-    if not record.aliases or not (
-        count := engine.sum(lambda block: int(undetermined(record, block.x).sum()))
-    ):
+    if not record.aliases:
+        return []
+    its_probes = probes(record)
+    if not (count := engine.sum(lambda block: int(undetermined(its_probes, block.x).sum()))):
         return []
     message = (
         f"For {counted(count, noun)}, {why_undetermined(record)}, so these figures depend on the choice of "

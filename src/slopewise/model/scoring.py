@@ -17,7 +17,7 @@ from slopewise.errors import InputError
 from slopewise.findings import counted
 from slopewise.linalg import Array
 from slopewise.losses import Logistic, class_probabilities
-from slopewise.model.aliases import undetermined, why_undetermined
+from slopewise.model.aliases import probes, undetermined, why_undetermined
 from slopewise.model.record import Record
 from slopewise.predictors.network import layer_scores, silu
 from slopewise.stats.metrics import block_scores, predicted_class
@@ -147,7 +147,7 @@ class Scored:
         """The places of the rows whose predictions depend on the baselines."""
         if not self.record.aliases:
             return np.zeros(0, np.intp)
-        return np.flatnonzero(undetermined(self.record, self.encoded.x) & ~self.unusable)
+        return np.flatnonzero(undetermined(probes(self.record), self.encoded.x) & ~self.unusable)
 
     def _blanked(self, values: Array) -> Array:
         values[self.unusable] = np.nan

@@ -20,7 +20,6 @@ from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.column_model import suits_columns
 from slopewise.solvers.proximal import Stop, Tracker
 from slopewise.solvers.tied_slopes import FarRowTracker, SplitHessian
-from slopewise.solvers.together import stops_together
 
 # With no more columns than this, screening them costs more than it saves.
 FEW_COLUMNS = 300
@@ -54,24 +53,6 @@ def tracker_for(
     if isinstance(objective, Likelihood) and objective.loss.is_quadratic and has_room_for_blocks(objective):
         objective = Quadratic.of(objective, start)
     return Tracker(objective, start, unit, l1_ratio, rough=tolerance > 1e-8, is_path=n_alphas >= _LONG_PATH)
-
-
-def tracked_path(
-    objective: Likelihood | Quadratic,
-    start: Array,
-    unit: Array,
-    l1_ratio: float,
-    alphas: Sequence[float],
-    tolerance: float,
-    may_tie: bool = False,
-) -> Iterator[Stop]:
-    """On all columns: a small table's alphas at once, and from any that this leaves, one after another."""
-    stops = [] if may_tie else stops_together(objective, start, unit, l1_ratio, alphas, tolerance)
-    yield from stops
-    if rest := alphas[len(stops) :]:
-        start = stops[-1].parameters if stops else start
-        tracker = tracker_for(objective, start, unit, l1_ratio, tolerance, may_tie, len(alphas))
-        yield from (tracker.solve(alpha, tolerance) for alpha in rest)
 
 
 def screened_path(

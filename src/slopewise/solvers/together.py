@@ -5,7 +5,7 @@ Each takes proximal Newton steps on its exact Hessian. Arrays have a row for eac
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 import numpy as np
@@ -14,7 +14,9 @@ from slopewise.linalg import Array
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.objectives.written_out import WrittenOut, written_out
+from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.proximal import Stop
+from slopewise.solvers.screening import tracker_for
 
 _LEAST_ALPHAS, _MOST_PARAMETERS = 8, 100
 # The values of all Hessians together, of which a step makes a few copies.
@@ -28,25 +30,35 @@ _MOST_STEPS = 40
 _LAST_GAIN = 1e-10
 
 
-def stops_together(
+def unscreened_path(
     objective: Likelihood | Quadratic,
     start: Array,
     unit: Array,
     l1_ratio: float,
     alphas: Sequence[float],
     tolerance: float,
-) -> list[Stop]:
-    """The answers up to the first alpha that does not settle, or none if this way would not pay."""
-    is_small = start.size <= _MOST_PARAMETERS and len(alphas) * start.size**2 <= _MOST_HELD
-    if isinstance(objective, Quadratic) or len(alphas) < _LEAST_ALPHAS or not is_small:
-        return []
-    if (loss := written_out(objective, min(_MOST_VALUES, _MOST_PRODUCTS / start.size))) is None:
-        return []
-    flat, strengths = np.tile(unit, len(start)), np.array(alphas)[:, None]
-    l1, l2 = strengths * l1_ratio * flat, strengths * (1 - l1_ratio) * flat**2
-    found, steps = _minima(loss, start.ravel(), l1, l2, max(tolerance, _LAST_GAIN))
-    counts = takewhile(bool, steps.tolist())
-    return [Stop(x.reshape(start.shape), True, count) for x, count in zip(found, counts, strict=False)]
+    may_tie: bool = False,
+) -> Iterator[Stop]:
+    """Together where that pays. From the first alpha that this leaves, they are tracked one by one."""
+    stops: list[Stop] = []
+    if not may_tie and (loss := _small_loss(objective, start.size, len(alphas))):
+        flat, strengths = np.tile(unit, len(start)), np.array(alphas)[:, None]
+        l1, l2 = strengths * l1_ratio * flat, strengths * (1 - l1_ratio) * flat**2
+        found, steps = _minima(loss, start.ravel(), l1, l2, max(tolerance, _LAST_GAIN))
+        counts = takewhile(bool, steps.tolist())
+        stops = [Stop(x.reshape(start.shape), True, count) for x, count in zip(found, counts, strict=False)]
+    yield from stops
+    if rest := alphas[len(stops) :]:
+        start = stops[-1].parameters if stops else start
+        tracker = tracker_for(objective, start, unit, l1_ratio, tolerance, may_tie, len(alphas))
+        yield from (tracker.solve(alpha, tolerance) for alpha in rest)
+
+
+def _small_loss(objective: Likelihood | Quadratic, n_parameters: int, n_alphas: int) -> WrittenOut | None:
+    is_small = n_parameters <= _MOST_PARAMETERS and n_alphas * n_parameters**2 <= _MOST_HELD
+    if isinstance(objective, Quadratic) or n_alphas < _LEAST_ALPHAS or not is_small:
+        return None
+    return written_out(objective, min(_MOST_VALUES, _MOST_PRODUCTS / n_parameters))
 
 
 def _minima(loss: WrittenOut, start: Array, l1: Array, l2: Array, tolerance: float) -> tuple[Array, Array]:
@@ -76,7 +88,7 @@ def _descend(loss: WrittenOut, x: Array, l1: Array, l2: Array, tolerance: float)
         diagonal += 1e-12 * np.abs(diagonal) + 1e-15 + l2[on]
         x[on], gain = _least_with_l1(hessian, slope.copy(), centre.copy(), l1[on])
         # A far row's curvature can hide a gain, but not from the gradient.
-        excess = np.abs(slope + l1[on] * np.sign(centre)) - l1[on] * (centre == 0)
+        excess = ElasticNet(l1[on], 0 * centre).excess(centre, slope)
         doubt = np.maximum(gain, excess.max(axis=1, initial=0.0) ** 2)
         steps[on[doubt <= tolerance * least[on]]] = step
         if not len(live := live[steps[live] == 0]):

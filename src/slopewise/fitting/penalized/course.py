@@ -27,7 +27,8 @@ from slopewise.objectives.single import in_single_precision
 from slopewise.options import Options
 from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.proximal import Stop
-from slopewise.solvers.screening import FEW_COLUMNS, screened_path, tracked_path
+from slopewise.solvers.screening import FEW_COLUMNS, screened_path
+from slopewise.solvers.together import unscreened_path
 
 N_ALPHAS = 100
 # How near the objective comes to its minimum, relatively. The second is for large paths and for folds.
@@ -219,7 +220,7 @@ class Course:
             return ridge_path(objective, start, self.unit, alphas, tolerance, self.has_far_rows)
         if self.l1_ratio and isinstance(objective, Likelihood) and self.scaling.width > FEW_COLUMNS:
             return screened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)
-        return tracked_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)
+        return unscreened_path(objective, start, self.unit, self.l1_ratio, alphas, tolerance, self.may_tie)
 
 
 def fits_in_sums(problem: Problem) -> bool:

@@ -21,9 +21,10 @@ from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.solvers.proximal import Stop
-from slopewise.solvers.screening import FEW_COLUMNS, tracked_path
+from slopewise.solvers.screening import FEW_COLUMNS
 from slopewise.solvers.shifted import shifted_minima
 from slopewise.solvers.signs import MOST_SIGNS
+from slopewise.solvers.together import unscreened_path
 
 # Each alpha repays the principal components of this many rows.
 _ROWS_PER_ALPHA = 40
@@ -56,7 +57,7 @@ def ridge_path(
             return _on_components(objective, start, unit, alphas, tolerance)
         shares = tolerance > 1e-8 and _can_share_products(objective, unit, len(alphas))
         return (_by_shared_products if shares else _by_steps)(objective, start, unit, alphas, tolerance)
-    return tracked_path(objective, start, unit, 0.0, alphas, tolerance)
+    return unscreened_path(objective, start, unit, 0.0, alphas, tolerance)
 
 
 def absorbing_path(

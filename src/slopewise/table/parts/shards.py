@@ -160,7 +160,7 @@ def _whole_type(name: str, outlines: Sequence[Outline], is_category: bool) -> Ce
         return CellType("text", na_is_level=na_is_place(words))
     alike = [outline.types[name] for outline in by_kind[kind]]
     if kind != "number":
-        return max(alike, key=lambda cells: (bool(cells.date_order), bool(cells.first_year)))
+        return max(alike, key=lambda cells: bool(cells.date_order))
     units = {o.clues[name]: o.name for o in reversed(by_kind[kind]) if name in o.clues}
     if len(units) > 1 and (len(units) > 2 or frozenset() not in units or frozenset("%") in units):
         ways = [f"{quoted(''.join(unit)) if unit else 'no sign'} in {piece}" for unit, piece in units.items()]
