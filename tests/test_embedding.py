@@ -127,3 +127,18 @@ def test_a_replaced_model_keeps_its_owner(tmp_path):
     os.chown(path, 1234, 5678)
     sw.fit(X, Y).save(path)
     assert (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o777) == (1234, 5678, 0o600)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: sw.fit(X, y, solver="gd", epochs=3).predict_proba(X),
+        lambda X, y: sw.LogisticRegression(alpha=1e-9).fit(X, y).predict_proba(X),
+        lambda X, y: sw.path(X, y, alphas=[1e-9], l1_ratio=0).coef,
+    ],
+)
+def test_a_program_that_raises_on_underflow_gets_the_same_fit(fit):
+    far_apart = 1000 * X, X[:, 0] > 0
+    expected = fit(*far_apart)
+    with np.errstate(all="raise"):
+        np.testing.assert_array_equal(fit(*far_apart), expected)

@@ -215,6 +215,7 @@ def loss_for(model: str, n_classes: int) -> Loss:
     return Softmax(n_classes) if model == Softmax.name else LOSSES[model]()
 
 
+@np.errstate(under="ignore")
 def class_probabilities(scores: Array) -> Array:
     """One row for each class, from a logistic model's one row of scores or softmax's several."""
     chances = np.empty((max(len(scores), 2), scores.shape[1]))

@@ -69,7 +69,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
     order = np.arange(count) if given is None else np.argsort(-given, kind="stable")
     asked = np.argsort(order)
     problem.require_room()
-    with single_threaded_blas():
+    with single_threaded_blas(), np.errstate(under="ignore"):
         if checked.folds:
             folds = Folds.deal(problem, checked, strata_names(training.target), (training, recipe))
             search = Search.run(folds, checked, None if given is None else given[order], count)

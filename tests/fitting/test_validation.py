@@ -208,6 +208,11 @@ def test_a_table_of_counts_is_validated_as_its_cases_are(formula, options, part)
     assert found["accuracy"] == pytest.approx(expected["accuracy"])
 
 
+def test_the_summary_of_a_table_of_counts_gives_the_cases_held_out():
+    model = sw.fit(table_of_counts(scale=10), target="y", weights="n", test_size=0.2)
+    assert "with a total weight of 2,504; 626 cases held out" in str(model)
+
+
 def test_a_table_of_counts_need_not_list_its_empty_cells():
     rng = np.random.default_rng(0)
     cases = pd.DataFrame({name: rng.geometric(0.6, 300).clip(max=4) for name in "abc"})

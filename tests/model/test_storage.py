@@ -48,6 +48,15 @@ def test_a_loaded_model_is_the_same_to_the_last_bit(options, penguins, tmp_path)
         ),
         (lambda file: file["record"].update(intercept=False), "its coefficients"),
         (lambda file: file["record"].update(left_out=[1]), "its coefficients"),
+        (
+            lambda file: file["record"].update(aliases=[{"places": [99], "weights": [1]}]),
+            "its terms",
+        ),
+        (
+            lambda file: file["record"].update(aliases=[{"places": [1], "weights": []}]),
+            "its terms",
+        ),
+        (lambda file: file["record"]["recipe"]["sources"][0]["type"].update(first_year=0), "its columns"),
         (lambda file: file["record"]["figures"].pop("bic"), "its figures"),
         (lambda file: file["record"]["inference"]["null_test"].update(df=1e308), "its tests"),
         (lambda file: file["record"]["coef"][0].__setitem__(1, float("nan")), "damaged"),

@@ -192,3 +192,19 @@ def test_an_offset_that_follows_the_input_is_not_said_to_be_held(penguins, page_
     for column, is_held in ("bill_depth_mm", False), ("bill_length_mm", True):
         model = sw.fit(penguins, formula=f"body_mass_g ~ bill_depth_mm + offset({column})")
         assert ("held at its median" in page_of(model).text) == is_held
+
+
+def test_the_lead_reads_no_coefficient_that_the_baseline_decides(page_of):
+    shop = np.repeat(np.arange(8), 10)
+    y = 5 * (shop % 2) + np.random.default_rng(0).normal(size=80)
+    table = {"town": [f"t{s % 2}" for s in shop], "shop": [f"s{s}" for s in shop], "y": y}
+    assert "in place of town=t0" in page_of(sw.fit(table, formula="y ~ town")).text
+    assert "in place of town=t0" not in page_of(sw.fit(table, formula="y ~ town + shop")).text
+
+
+def test_a_caption_says_when_odds_ratios_are_drawn_at_a_limit(page_of):
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 200))
+    table = {"a": x, "b": x + 1e-4 * noise, "y": x + noise + rng.logistic(size=200) > 0}
+    assert "drawn at that limit" in page_of(sw.fit(table)).text
+    assert "drawn at that limit" not in page_of(sw.fit(table, drop=["b"])).text

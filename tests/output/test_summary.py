@@ -43,3 +43,9 @@ def test_intercepts_of_many_classes_leave_room_for_terms():
 def test_a_large_category_does_not_crowd_out_a_small_one():
     arm, lift = RNG.choice(["placebo", "treated"], 3000), np.resize(np.arange(100.0), 3000)
     assert "arm=treated" in shown(sw.fit({"site": SITES, "arm": arm, "y": lift + RNG.normal(size=3000)}))
+
+
+def test_the_confusion_matrix_of_proportions_has_whole_counts():
+    table = {"x": [0, 1, 2, 3], "y": np.array([1, 2, 27, 32]) / 49, "n": [49] * 4}
+    summary = str(sw.fit(table, target="y", weights="n"))
+    assert summary.split("predicted")[1].split()[2:8] == ["0", "95", "39", "1", "3", "59"]

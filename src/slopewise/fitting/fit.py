@@ -84,7 +84,7 @@ def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None
         from slopewise.fitting.on_device import on_device
 
         problem = on_device(problem, options)
-    with single_threaded_blas():
+    with single_threaded_blas(), np.errstate(under="ignore"):
         estimate, selection = estimate_and_validate(problem, options, strata_names(target), table)
         if estimate.method == "mle" and problem.loss.n_scores > 1:
             estimate.coef = estimate.coef - estimate.coef[target.base]

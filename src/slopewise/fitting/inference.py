@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -16,18 +15,19 @@ from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.findings import Finding
 from slopewise.fitting.far_rows import no_errors
+from slopewise.fitting.joint_tests import JointTests
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.profiling import with_profiles
-from slopewise.linalg import Array, Covariance
+from slopewise.linalg import Covariance
 from slopewise.losses import Loss
-from slopewise.model.aliases import Alias, aliases_of, among
+from slopewise.model.aliases import Alias, aliases_of
 from slopewise.model.record import Inference
 from slopewise.model.selection import Selection
 from slopewise.objectives.curvature import Full, Hessian
 from slopewise.stats.covariance import MOST_ROOTED, covariance_of
 from slopewise.stats.metrics import Quality, block_scores
 from slopewise.stats.robust import Sandwich
-from slopewise.stats.significance import Test, wald_test
+from slopewise.stats.significance import Test
 
 # Relative to the size of its terms.
 _SCORE_ROUNDING = 5e-16
@@ -189,33 +189,13 @@ class Assessment:
         se = np.sqrt(covariance.variances()).reshape(estimate.coef.shape)
         root = covariance.root() if self.n_parameters <= MOST_ROOTED else None
         inference = Inference(np.where(se > 0, se, np.nan), df, robust, root)
-        groups = {
-            effect.name: np.array(places)
-            for effect, places in self.recipe.places()
-            if effect.is_categorical and places
-        }
-        wald = partial(self._wald, inference, covariance)
-        higher = _containing_terms(self.recipe)
-        tests = {name: _beside(wald, columns, higher[name]) for name, columns in groups.items()}
-        joint = {name: test for name, test in tests.items() if test}
+        tests = JointTests(self.recipe, estimate.coef, inference, covariance, self.aliases)
         is_firth = estimate.method == "firth"
-        null_test = wald(np.arange(1, estimate.coef.shape[1])) if robust or is_firth else self._null_test(df)
-        inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint)
+        null_test = tests.of_slopes() if robust or is_firth else self._null_test(df)
+        inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=tests.of_categories())
         if robust or not is_firth:
             return inference
-        # Only these are tested by holding their own terms at zero.
-        plain = {
-            name: at for name, at in groups.items() if not (higher[name] or among(self.aliases, at).size)
-        }
-        return with_profiles(inference, self.problem, estimate, plain)
-
-    def _wald(self, inference: Inference, covariance: Covariance, columns: Array) -> Test | None:
-        chosen = np.zeros(inference.se.shape, dtype=bool)
-        chosen[:, columns] = True
-        chosen &= ~np.isnan(inference.se)
-        part = covariance.mapped(lambda rows: rows[chosen.ravel()])
-        excused = np.kron(np.eye(len(chosen)), among(self.aliases, columns))[chosen[:, columns].ravel()]
-        return wald_test(self.estimate.coef[chosen], part, inference.df_residual, excused)
+        return with_profiles(inference, self.problem, estimate, tests.plain_categories())
 
     def _null_test(self, df: float | None) -> Test | None:
         if not self.df_model:
@@ -243,30 +223,6 @@ class Assessment:
                 df = min(df, 2 * int(np.count_nonzero(self.estimate.coef[:, 1:])) + 1)
             findings += no_signal(self.problem, self.fit_loss, df, self.n, penalty is not None)
         return findings
-
-
-def _containing_terms(recipe: Recipe) -> dict[str, list[int]]:
-    """For each effect of a category, the terms of the interactions that have all of its factors."""
-    effects = [(e.name, {f.name for f in e.factors}, at) for e, at in recipe.places() if e.is_categorical]
-    interactions = [effect for effect in effects if len(effect[1]) > 1]
-    return {
-        name: [place for _, factors, places in interactions if own < factors for place in places]
-        for name, own, _ in effects
-    }
-
-
-def _beside(wald: Callable[[Array], Test | None], columns: Array, higher: list[int]) -> Test | None:
-    """As if the `higher` terms were absent. With them, it would test the effect at their baselines alone."""
-    both = wald(np.union1d(columns, higher).astype(np.intp))
-    if both is None or not higher or (rest := wald(np.array(higher))) is None:
-        return both
-    if (df := both.df - rest.df) <= 0:
-        return None
-    if both.df_residual is None:
-        return Test(both.name, max(both.statistic - rest.statistic, 0.0), df)
-    return Test(
-        both.name, max(both.statistic * both.df - rest.statistic * rest.df, 0.0) / df, df, both.df_residual
-    )
 
 
 def no_signal(problem: Problem, fit_loss: float, df: int, n: float, is_penalized: bool) -> list[Finding]:
