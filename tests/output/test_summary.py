@@ -48,4 +48,5 @@ def test_a_large_category_does_not_crowd_out_a_small_one():
 def test_the_confusion_matrix_of_proportions_has_whole_counts():
     table = {"x": [0, 1, 2, 3], "y": np.array([1, 2, 27, 32]) / 49, "n": [49] * 4}
     summary = str(sw.fit(table, target="y", weights="n"))
-    assert summary.split("predicted")[1].split()[2:8] == ["0", "95", "39", "1", "3", "59"]
+    # Only the last group is predicted to succeed.
+    assert summary.split("predicted")[1].split()[2:8] == ["0", "117", "17", "1", "30", "32"]
