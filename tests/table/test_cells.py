@@ -1,5 +1,5 @@
 import math
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 
@@ -239,6 +239,24 @@ def test_the_dates_option_settles_the_order(table_of, cells):
         days("25/02/1970", dates="mdy")
     with pytest.raises(InputError, match="dmy, mdy or ymd"):
         days("01/02/1970", dates="us")
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%y.%m.%d"])
+def test_days_are_told_from_years_only_by_whole_months(table_of, cells, spelling):
+    def column(dates):
+        return table_of([day.strftime(spelling) for day in dates]).column("v")
+
+    daily = [date(2024, 3, 5) + timedelta(days) for days in range(90)]
+    assert cells(column(daily)) == list(range(DAY, DAY + 90))
+    monthly = [date(year, month, 15) for year in range(2018, 2024) for month in range(1, 13)]
+    for dates in monthly, [date(year, 12, 31) for year in range(2001, 2025)]:
+        with pytest.raises(InputError, match="--dates dmy or --dates ymd"):
+            column(dates)
+    mistyped = [day.strftime(spelling) for day in daily] + [
+        spelling.replace("%d", "31").replace("%m", "04").replace("%y", "24")
+    ]
+    with pytest.raises(InputError, match="on line 92"):
+        table_of(mistyped).column("v")
 
 
 def test_eight_digits_are_dates_on_request(table_of, cells):

@@ -1,3 +1,6 @@
+from itertools import chain, groupby, product
+
+import numpy as np
 import pytest
 
 from slopewise.errors import InputError
@@ -283,6 +286,7 @@ SALES = "".join(f"shop {i},{20 + i % 7}.25,{100 + 3 * i},{i % 5}%\n" for i in ra
     [
         ("", "Gesamtergebnis,462,2570,2%"),
         ("", "World,,2570,"),
+        ("", "Overall,462,,"),
         ("", ",462.01,2570.02,2%"),
         (",462,2570,2%\n", ""),
         ("", "Total,462,2570,\nCount,20,20,20"),
@@ -310,11 +314,63 @@ def test_a_last_row_that_is_only_large_is_data(read, rows):
     assert read(f"shop,price,units,share\n{rows}").n_rows == len(rows.splitlines())
 
 
-@pytest.mark.parametrize("label", ["Total for {}", "Total {}", "Subtotal:", "{} Totals", "{} Ergebnis"])
+@pytest.mark.parametrize(
+    "label",
+    ["Total for {}", "Total {}", "Subtotal:", "{} Totals", "{} Ergebnis", "All", "Gesamt", "{} (Total)"],
+)
 def test_subtotals_under_other_labels(read, label):
     rows = f"g,y\na,1\na,2\n{label.format('a')},3\nb,4\nb,8\n{label.format('b')},{{}}\n"
     assert read(rows.format(12)).column("y").values.tolist() == [1, 2, 4, 8]
-    assert (read(rows.format(20)).n_rows, read(rows.format(20)).note) == (6, None)
+    assert read(rows.format(20)).n_rows == 6
+    assert bool(read(rows.format(20)).note) == (label == "Subtotal:")
+
+
+def rolled_up(rows, depth, label):
+    """Each group's rows, then their sums. A row is three labels and two numbers."""
+    if depth == 3:
+        return rows
+    groups = [rolled_up([*group], depth + 1, label) for _, group in groupby(rows, lambda row: row[depth])]
+    sums = [round(sum(row[place] for row in rows), 2) for place in (3, 4)]
+    return [*chain(*groups), (*rows[0][:depth], *[label] * (3 - depth), *sums)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("label", ["", "NULL", "Alle Orte"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_nested_totals_are_known_by_their_sums_alone(read, seed, label, step):
+    rng = np.random.default_rng(seed)
+    cells = [cell for cell in product("pqr", "stu", "vwx") if rng.random() < 0.8]
+    rows = [(*cell, int(rng.integers(1, 900)), round(rng.uniform(-5, 50), 2)) for cell in cells]
+    lines = [",".join(map(str, row)) for row in rolled_up(rows, 0, label)[::step]]
+    table = read("\n".join(["a,b,c,x,y", *lines]))
+    assert table.column("x").values.tolist() == [row[3] for row in rows[::step]]
+    assert "skipped the totals" in table.note
+
+
+def test_a_compact_pivot_table_gives_its_details(read):
+    rows = "East,303 a,101 b,202 West,1110 a,404 c,706 Grand_Total,1413".replace(" ", "\n")
+    assert read(f"label,y\n{rows}").column("y").values.tolist() == [101, 202, 404, 706]
+
+
+@pytest.mark.parametrize("doses", [[50, 50, 100, 100, 150, 150, 300], [25, 75, 100, 25, 75, 100, 200]])
+def test_round_numbers_that_add_up_are_data(read, doses):
+    assert read("dose,y\n" + "".join(f"{dose},{k}\n" for k, dose in enumerate(doses))).n_rows == 7
+
+
+def test_a_total_of_few_rows_or_one_large_one_needs_two_exact_columns(read):
+    rows = "g,x,y\na,901,9003\nb,12,407\nc,35,511\nd,48,620\nKingdom,996,{}\n"
+    assert (read(rows.format(10541)).n_rows, read(rows.format(10500)).n_rows) == (4, 5)
+
+
+def test_rows_added_below_a_total_are_kept(read, contents):
+    table = read(f"shop,price,units,share\n{SALES}Total,462,2570,\nnew shop,20,7,1%\n")
+    assert contents(table)["units"] == [*range(100, 160, 3), 7]
+    assert table.note.startswith("skipped the totals on line 22")
+
+
+def test_row_names_may_be_aligned_by_tabs_and_spaces(read, contents):
+    table = read("   \t  x  z y\nfirst \t\t1.5  7 \t10\nsecond_row \t2.5  8  20\nthird \t4   9   35\n")
+    assert list(contents(table).values())[1:] == [[1.5, 2.5, 4], [7, 8, 9], [10, 20, 35]]
 
 
 def test_flagged_numbers_and_json_by_columns_name_their_cause(read):

@@ -41,6 +41,13 @@ def _first_day(year: int) -> int:
     return (datetime(year, 1, 1) - _EPOCH).days
 
 
+def _has_whole_months(days: Floats) -> bool:
+    """Whether there are many dates, from the first days of a month to its last, as years would not be."""
+    dates = days.astype(np.int64).astype("datetime64[D]")
+    into_month = (dates - dates.astype("datetime64[M]")).astype(np.int64)
+    return bool(len(days) >= 20 and into_month.min() < 5 and into_month.max() >= 27)
+
+
 def _field(parts: pl.DataFrame, name: str, absent: float = 0) -> Floats:
     if name not in parts.columns:
         return np.full(parts.height, absent, dtype=np.float64)
@@ -205,13 +212,16 @@ class Dates:
         readings = self._by_order
         failures = {order: self._cells.rows(np.isnan(days)) for order, days in readings.items()}
         best = [order for order in readings if failures[order] == min(failures.values())]
+        # 15/01/24 reads both ways, so a few cells that read only one way are as likely to be mistyped.
+        both = ~np.isnan(readings["dmy"] + readings["ymd"])
+        if "mdy" not in best and np.mean(both) > 0.95:
+            for order, other in ("dmy", "ymd"), ("ymd", "dmy"):
+                if _has_whole_months(days := readings[order][both]) and 3 * np.ptp(days) < np.ptp(
+                    readings[other][both]
+                ):
+                    return order
         if failures[best[0]]:
             return best[0]
-        if best == ["dmy", "ymd"] and len(readings["dmy"]) >= 20:
-            # 15/01/24 always reads both ways, but days taken for years scatter the dates over decades.
-            near, far = sorted(best, key=lambda order: float(np.ptp(readings[order])))
-            if 3 * np.ptp(readings[near]) < np.ptp(readings[far]):
-                return near
         for other in best[1:]:
             if (differ := readings[best[0]] != readings[other]).any():
                 raise self._cells.fault(

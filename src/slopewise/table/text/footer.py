@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,19 +24,22 @@ _FOOTNOTE = re.compile(
     r"```|#\s|※|\*+ ?\w|(?:sources?|notes?|출처|자료|주) ?[:)]|\(\d+ rows?\b", re.IGNORECASE
 )
 _TOTAL = re.compile(
-    r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
+    r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|(?:over)?all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
     r"|[合総总][計计]|平均):?"
 )
 # Below totals or means, these are not rows either.
 _STATISTIC = re.compile(r"(?:count|n|median|min(?:imum)?|max(?:imum)?|sd|se|std?(?:dev)?|var(?:iance)?):?")
 # Alone, or after a group's name as Excel writes them: "East Total", "서울 요약".
-_SUBTOTAL = r"(?i)(?:^|\s)(?:(?:sub-?)?total|[소합총]? *계|총합계|전체|전국|요약|[小合総集]計)\s*$"
+_SUBTOTAL = r"(?i)(?:^|\s)(?:(?:sub-?)?total|[소합총]? *계|총합계|전체|전국|요약|[小合総集]計):?\s*$"
 # Also as a level may be called: "Total for East", "Total knee".
-_MAYBE_SUBTOTAL = _SUBTOTAL + r"|^\s*(?:sub-?)?total\b|(?:^|\s)(?:totals|sum|summe|ergebnis):?\s*$"
+_MAYBE_SUBTOTAL = _SUBTOTAL + (
+    r"|^\s*(?:(?:sub-?)?total\b|\(?all\)?\s*$)|(?:^|\s)(?:totals|\(total\)|sum|summe|gesamt|ergebnis):?\s*$"
+)
 _MOST_BELOW = 12
-# A total with no known label is looked for in this many columns. It has this many parts, and is this many
-# times each.
-_MOST_SUMMED, _LEAST_PARTS, _LEAST_MULTIPLE = 30, 10, 3
+# A total with no known label is looked for in this many columns. It needs less proof if it has this many
+# parts, and is this many times each.
+_MOST_SUMMED, _MANY_PARTS, _MULTIPLE = 30, 10, 3
+_MOST_LEVELS = 5
 
 
 def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str], bool]:
@@ -93,13 +97,16 @@ class Totals:
     def among(cls, columns: Sequence[pl.Series]) -> Totals:
         perhaps, every = _labelled(columns, _MAYBE_SUBTOTAL), range(len(columns[0]))
         labelled = _labelled(columns, _SUBTOTAL) if len(perhaps) else perhaps
-        subtotals: list[int] = next(
-            (rows.tolist() for rows in (perhaps, labelled) if _are_subtotals(columns, rows)), []
-        )
+        proven = (rows.tolist() for rows in (perhaps, labelled) if _are_subtotals(columns, rows))
+        subtotals: list[int] = next(proven, []) or _nested_totals(columns)
         rest = np.delete(every, subtotals) if subtotals else every
         inner = _rows_within_totals([take(column, rest) for column in columns])
         skipped = sorted([*subtotals, *rest[: inner.start], *rest[inner.stop :]])
-        return cls(rest[inner.start : inner.stop], skipped, np.setdiff1d(labelled, skipped).tolist())
+        kept, doubtful = rest[inner.start : inner.stop], np.setdiff1d(labelled, skipped).tolist()
+        # Rows were added below the total.
+        if not skipped and len(doubtful) == 1 and _sums_up(columns, doubtful[0], slice(0, doubtful[0])):
+            return cls(np.delete(every, doubtful), doubtful, [])
+        return cls(kept, skipped, doubtful)
 
 
 def take(column: pl.Series, rows: range | NDArray[np.intp]) -> pl.Series:
@@ -135,35 +142,49 @@ def _may_follow_totals(cells: list[str | float | None]) -> bool:
 
 @np.errstate(all="ignore")
 def _is_plainly_a_sum(columns: Sequence[pl.Series], row: int, rest: slice) -> bool:
-    """Whatever it is called: far beyond the rest, and their sum to every digit, or nearly in two columns."""
+    """Whatever it is called: their sum to every digit, or far beyond the rest and nearly so. Each counts."""
     evidence = 0
-    numeric = (column for column in columns if (cell := column[row]) is not None and not _is_word(cell))
-    for column in islice(numeric, _MOST_SUMMED):
-        # A few rows clear nearly every column.
-        if not any(_exceeds(column, row, range(len(column))[rest][:8], mark) for mark in ".,"):
-            continue
-        for reading in _readings(column):
-            value, others = reading[row], reading[rest].drop_nulls().to_numpy()
-            if not value or np.count_nonzero(others) < _LEAST_PARTS:
-                continue
-            error = abs(others.sum() / value - 1)
-            if error < 1e-4 and abs(value) >= _LEAST_MULTIPLE * np.abs(others).max():
-                evidence += 2 if error < 1e-12 and abs(value) >= 100 else 1
-                break
+    for values in _summed(columns, row, rest, [1], 1e-4):
+        value, others = values[row], values[rest]
+        if (n_parts := np.count_nonzero(others)) >= 4:
+            is_far = n_parts >= _MANY_PARTS and abs(value) >= _MULTIPLE * np.abs(others).max()
+            is_exact = abs(others.sum() / value - 1) < 1e-12
+            evidence += int(is_far) + int(is_exact and (abs(value) >= 100 if is_far else _is_telling(value)))
     return evidence >= 2
 
 
+def _is_telling(total: float) -> bool:
+    """Small or round numbers add up to another by chance."""
+    return abs(total) >= 100 and float(f"{total:.2g}") != total
+
+
+def _summed(
+    columns: Sequence[pl.Series], row: int, rest: slice, multiples: Sequence[int], tolerance: float
+) -> list[NDArray[np.float64]]:
+    """The numbers of each column in which the rest add up to one of these multiples of a row."""
+    found, others = [], range(len(columns[0]))[rest]
+    numeric = (column for column in columns if (cell := column[row]) is not None and not _is_word(cell))
+    for column in islice(numeric, _MOST_SUMMED):
+        # A few rows clear nearly every column.
+        if any(_exceeds(column, row, others[: min(len(others) // max(multiples), 8)], mark) for mark in ".,"):
+            for values in (reading.fill_null(0).to_numpy() for reading in _readings(column)):
+                if np.isclose(values[rest].sum() / values[row], multiples, tolerance, 0).any():
+                    found.append(values)
+                    break
+    return found
+
+
 def _exceeds(column: pl.Series, row: int, others: range, mark: str) -> bool:
-    """As `_readings` would tell, without its cost for a handful of cells."""
+    """Whether it is at least their sum. `_readings` would cost far more for a handful of cells."""
 
     def size(cell: str | float | None) -> float:
         if not isinstance(cell, str):
-            return abs(cell or 0.0)
-        digits = re.sub(f"[^0-9{mark}]", "", cell).replace(",", ".")
+            return cell or 0.0
+        digits = re.sub(f"[^-0-9{mark}]", "", cell).replace(",", ".")
         return float(digits) if is_plain(digits) else 0.0
 
-    own = size(column[row])
-    return own > 0 and not any(_LEAST_MULTIPLE * size(column[other]) > own for other in others)
+    own, sizes = abs(size(column[row])), [size(column[other]) for other in others]
+    return own > 0 and (1.001 * own >= abs(sum(sizes)) or own >= _MULTIPLE * max(map(abs, sizes)))
 
 
 def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
@@ -208,6 +229,34 @@ def _are_subtotals(columns: Sequence[pl.Series], rows: NDArray[np.intp]) -> bool
             if agree.all() and np.count_nonzero(sums[side][lengths[side] > 1]) > 1:
                 return True
     return False
+
+
+@np.errstate(all="ignore")
+def _nested_totals(columns: Sequence[pl.Series]) -> list[int]:
+    """A grand total and its subtotals, as a pivot table or SQL's ROLLUP has them, whatever their labels."""
+    every = range(len(columns[0]))
+    for grand, rest in ((every[-1], slice(-1)), (0, slice(1, None))) if len(every) > 6 else ():
+        # The other rows hold the total once for each level.
+        summed = _summed(columns, grand, rest, range(2, _MOST_LEVELS + 1), 1e-9)
+        if len(summed) > 1 or (summed and _is_telling(summed[0][grand])):
+            shares = np.mean([values / values[grand] for values in summed], axis=0)
+            for rows in every[rest], every[rest][::-1]:
+                if subtotals := _sums_of_runs(shares.tolist(), rows, round(shares[rest].sum()) - 1):
+                    return sorted([grand, *subtotals])
+    return []
+
+
+def _sums_of_runs(shares: list[float], rows: range, n_levels: int) -> list[int]:
+    """The rows that close a group of some level, if all do close and two have several rows."""
+    found, unclosed, level, length, n_long = [], [0.0] * n_levels, 0, 0, 0
+    for row in rows:
+        if level < n_levels and shares[row] and math.isclose(shares[row], unclosed[level], rel_tol=1e-9):
+            found.append(row)
+            unclosed[level], n_long = 0.0, n_long + (length > 1)
+            level, length = level + 1, 0
+        else:
+            unclosed, level, length = [run + shares[row] for run in unclosed], 0, length + 1
+    return found if n_long > 1 and not any(unclosed) else []
 
 
 def _cells(columns: Sequence[pl.Series], row: int) -> list[str | float | None]:

@@ -146,7 +146,8 @@ class Head:
         return bool(words) and not values and not self._recurring(row)
 
     def _wanted(self, row: Record) -> int:
-        return len(self._expected.intersection(map(folded, row.cells))) if self._expected else 0
+        names = (folded(name) for cell in row.cells for name in {cell, cell.strip("'")})
+        return len(self._expected.intersection(names)) if self._expected else 0
 
     def _best_names(self) -> int:
         """Of the rows of words that open the table, such as group titles, names and units, the names."""

@@ -150,14 +150,14 @@ def _choose_separator(heads: dict[str, list[Record]], expected: Sequence[str]) -
             shares[mark] = share
     spaced = shares.pop(" ", None)
     best = max(shares, key=shares.__getitem__, default=None)
+    rows = _uncommented(heads[" "]) if spaced is not None else []
+    width = _usual_width(rows)[0]
+    # R's header is one name short, which must not count against spaces.
+    if rows and len(rows[0].cells) == width - 1 > 1:
+        spaced = _usual_width(rows[1:])[1]
     if best == "\t" and spaced == 1 and _tabs_only_align(heads["\t"]):
         return " "
     if spaced is not None and best in (None, ","):
-        rows = _uncommented(heads[" "])
-        width = _usual_width(rows)[0]
-        # R's header is one name short, which must not count against spaces.
-        if len(rows[0].cells) == width - 1 > 1:
-            spaced = _usual_width(rows[1:])[1]
         cells = [cell for row in rows if len(row.cells) == width for cell in row.cells]
         # Commas separate nothing if every one stands inside a number, or in text that must have been quoted.
         innocent = all(is_number(cell) or " " in cell for cell in cells if "," in cell)
