@@ -67,7 +67,9 @@ def test_sql_names_the_columns_whose_spelling_it_cannot_read(command, model, tmp
         "y": [1.5, 2, 4, 3, 8, 7],
     }
     sw.fit(rows).save(tmp_path / "model.json")
-    assert "convert any in day, size and share." in command("export", "model.json", "--to", "sql").stderr
+    caution = command("export", "model.json", "--to", "sql").stderr
+    assert "convert any in size and share." in caution
+    assert "like '2024-01-31'; convert any others in day." in caution
 
 
 @pytest.mark.parametrize("spelling", ["${}", "({})", "{} 000", "{}00%"])

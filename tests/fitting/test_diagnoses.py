@@ -371,3 +371,16 @@ def test_firths_steps_do_not_throw_a_rare_level_into_the_tail(seed):
 def test_a_category_of_one_level_is_not_blamed_for_a_separation():
     model = sw.fit({"site": ["A"] * 8, "x": [1, 1, 2, 3, 3, 4, 5, 6], "y": [0, 0, 0, 0, 1, 1, 1, 1]})
     assert found(model)["separation"].message.startswith("x separates the classes")
+
+
+def test_a_perfect_fit_names_the_terms_that_make_it():
+    awake, weight = np.random.default_rng(0).uniform(5, 20, (2, 30))
+    (finding,) = sw.fit({"weight": weight, "awake": awake, "y": 24 - awake}).findings
+    assert (finding.kind, finding.terms) == ("perfect_fit", ["awake"])
+    assert "exactly from awake alone" in finding.message
+
+
+def test_a_count_of_noes_beside_one_of_yeses_is_no_identifier():
+    table = {"Votes_No": [12, 7, 30, 21, 4, 16], "y": [1.5, 2, 4, 3, 8, 7], "x": [1, 5, 2, 2, 8, 3]}
+    assert "Votes_No" not in sw.fit(table).to_dict()["coef"]
+    assert "Votes_No" in sw.fit(table | {"votes_yes": [5, 1, 9, 2, 2, 6]}).to_dict()["coef"]

@@ -222,6 +222,21 @@ def test_a_table_of_counts_need_not_list_its_empty_cells():
     assert sw.fit(table, formula="y ~ a", weights="n", folds=5).to_dict()["cv"] == pytest.approx(expected)
 
 
+def test_weighted_rows_with_a_rounded_target_stay_whole_in_folds():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"country": np.repeat([f"c{k}" for k in range(30)], 2), "people": rng.integers(99, 999, 60)}
+    )
+    table["years"] = rng.integers(60, 70, 60) + np.tile([0, 10], 30)
+    whole, fractional = (
+        sw.fit(
+            table.assign(people=table.people + extra), formula="years ~ country", weights="people", folds=5
+        )
+        for extra in (0, 1e-3)
+    )
+    assert whole.to_dict()["cv"] == pytest.approx(fractional.to_dict()["cv"], rel=1e-4)
+
+
 def test_billions_of_cases_are_dealt_in_lumps_and_none_is_lost():
     table = table_of_counts(scale=10**7 + 1)
     figures = sw.fit(table, formula="y ~ g + h", weights="n", test_size=0.3).to_dict()

@@ -145,3 +145,14 @@ def test_a_far_origin_neither_raises_nor_hides_a_doubt():
     assert not model.evaluate(table)["findings"]
     (found,) = model.evaluate(table.assign(t=opened + 3600))["findings"]
     assert found["message"].startswith("For 20,300 rows")
+
+
+@pytest.mark.parametrize("formula", ["y ~ unit + treated*post", "y ~ unit + C(treated)*post"])
+def test_a_column_that_a_category_absorbs_has_no_effect_through_its_interaction(formula):
+    unit, time = np.divmod(np.arange(200), 10)
+    table = pd.DataFrame({"unit": [f"u{u}" for u in unit], "treated": unit // 10, "post": time // 5})
+    table["y"] = table.treated * (2 * table.post - 5) + np.random.default_rng(0).normal(size=200)
+    with pytest.warns(sw.FindingWarning, match=r"skip treated \(other columns determine it"):
+        effects = dict(sw.fit(table, formula=formula).marginal_effects().select("term", "effect").rows())
+    assert not any(term.startswith("treated") for term in effects)
+    assert effects["post"] == pytest.approx(table.groupby("post").y.mean().diff().iloc[1])

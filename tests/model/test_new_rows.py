@@ -339,3 +339,9 @@ def test_a_table_without_the_models_weights_is_pointed_out():
     assert not messages(model.evaluate(renamed, weights="size")) and not messages(model.evaluate(table))
     with pytest.warns(UserWarning, match="each row counts once"):
         model.marginal_effects(renamed)
+
+
+def test_names_in_single_quotes_are_the_names_that_the_model_has(tmp_path):
+    path = tmp_path / "quoted.csv"
+    path.write_text("'a','y'\n1,2\n2,3.5\n3,7\n4,8\n")
+    assert sw.fit(path).evaluate(path)["findings"] == []

@@ -50,3 +50,8 @@ def test_the_confusion_matrix_of_proportions_has_whole_counts():
     summary = str(sw.fit(table, target="y", weights="n"))
     # Only the last group is predicted to succeed.
     assert summary.split("predicted")[1].split()[2:8] == ["0", "117", "17", "1", "30", "32"]
+
+
+def test_the_summary_gives_the_unit_of_a_target_of_dates():
+    model = sw.fit({"x": [1, 2, 4], "y": ["2024-01-05", "2024-02-01", "2024-02-09"]})
+    assert "days since 1970-01-01: y and its predictions." in str(model)

@@ -62,10 +62,12 @@ def is_table_of_counts(table: Table, used: Mapping[str, Column], target: Column,
 
 
 def _crossed_cells(columns: list[Array], target: Array) -> Array | None:
-    """The rows in each cell. None unless most combinations of the columns come with several targets."""
+    """The rows in each cell. None unless most combinations of the columns come with many of the targets."""
     inputs, outcomes = _cells(columns), _cells([target])
     sizes = np.bincount(_cells([inputs, outcomes]))
-    return sizes if inputs.max() + 1 <= 0.75 * len(sizes) and outcomes.max() + 1 <= len(sizes) / 2 else None
+    n_inputs, n_outcomes = inputs.max() + 1, outcomes.max() + 1
+    is_crossed = n_inputs <= 0.75 * len(sizes) and n_outcomes <= len(sizes) / 2
+    return sizes if is_crossed and 4 * len(sizes) >= n_inputs * n_outcomes else None
 
 
 def _cells(columns: Iterable[Array]) -> Array:

@@ -13,7 +13,7 @@ from slopewise.design.basis import log_stretch
 from slopewise.design.block import Block
 from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
-from slopewise.findings import Finding
+from slopewise.findings import Finding, listing
 from slopewise.fitting.far_rows import no_errors
 from slopewise.fitting.joint_tests import JointTests
 from slopewise.fitting.problem import Estimate, Problem
@@ -205,13 +205,22 @@ class Assessment:
             return Test("likelihood ratio", 2 * gain, self.df_model)
         return Test("F", gain / self.df_model / (self.fit_loss / df), self.df_model, df)
 
+    def _perfect_fit(self) -> Finding:
+        """It names the terms that do it, if others have no part."""
+        sizes = (np.abs(self.estimate.coef[0]) * self.problem.moments.spread)[1:]
+        names = self.problem.term_names()
+        needed = [names[1 + place] for place in np.flatnonzero(sizes > 1e-9 * sizes.sum())]
+        terms = needed if len(needed) < self.df_model else []
+        message = (
+            f"The model fits every row exactly{f' from {listing(terms)} alone' * bool(terms)}, so there are "
+            "no standard errors; with real data, suspect a leak or too few rows."
+        )
+        return Finding("perfect_fit", terms, message)
+
     def findings(self) -> list[Finding]:
         findings = []
         if self.estimate.method == "mle" and self.is_perfect:
-            message = "The model fits every row exactly, so there are no standard errors; "
-            findings.append(
-                Finding("perfect_fit", [], message + "with real data, suspect a leak or too few rows.")
-            )
+            findings.append(self._perfect_fit())
         if self._seeks_errors and self._covariance is None:
             findings.append(no_errors())
         curve = self.selection and self.selection.curve

@@ -59,10 +59,13 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
     categories = recipe.categories()
     compared = {name for f in recipe.factors() if is_comparison(f.value) for name in columns_in(f.value)}
     amounts = held.recipe.offset_columns().union(held.recipe.inputs())
+    absorbed = _absorbed_but_in_use(rows.record)
     effects: dict[str, Array] = {}
     skipped = []
     for source in recipe.sources:
         try:
+            if source.name in absorbed:
+                raise _NoEffectError("other columns determine it, so only its other terms are known")
             if source.name in categories:
                 effects |= given.changes(source, categories[source.name])
             elif source.type.kind == "boolean":
@@ -83,6 +86,19 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
         )
     notes += [finding.message for finding in rows.lacking_weights()]
     return MarginalEffects(_table(rows.record, effects, given.centre, level), " ".join(notes) or None)
+
+
+def _absorbed_but_in_use(record: Record) -> set[str]:
+    """Columns whose own term is left out while others read them, as `treated` in unit + treated*post."""
+    gone = set(record.left_out)
+    absent = [effect for effect, places in record.recipe.places() if places and gone.issuperset(places)]
+    alone = {
+        effect.factors[0].value
+        for effect in absent
+        if len(effect.factors) == 1 and isinstance(effect.factors[0].value, str)
+    }
+    kept = (effect for effect, places in record.recipe.places() if not gone.issuperset(places))
+    return alone.intersection(input_names(kept))
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,10 @@ def coefficients_section(record: Record, *, wide: bool = False) -> Section:
 def coefficient_notes(record: Record) -> list[str]:
     """What any table of coefficients must say of its units and errors."""
     notes = []
-    if dates := [source.name for source in record.recipe.sources if source.type.kind == "date"]:
+    dates = [source.name for source in record.recipe.sources if source.type.kind == "date"]
+    if record.target.type.kind == "date" and record.target.classes is None:
+        dates.insert(0, f"{record.target.name} and its predictions")
+    if dates:
         notes.append(f"Dates count days since 1970-01-01: {listing(dates)}.")
     if record.inference is not None and record.inference.robust:
         notes.append(f"Standard errors are robust ({record.inference.robust.upper()}).")

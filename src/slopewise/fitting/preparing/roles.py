@@ -49,10 +49,14 @@ class Roles:
         """Settle the candidates. `numbered` says that a column of numbers could be an identifier."""
         if self.candidates is None:
             return
+        # Beside votes_yes, votes_no is not a number given to each vote.
+        lowered = {name.lower() for name in (*self.candidates, *self.target_columns)}
         for name in self.candidates:
             reason = None
             if name not in self.formula.categorical:
-                reason = reason_to_skip(name, profile_of(name), numbered and len(self.candidates) > 1)
+                is_answer = name.lower().endswith("no") and f"{name[:-2]}yes".lower() in lowered
+                may_number = numbered and len(self.candidates) > 1 and not is_answer
+                reason = reason_to_skip(name, profile_of(name), may_number)
             if reason is None:
                 self.formula.products.append([Factor(name, name)])
             else:

@@ -75,14 +75,18 @@ def export(record: Record, to: str, *, out: PathLike | None = None, **options: A
 
 def caution(record: Record, to: str) -> str | None:
     """Of SQL, the columns that may hold text which `predict` reads and the query does not."""
-    spelled = [
-        source.name
-        for source in (record.recipe.needed(record.recipe.idle(record.left_out)) if to == "sql" else ())
-        if (its := source.type).formatted or its.decimal or its.percent or its.kind == "date"
+    sources = record.recipe.needed(record.recipe.idle(record.left_out)) if to == "sql" else []
+    numbers = [
+        source.name for source in sources if (its := source.type).formatted or its.decimal or its.percent
     ]
-    if not spelled:
-        return None
-    return f"SQL cannot read text like '1,5', '$12', '45%' or '31/1/24'; convert any in {listing(spelled)}."
+    cautions = [f"numbers written like '1,5', '$12' or '45%'; convert any in {listing(numbers)}."] * bool(
+        numbers
+    )
+    if dates := [source.name for source in sources if source.type.kind == "date"]:
+        cautions.append(
+            f"dates as text, unless written like '2024-01-31'; convert any others in {listing(dates)}."
+        )
+    return " ".join(f"SQL cannot read {text}" for text in cautions) or None
 
 
 def send(result: str | bytes, file: BinaryIO) -> None:
