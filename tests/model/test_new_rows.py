@@ -345,3 +345,16 @@ def test_names_in_single_quotes_are_the_names_that_the_model_has(tmp_path):
     path = tmp_path / "quoted.csv"
     path.write_text("'a','y'\n1,2\n2,3.5\n3,7\n4,8\n")
     assert sw.fit(path).evaluate(path)["findings"] == []
+
+
+@pytest.mark.parametrize("city", ["Seoul", " seoul", "Busan\xa0", "Rome", "NA", "-", ""])
+@pytest.mark.filterwarnings("ignore:Missing or new values")
+def test_one_row_scores_as_it_does_among_many(shop, city):
+    model = sw.fit(shop, target="amount", features=["age", "city"], na=["-"], missing="fill")
+    alone, among = (model.predict({"age": [30.0] * count, "city": [city] * count}) for count in (1, 3000))
+    assert alone == pytest.approx(among[:1], rel=1e-14)
+
+
+def test_one_row_finds_its_level_among_a_thousand():
+    table = {"shop": [f"s{k % 1000}" for k in range(5000)], "y": np.arange(5000.0)}
+    assert sw.fit(table, categorical=["shop"]).predict({"shop": "s123"}) == pytest.approx([2123])

@@ -3,7 +3,7 @@ import unicodedata
 import pytest
 
 from slopewise.errors import InputError
-from slopewise.table.names import find_column, printable, require_column
+from slopewise.table.names import Finder, printable
 
 NAMES = ["Body Mass", "나이", "age", "Age"]
 
@@ -18,17 +18,17 @@ NAMES = ["Body Mass", "나이", "age", "Age"]
     ],
 )
 def test_find_column(wanted, found):
-    assert find_column(wanted, NAMES) == found
+    assert Finder(NAMES).find(wanted) == found
 
 
 def test_an_ambiguous_name_is_refused():
     with pytest.raises(InputError, match="'age', 'Age'"):
-        find_column("AGE", NAMES)
+        Finder(NAMES).find("AGE")
 
 
 def test_an_unknown_name_gets_the_nearest_and_a_short_list():
     with pytest.raises(InputError, match=r"did you mean 'Body Mass'.* and 92 more"):
-        require_column("bodymas", NAMES + [f"x{i}" for i in range(100)])
+        Finder(NAMES + [f"x{i}" for i in range(100)]).require("bodymas")
 
 
 def test_printable():

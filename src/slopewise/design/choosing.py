@@ -15,7 +15,7 @@ from slopewise.errors import InputError
 from slopewise.findings import Finding, flag, listing
 from slopewise.linalg import Array
 from slopewise.table.base import Column
-from slopewise.table.names import require_column
+from slopewise.table.names import Finder
 
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|no\.?)|index|row(s|names?)?|#)|.*[a-z]I[dD]|.*(번호|순번|연번)")
 _CODE = re.compile(
@@ -30,9 +30,9 @@ _EMPTY = "it is missing in every row"
 
 def resolve_columns(wanted: Iterable[str | int] | None, names: Sequence[str]) -> list[str]:
     """Names as typed, comma-separated names, or positions counted from 0."""
-    found = []
+    found, columns = [], Finder(names)
     for item in wanted or ():
-        if not isinstance(item, str) and str(item) not in names:
+        if not isinstance(item, str) and str(item) not in columns:
             if isinstance(item, bool | np.bool_):
                 raise InputError(
                     "Columns are chosen by name or position, not by True and False; "
@@ -41,10 +41,10 @@ def resolve_columns(wanted: Iterable[str | int] | None, names: Sequence[str]) ->
             if not isinstance(item, int | np.integer) or not -len(names) <= item < len(names):
                 raise InputError(f"There is no column at position {item}; the table has {len(names):,}.")
             found.append(names[item])
-        elif str(item) in names:
+        elif str(item) in columns:
             found.append(str(item))
         else:
-            found += [require_column(part.strip(), names) for part in str(item).split(",")]
+            found += [columns.require(part.strip()) for part in str(item).split(",")]
     return list(dict.fromkeys(found))
 
 

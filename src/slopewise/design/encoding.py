@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ from slopewise.table.base import Column
 # Categories with fewer terms than this, or in a table this small, are written out as dense columns.
 _FEW_TERMS = 6
 _SMALL_TABLE = 200_000
+# Not so with more terms than this for each row, as when one row is scored: each column takes a call.
+_TERMS_PER_ROW = 200
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def encode(
     """The parts of one table are all laid out alike, whatever their sizes, so that they can be stacked."""
     reader = _Reader(recipe, columns, fill)
     sparse_terms = sum(effect.width for effect in recipe.effects if effect.is_categorical)
-    as_codes = is_part or sparse_terms * n_rows > _SMALL_TABLE
+    as_codes = is_part or sparse_terms * n_rows > _SMALL_TABLE or sparse_terms > _TERMS_PER_ROW * n_rows
     dense, coded = [], []
     dense_at: list[int] = []
     sparse_at: list[int] = []
@@ -135,9 +139,14 @@ class _Reader:
     """Evaluates factors, and keeps account of the gaps that it meets."""
 
     def __init__(self, recipe: Recipe, columns: Mapping[str, Column], fill: bool) -> None:
-        self.columns, self.fill = columns, fill
-        self.medians = {source.name: source.median for source in recipe.sources}
+        self.recipe, self.columns, self.fill = recipe, columns, fill
         self.gaps: dict[tuple[str, str], Gap] = {}
+        # The rows with a gap that was not filled.
+        self.unusable: Array | np.bool_ = np.False_
+
+    @cached_property
+    def medians(self) -> dict[str, float | None]:
+        return {source.name: source.median for source in self.recipe.sources}
 
     def effect(self, effect: Effect) -> tuple[Any, Array | None]:
         """The product of its numbers, and the term of each row, -1 for none. Either may be None."""
@@ -162,19 +171,17 @@ class _Reader:
         finite = np.isfinite(values)
         if finite.all():
             return values
-        explained = np.zeros(len(values), dtype=bool)
-        for gap in self.gaps.values():
-            explained[gap.rows] |= not gap.filled
         problem = "is infinite" if isinstance(expression, str) else "has no finite value"
-        self._add(name, "infinite", ~finite & ~explained, lambda row: f"{name} {problem}", filled=False)
+        self._add(name, "infinite", ~finite & ~self.unusable, lambda row: f"{name} {problem}", filled=False)
         return np.where(finite, values, 0.0)
 
     def _source(self, name: str) -> Array:
-        values, median = self.columns[name].values, self.medians[name]
+        values = self.columns[name].values
         missing = np.isnan(values)
         if not missing.any():
             return values
-        filled = self.fill and median is not None
+        median = self.medians[name] if self.fill else None
+        filled = median is not None
         self._add(name, "missing", missing, lambda row: f"{name} is missing", filled)
         return np.where(missing, values.dtype.type(median), values) if filled else values
 
@@ -200,7 +207,7 @@ class _Reader:
 
     def _add(self, name: str, kind: str, mask: Array, describe: Callable[[int], str], filled: bool) -> None:
         if mask.any():
-            rows = np.flatnonzero(mask)
+            rows, self.unusable = np.flatnonzero(mask), self.unusable if filled else self.unusable | mask
             self.gaps[name, kind] = Gap(name, rows, describe, filled, kind == "infinite", kind == "unseen")
 
 
@@ -221,17 +228,18 @@ def gaps_in_matrix(x: Matrix, names: list[str], suspects: Array) -> list[Gap]:
         return []
     part = x.take(suspects)
     if part.sparse is None:
-        rows, places = np.nonzero(~np.isfinite(part.dense))
+        places, rows = np.nonzero(~np.isfinite(part.dense).T)
         values = part.dense[rows, places]
     else:
-        cells = part.sparse.tocoo()
+        cells = part.sparse.tocsc().tocoo()
         rows, places, values = (part[~np.isfinite(cells.data)] for part in (cells.row, cells.col, cells.data))
     gaps = []
-    for place in np.unique(places):
+    for start, stop in pairwise(np.flatnonzero(np.diff(places, prepend=-1, append=-1))):
+        name = names[places[start]]
         for problem, test in ("missing", np.isnan), ("infinite", np.isinf):
-            if (found := (places == place) & test(values)).any():
-                note = _always(f"{names[place]} is {problem}")
-                gaps.append(Gap(names[place], suspects[rows[found]], note, is_infinite=test is np.isinf))
+            if len(found := rows[start:stop][test(values[start:stop])]):
+                note = _always(f"{name} is {problem}")
+                gaps.append(Gap(name, suspects[found], note, is_infinite=test is np.isinf))
     return gaps
 
 

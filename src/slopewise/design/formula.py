@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from slopewise.design.expressions import FUNCTIONS, Call, Expression, columns_in
 from slopewise.design.recipe import Factor
 from slopewise.errors import InputError
-from slopewise.table.names import find_column, quoted, require_column
+from slopewise.table.names import Finder, quoted
 
 _SYMBOLS: dict[type, str] = {
     ast.Add: "+",
@@ -76,7 +76,7 @@ class _Reader:
     """Keeps what each stand-in stands for."""
 
     def __init__(self, text: str, names: Sequence[str]) -> None:
-        self.text, self.names = text, names
+        self.text, self.columns = text, Finder(names)
         # Names as they were typed.
         self.typed: dict[str, str] = {}
         self.factors: dict[str, Factor] = {}
@@ -87,7 +87,7 @@ class _Reader:
         def stand_in(match: re.Match[str]) -> str:
             if match.lastgroup != "name":
                 return match[0]
-            if _LITERAL.fullmatch(match[0]) and match[0] not in self.names:
+            if _LITERAL.fullmatch(match[0]) and match[0] not in self.columns:
                 return match[0].title()
             self.typed[key := f"_name{len(self.typed)}_"] = match[0]
             return key
@@ -101,14 +101,18 @@ class _Reader:
 
     def terms(self, side: str, dot: Sequence[str]) -> list[list[Factor]]:
         """That of the intercept has no factors."""
-        from formulaic.errors import FormulaicError
-        from formulaic.parser import DefaultFormulaParser
-
         if "%" in side:
             raise self.unreadable("% has no meaning here; for a %in% b, write a:b")
         side = self._with_factors(side)
         if re.search(r"\((?:[^()]|\([^()]*\))*(?:\b0|-\s*1)\b", side):
             raise self.unreadable("0 and - 1 must stand outside any parentheses")
+        summands = [summand.strip() for summand in side.split("+")]
+        if all(summand in self.factors for summand in summands):
+            # A plain sum is spared formulaic's import, which takes as long as the rest of a small fit.
+            return [[], *([self.factors[key]] for key in dict.fromkeys(summands))]
+        from formulaic.errors import FormulaicError
+        from formulaic.parser import DefaultFormulaParser
+
         context = {"__formulaic_variables_available__": [self._keep("", Factor(name, name)) for name in dot]}
         try:
             terms = DefaultFormulaParser(feature_flags=set()).get_terms(side, context=context).root
@@ -177,9 +181,9 @@ class _Reader:
         raise SyntaxError
 
     def _column(self, name: str) -> str:
-        if find_column(name, self.names) is None and self._quoting_hint():
+        if self.columns.find(name) is None and self._quoting_hint():
             raise self.unreadable(f"there is no column {quoted(name)}")
-        return require_column(name, self.names)
+        return self.columns.require(name)
 
     def _refusal(self, text: str) -> InputError:
         return InputError(
@@ -199,7 +203,7 @@ class _Reader:
 
     def _quoting_hint(self) -> str:
         bare = re.sub("`[^`]*`", "", self.text)
-        for name in self.names:
+        for name in self.columns.names:
             is_word = name.replace(".", "_").isidentifier()
             if not is_word and name in bare and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
                 return f"; to name the column {quoted(name)}, put it in backticks"

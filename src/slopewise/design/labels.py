@@ -20,6 +20,8 @@ from slopewise.table.spelling.rules import iso_moment
 
 # A date is a count of days, and its label is exact to the second.
 SECONDS_PER_DAY = 86_400
+# So many are sooner searched for than all levels are indexed.
+_FEW_LABELS = 8
 # AA, Aa, aa, A/a, AaBb: the case of a genotype is its meaning.
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
 # An exponent needs its sign, as 2E3 is more often a code.
@@ -117,6 +119,8 @@ def match_labels(given: Sequence[Label], known: Sequence[Label], by_value: bool 
     """The place of each given label among the known ones, or -1: by its text, in any case, or by value."""
     if list(given) == list(known):
         return np.arange(len(known))
+    if len(given) <= _FEW_LABELS and all(isinstance(label, str) and label in known for label in given):
+        return np.array([known.index(label) for label in given], dtype=np.intp)
     exact = {label_text(label).strip(): place for place, label in enumerate(known)}
     places = [exact.get(label_text(label).strip(), -1) for label in given]
     if -1 in places:

@@ -61,13 +61,13 @@ def open_pieces(data: Any, y: Any, options: Options, expected: Sequence[str] = (
         yield None
         return
     memory = options.memory or int(available_memory() * _DEFAULT_SHARE)
-    fits = sum(file.table_bytes() for file in files) <= memory
+    fits = sum(file.table_bytes for file in files) <= memory
     if alone and fits:
         yield None
         return
     piece_bytes = min(_PIECE_BYTES, max(memory // (2 * _PIECES_IN_MEMORY), 1))
     pieces = [piece for file in files for piece in file.split(piece_bytes)]
-    uncut = {piece.table_bytes(): piece.name for piece in pieces if isinstance(piece, File)}
+    uncut = {piece.table_bytes: piece.name for piece in pieces if isinstance(piece, File)}
     largest = max([piece_bytes, *uncut])
     if options.scheduler is None and largest > memory:
         raise InputError(

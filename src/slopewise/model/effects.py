@@ -15,6 +15,7 @@ from slopewise.design.block import Block
 from slopewise.design.encoding import encode
 from slopewise.design.expressions import Call, Expression, columns_in, is_comparison
 from slopewise.design.labels import label_text, number_of
+from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Effect, Factor, Recipe, Source, input_names
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.threads import single_threaded_blas
@@ -180,7 +181,7 @@ class _Averages:
         spread = float(np.std(values[self.weights > 0])) or 1.0
         # One far value can set that, so it is kept to a change over which a curved mean is still straight.
         if not self.rows.record.loss.is_quadratic:
-            plain = [at[0] for e, at in self.recipe.places() if [f.value for f in e.factors] == [name]]
+            plain = self._plain_terms[name]
             spread /= max(spread * np.abs(self.rows.record.layers[0][:, plain]).max(initial=0.0), 1.0)
         # A step in proportion to each value stays inside the domain of a logarithm or root.
         step = np.maximum(1e-4 * np.clip(np.abs(values), 1e-4 * spread, spread), 1e-12 * np.abs(values))
@@ -201,13 +202,10 @@ class _Averages:
         record, (effects, places) = self.rows.record, self._readers[name]
         terms = partial(self.rows.encode_columns, n_rows=len(self.weights), fill=self.rows.fill, only=effects)
         own = np.append(0, places).astype(np.intp)
-        first, others = record.layers[0][:, own] * (own > 0), None
+        first = record.layers[0][:, own] * (own > 0)
         # The others are summed apart, or the rounding of a large intercept would swamp a small step. In a
         # linear model they cancel.
-        if record.hidden or not record.loss.is_quadratic:
-            others = record.layers[0].copy()
-            others[:, places] = 0.0
-            others[:, 0] += others @ self.centre
+        before = terms(self.columns).x if record.hidden or not record.loss.is_quadratic else None
         averages = []
         for column in changed:
             encoded = terms({**self.columns, name: column})
@@ -218,15 +216,17 @@ class _Averages:
             offset = self.unchanged.offset if encoded.offset is None else encoded.offset
             rows = Block(encoded.x, self.weights, self.weights / divisor, offset=offset)
             engine = MemoryEngine(rows, self.rows.options.threads, len(first))
-            averages.append(engine.sum(partial(self._mean_and_gradient, own, first, others)))
+            averages.append(engine.sum(partial(self._mean_and_gradient, own, first, before)))
         return averages
 
-    def _mean_and_gradient(self, own: Array, first: Array, others: Array | None, block: Block) -> Array:
-        """For each score, the weighted sums of the two `probes`, of the mean, and of its gradient."""
+    def _mean_and_gradient(self, own: Array, first: Array, before: Matrix | None, block: Block) -> Array:
+        """For each score, the weighted sums of the two `probes`, of the mean, and of its gradient.
+
+        `before` holds the block's terms as they were.
+        """
         record, here, sums = self.rows.record, rows_of(block), block.x.shifted().times(first)
-        unchanged = self.unchanged.x.take(here)
-        if others is not None:
-            sums += unchanged.times(others)
+        if before is not None:
+            sums += self._first_sums[:, here] - before.take(here).shifted().times(first)
         mean = record.loss.mean(scores_from(record, sums) + (0.0 if block.offset is None else block.offset))
         totals = np.zeros((len(mean), 3))
         totals[:, 2] = block.weigh(mean).sum(axis=1)
@@ -235,13 +235,30 @@ class _Averages:
         if record.covariance_root is None:
             return np.asarray(totals)
         slopes = block.weigh(record.loss.second_derivatives(mean)).reshape(len(mean) ** 2, -1)
-        gradients = np.zeros(record.coef.shape) if others is None else unchanged.transpose_times(slopes)
+        unchanged = self.unchanged.x.take(here)
+        gradients = np.zeros(record.coef.shape) if before is None else unchanged.transpose_times(slopes)
         gradients[:, own] = block.x.shifted(self.centre[own]).transpose_times(slopes)
         return np.hstack([totals, gradients.reshape(len(mean), -1)])
 
     @cached_property
+    def _first_sums(self) -> Array:
+        """Of the first layer, with no column changed."""
+        coef = self.rows.record.layers[0].copy()
+        coef[:, 0] += coef @ self.centre
+        return self.unchanged.x.times(coef)
+
+    @cached_property
     def _probes(self) -> Array:
         return probes(self.rows.record)
+
+    @cached_property
+    def _plain_terms(self) -> dict[str, list[int]]:
+        """For each column, the places of the terms that are that column alone."""
+        found: dict[str, list[int]] = defaultdict(list)
+        for effect, places in self.recipe.places():
+            if len(effect.factors) == 1 and isinstance(name := effect.factors[0].value, str):
+                found[name].extend(places[:1])
+        return found
 
     @cached_property
     def _readers(self) -> dict[str, tuple[list[int], list[int]]]:

@@ -8,6 +8,7 @@ is nested in one that has all of its parts.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import product
 
@@ -55,7 +56,10 @@ def is_nested(small: Record, large: Record) -> bool:
 
 
 def _key(factor: Factor) -> Hashable:
-    return repr(factor.value) if factor.levels is None else (factor.value, frozenset(factor.levels))
+    """Interned, since each level's term is compared by it."""
+    return sys.intern(
+        repr(factor.value) + ("" if factor.levels is None else repr(sorted(map(repr, factor.levels))))
+    )
 
 
 def _products(record: Record) -> list[Sequence[Factor]]:

@@ -27,7 +27,7 @@ from slopewise.model.scoring import Scored
 from slopewise.options import FILE_OPTIONS, Options
 from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse, table_of_columns
 from slopewise.table.base import CellType, Column, Doubt, Table
-from slopewise.table.names import find_column, listed, quoted, require_column
+from slopewise.table.names import Finder, listed, quoted
 from slopewise.table.sources import check_indexes, number_columns, open_table, target_column
 from slopewise.table.spelling.rules import Rules
 
@@ -68,11 +68,11 @@ class NewRows:
     def name_of(self, name: str) -> str | None:
         if self.by_position is not None:
             return self.by_position.get(name)
-        return name if name in self._names else find_column(name, self.table.names)
+        return self._finder.find(name)
 
     @cached_property
-    def _names(self) -> set[str]:
-        return set(self.table.names)
+    def _finder(self) -> Finder:
+        return Finder(self.table.names)
 
     @cached_property
     def idle(self) -> set[int]:
@@ -84,7 +84,7 @@ class NewRows:
         if self.idle:
             columns = dict.fromkeys((source.name for source in recipe.sources), _zeros(self.table.n_rows))
         for source in recipe.needed(self.idle):
-            name = self.name_of(source.name) or require_column(source.name, self.table.names)
+            name = self.name_of(source.name) or self._finder.require(source.name)
             columns[source.name] = column = self.table.column(name, source.type)
             if "%" in self.table.clues(name) and _has_other_scale(column, source):
                 raise InputError(
@@ -165,7 +165,7 @@ class NewRows:
         if given is not None and not isinstance(given, str):
             columns = number_columns("weights", given, self.table.n_rows, self.rules)
             return checked_weights(columns, self.table)
-        name = require_column(given, self.table.names) if given else name and self.name_of(name)
+        name = self._finder.require(given) if given else name and self.name_of(name)
         return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None
 
     def lacking_weights(self) -> list[Finding]:

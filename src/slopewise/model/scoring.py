@@ -96,7 +96,9 @@ class Scored:
             return self._blanked(self.record.loss.mean(self.scores)[0].copy())
         plain = len({type(label) for label in classes}) == 1 and not self.unusable.any()
         labels = np.array(classes, dtype=None if plain else object)
-        labels = labels[predicted_class(self.record.loss.mean(self.scores), threshold)]
+        # Softmax keeps the order of its scores, and would take two more arrays of their size.
+        chances = self.scores if len(self.scores) > 1 else self.record.loss.mean(self.scores)
+        labels = labels[predicted_class(chances, threshold)]
         if not plain:
             labels[self.unusable] = None
         return labels

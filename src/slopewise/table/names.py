@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 
 from slopewise.errors import InputError
 from slopewise.table.limits import MAX_COLUMNS
@@ -35,28 +36,37 @@ def folded(name: str) -> str:
     return _INVISIBLE.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
-def find_column(wanted: str, names: Sequence[str]) -> str | None:
-    """The column called `wanted`: exactly, or else regardless of case, spacing and Unicode form."""
-    if wanted in names:
-        return wanted
-    key = folded(wanted)
-    matches = [name for name in names if folded(name) == key]
-    if len(matches) > 1:
-        raise InputError(f"{quoted(wanted)} could be any of {listed(matches)}; type the name exactly.")
-    return matches[0] if matches else None
+class Finder:
+    """Finds a column by its name: exactly, or else regardless of case, spacing and Unicode form."""
 
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names, self._exact = names, set(names)
 
-def require_column(wanted: str, names: Sequence[str]) -> str:
-    """As `find_column`, but a name that matches nothing is an error that suggests the nearest."""
-    found = find_column(wanted, names)
-    if found is not None:
-        return found
-    from difflib import get_close_matches
+    def __contains__(self, name: str) -> bool:
+        return name in self._exact
 
-    by_key = {folded(name): name for name in names}
-    near = get_close_matches(folded(wanted), by_key, n=1)
-    hint = f" (did you mean {quoted(by_key[near[0]])}?)" if near else ""
-    raise InputError(f"There is no column {quoted(wanted)}{hint}; the columns are {listed(names)}.")
+    def find(self, wanted: str) -> str | None:
+        matches = [wanted] if wanted in self._exact else self._alike.get(folded(wanted), [])
+        if len(matches) > 1:
+            raise InputError(f"{quoted(wanted)} could be any of {listed(matches)}; type the name exactly.")
+        return matches[0] if matches else None
+
+    def require(self, wanted: str) -> str:
+        """A name that matches nothing is an error that suggests the nearest."""
+        if (found := self.find(wanted)) is not None:
+            return found
+        from difflib import get_close_matches
+
+        near = get_close_matches(folded(wanted), self._alike, n=1)
+        hint = f" (did you mean {quoted(self._alike[near[0]][-1])}?)" if near else ""
+        raise InputError(f"There is no column {quoted(wanted)}{hint}; the columns are {listed(self.names)}.")
+
+    @cached_property
+    def _alike(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self.names:
+            alike.setdefault(folded(name), []).append(name)
+        return alike
 
 
 def numbered_names(count: int) -> list[str]:

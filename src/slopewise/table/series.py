@@ -21,7 +21,7 @@ from slopewise.table.spelling.dates import (
     quick_dates,
     without_marked_days,
 )
-from slopewise.table.spelling.kinds import category_column, tidied, type_cells
+from slopewise.table.spelling.kinds import category_column, quick_text, tidied, type_cells
 from slopewise.table.spelling.numerals import quick_numbers
 from slopewise.table.spelling.rules import CODES, Rules
 
@@ -134,6 +134,8 @@ class SeriesTable(Table):
         if series.dtype == pl.String and kind in (None, "date") and not self.rules.na:
             series = series if (times := quick_dates(series)) is None else times
         dtype = series.dtype
+        if dtype == pl.String and stored and kind == "text":
+            return quick_text(name, series, self.rules, stored)
         if dtype.is_nested() or dtype == pl.Binary:
             raise InputError(
                 f"Column {quoted(name)} holds lists, records or bytes; leave it out with --drop."

@@ -16,7 +16,7 @@ from slopewise.findings import Finding
 from slopewise.options import Options
 from slopewise.table.arrays import ArrayTable
 from slopewise.table.base import Label, Table
-from slopewise.table.names import find_column, quoted
+from slopewise.table.names import Finder, quoted
 from slopewise.table.sources import is_names
 
 
@@ -125,7 +125,7 @@ def _references(given: str | dict[Any, Any] | None, names: list[str], target: st
     name = ""
     for part in given.split(","):
         key, sign, level = part.partition("=")
-        if not pairs or (sign and find_column(key.strip(), list({*names, target})) is not None):
+        if not pairs or (sign and Finder(list({*names, target})).find(key.strip()) is not None):
             name = key.strip()
             pairs[name] = level
         else:

@@ -26,6 +26,8 @@ from slopewise.output.plots.inputs import Input, Inputs
 from slopewise.output.plots.subject import NoSuchPlot, Subject, binned_means, dots_note, source_of
 
 _MAP_POINTS = 240
+# Hundreds of classes get a coarser map.
+_MOST_MAP_SCORES = 6e6
 _MOST_LABELLED_DOTS = 8
 
 
@@ -142,7 +144,8 @@ def _map(title: str, inputs: Inputs) -> tuple[Canvas, Array, Array, Scored]:
     across, up = inputs.axes
     canvas = Canvas(title, source_of(inputs.part), 4.3)
     few_rows = len(across.at) < 20
-    x, y = np.meshgrid(*(axis.grid(_MAP_POINTS, 0.25 if few_rows else 0.05) for axis in inputs.axes))
+    points = min(_MAP_POINTS, int((_MOST_MAP_SCORES / len(inputs.record.coef)) ** 0.5))
+    x, y = np.meshgrid(*(axis.grid(points, 0.25 if few_rows else 0.05) for axis in inputs.axes))
     canvas.axes.grid(False)
     canvas.axes.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
     canvas.name_axes(across.name, up.name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -86,6 +87,7 @@ class File:
         keys = hive_keys(self.path.relative_to(self.root))
         return KeyedTable(table, keys) if keys and isinstance(table, SeriesTable) else table
 
+    @cached_property
     def table_bytes(self) -> int:
         """About how large the table is in memory."""
         head = self.read(0, _WINDOW_BYTES)
@@ -102,7 +104,7 @@ class File:
 
     def split(self, piece_bytes: int) -> list[Piece]:
         """Pieces of about this size in memory. Only plain text and Parquet can be cut."""
-        count = -(-self.table_bytes() // piece_bytes)
+        count = -(-self.table_bytes // piece_bytes)
         if count <= 1:
             return [self]
         head = self.read(0, _HEAD_BYTES)

@@ -28,6 +28,7 @@ from slopewise.table.spelling.rules import (
 )
 from slopewise.table.spelling.strays import StrayError
 
+_FEW_CELLS = 2000
 _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
 
 
@@ -51,6 +52,19 @@ def category_column(
 def tidied(text: pl.Series) -> pl.Series:
     """Cells without the differences that nobody can see."""
     return text.str.strip_chars(PADDING).str.replace_all("\xa0", " ", literal=True).str.normalize("NFC")
+
+
+def quick_text(name: str, text: pl.Series, rules: Rules, stored: CellType) -> Column | None:
+    """A few cells that need no tidying and are no gaps, for which polars' calls would be most of the work."""
+    if len(text) > _FEW_CELLS:
+        return None
+    cells, gaps = text.to_list(), MISSING | rules.marked_levels
+    if not all(
+        cell and cell.isascii() and cell == cell.strip(PADDING) and cell not in gaps for cell in cells
+    ):
+        return None
+    places = {level: place for place, level in enumerate(sorted(set(cells)))}
+    return Column(name, stored, np.array([places[cell] for cell in cells], np.int32), tuple(places))
 
 
 def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category: bool) -> Column:

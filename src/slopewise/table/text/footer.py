@@ -163,28 +163,32 @@ def _summed(
 ) -> list[NDArray[np.float64]]:
     """The numbers of each column in which the rest add up to one of these multiples of a row."""
     found, others = [], range(len(columns[0]))[rest]
-    numeric = (column for column in columns if (cell := column[row]) is not None and not _is_word(cell))
-    for column in islice(numeric, _MOST_SUMMED):
+    few = others.start, min(len(others) // max(multiples), 8)
+    numeric = ((c, cell) for c in columns if (cell := c[row]) is not None and not _is_word(cell))
+    for column, cell in islice(numeric, _MOST_SUMMED):
         # A few rows clear nearly every column.
-        if any(_exceeds(column, row, others[: min(len(others) // max(multiples), 8)], mark) for mark in ".,"):
+        if _outweighs(cell, column.slice(*few).to_list()):
             for values in (reading.fill_null(0).to_numpy() for reading in _readings(column)):
-                if np.isclose(values[rest].sum() / values[row], multiples, tolerance, 0).any():
+                if np.any(np.abs(values[rest].sum() / values[row] - multiples) <= tolerance):
                     found.append(values)
                     break
     return found
 
 
-def _exceeds(column: pl.Series, row: int, others: range, mark: str) -> bool:
-    """Whether it is at least their sum. `_readings` would cost far more for a handful of cells."""
+def _outweighs(own: str | float, others: list[str | float | None]) -> bool:
+    """Under either decimal mark. `_readings` would cost far more for a handful of cells."""
 
-    def size(cell: str | float | None) -> float:
+    def size(cell: str | float | None, mark: str) -> float:
         if not isinstance(cell, str):
-            return cell or 0.0
-        digits = re.sub(f"[^-0-9{mark}]", "", cell).replace(",", ".")
+            return abs(cell or 0.0)
+        digits = re.sub(f"[^0-9{mark}]", "", cell).replace(",", ".")
         return float(digits) if is_plain(digits) else 0.0
 
-    own, sizes = abs(size(column[row])), [size(column[other]) for other in others]
-    return own > 0 and (1.001 * own >= abs(sum(sizes)) or own >= _MULTIPLE * max(map(abs, sizes)))
+    for mark in ".," if isinstance(own, str) else ".":
+        sizes = [size(cell, mark) for cell in others]
+        if size(own, mark) > 0.999 * min(sum(sizes), _MULTIPLE * max(sizes)):
+            return True
+    return False
 
 
 def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
