@@ -57,6 +57,11 @@ def with_profiles(
         statistic[0, column] = found.statistic if found else np.nan
         costs[column] = profile.turns - before if found else np.inf
 
+    def find_interval(column: int) -> None:
+        if _TESTS_PER_INTERVAL * costs[column] < (most := min(_TESTS_PER_INTERVAL * patience, 3)):
+            ends = profile.within(most, partial(profile.interval, column, inference.se[0, column]))
+            low[0, column], high[0, column] = ends or (low[0, column], high[0, column])
+
     for column in _for_turns(profile, 1, separating):
         test_term(column)
     # A small table's intervals are the most likely to be wanted.
@@ -64,9 +69,9 @@ def with_profiles(
     for column in _for_turns(profile, turns, dict.fromkeys(separating + kept.tolist())):
         if column not in costs:
             test_term(column)
-        if _TESTS_PER_INTERVAL * costs[column] < (most := min(_TESTS_PER_INTERVAL * patience, 3)):
-            ends = profile.within(most, partial(profile.interval, column, inference.se[0, column]))
-            low[0, column], high[0, column] = ends or (np.nan, np.nan)
+        find_interval(column)
+    for column in _for_turns(profile, 0.5, profile.outreached(low[0], high[0])):
+        find_interval(column)
     inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint_tests)
     if np.isnan(statistic).all():
         return inference

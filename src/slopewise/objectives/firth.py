@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
 from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
-from slopewise.linalg import Array
+from slopewise.linalg import Array, Covariance, damped_inverse_root, inverse_root, lower_pairs
 from slopewise.losses import Logistic
-from slopewise.objectives.curvature import Full
+from slopewise.objectives.curvature import Full, Hessian
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 from slopewise.objectives.repeats import without_repeats
+from slopewise.objectives.written_out import WrittenOut, written_out
 
-# Multiply-adds that the true Hessian may take. It costs terms cubed for each row.
+# The work that the true Hessian may take.
 _MOST_HESSIAN_WORK = 5e7
 # A row whose penalty adds less than this share to its curvature is not worth summing for that.
 _LEAST_BEND = 0.02
@@ -37,60 +38,110 @@ class Firth:
     @property
     def is_small(self) -> bool:
         """Whether the true Hessian is within reach. It is with few rows that the penalty bends the most."""
-        return self.likelihood.engine.n_rows * self.likelihood.basis.size**3 <= _MOST_HESSIAN_WORK
+        return self._rows is not None
 
     @property
     def work(self) -> float:
         """About what one evaluation costs, in multiply-adds, of which 1e10 take a second."""
         engine, size = self.likelihood.engine, self.likelihood.basis.size
         if self.is_small:
-            return 3e6 + (20 + engine.n_rows) * size**3
+            return 2e6 + 30 * size**3 + min(_skew_work(engine.n_rows, size))
         return 1e7 + 5 * size**3 + 2.5 * engine.n_stored * (size + 20)
 
-    def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        basis, total = self.likelihood.basis, self.likelihood.total_weight
-        point = self.likelihood.evaluate(parameters, "exact")
-        information = point.curvature
-        assert isinstance(information, Full)
-        if information.singular or not np.abs(information.root).max() < 1e100:
-            return Point(parameters, np.inf, point.gradient)
-        root = information.root / np.sqrt(total)
-        sums = partial(_adjustment, basis, basis.expand(parameters), basis.expand(root.T), self.is_small)
-        gradient, bend, third = self.likelihood.engine.sum(sums)
-        value = point.value + float(np.log(information.root.diagonal()).sum()) / self.n
-        gradient = point.gradient + basis.pull(gradient) / self.n
-        if not self.is_small:
-            estimate = information.matrix + pull_gram(basis, bend) / self.n
-            return Point(parameters, value, gradient, Full(estimate, exact=False))
-        # In coordinates where X'WX is the identity. The objective is not convex everywhere, so a step goes
-        # downhill only if negative curvature is turned over.
-        values, vectors = np.linalg.eigh(np.eye(len(root)) + (bend + third @ third.T / 2) * total / self.n)
-        back = information.matrix @ information.root @ vectors
-        hessian = back * np.maximum(np.abs(values), 1e-3) @ back.T
-        return Point(parameters, value, gradient, Full(hessian, exact=True))
+    def evaluate(self, parameters: Array, detail: Detail = None, along: Array | None = None) -> Point:
+        """The gradient and curvature are taken `along` these directions, if any are given."""
+        rows, basis = self._rows, self.likelihood.basis
+        if rows is None:
+            point, information = self.likelihood.with_hessian(parameters)
+        else:
+            point, mean = rows.point_and_mean(parameters)
+            information = rows.hessian(mean)
+        root = inverse_root(information)
+        if root is None or not np.abs(root).max() < 1e100:
+            return Point(parameters, np.inf, _along(along, point.gradient))
+        value = point.value + float(np.log(root.diagonal()).sum()) / self.n
+        if rows is None:
+            root = basis.expand(root.T) / np.sqrt(self.likelihood.total_weight)
+            pull, bend = self.likelihood.engine.sum(partial(_sums, basis, basis.expand(parameters), root))
+            gradient = point.gradient + basis.pull(pull) / self.n
+            estimate = information + pull_gram(basis, bend) / self.n
+            curvature: Hessian = Full(_along(along, _along(along, estimate).T), exact=False)
+        else:
+            whitened = root.T @ rows.columns
+            leverage = rows.shares * Logistic.curvature(mean[0]) * np.einsum("ij,ij->j", whitened, whitened)
+            gradient = point.gradient + rows.columns @ (leverage * (mean[0] - 0.5)) / self.n
+            curvature = _TrueHessian(partial(self._matrices, rows, mean[0], whitened, leverage, along))
+        return Point(parameters, value, _along(along, gradient), curvature)
+
+    @cached_property
+    def _rows(self) -> WrittenOut | None:
+        work = min(_skew_work(self.likelihood.engine.n_rows, self.likelihood.basis.size))
+        return written_out(self.likelihood, np.inf) if work <= _MOST_HESSIAN_WORK else None
+
+    def _matrices(
+        self, rows: WrittenOut, mean: Array, whitened: Array, leverage: Array, along: Array | None
+    ) -> tuple[Array, Array]:
+        """X'WX, and the whole Hessian."""
+        columns = rows.columns if along is None else along @ rows.columns
+        weights = rows.shares * (curvature := Logistic.curvature(mean))
+        skewed = columns * (weights * (1 - 2 * mean))
+        by_rows, by_columns = _skew_work(*whitened.shape[::-1])
+        if by_rows < by_columns:
+            skew = skewed @ np.square(whitened.T @ whitened) @ skewed.T
+        else:
+            # Each pair of columns is taken once, and stands for both of its orders.
+            first, second = lower_pairs(len(whitened))
+            third = np.hstack([skewed * row @ whitened[: at + 1].T for at, row in enumerate(whitened)])
+            skew = third * (1 + (first != second)) @ third.T
+        information = columns * weights @ columns.T
+        bend = columns * (leverage * (3 * curvature - 0.5)) @ columns.T
+        return information, information + (bend + skew / 2) / self.n
 
 
-def _adjustment(basis: Basis, coef: Array, root: Array, exact: bool, block: Block) -> tuple[Array, Any, Any]:
-    """The penalty's gradient and, if `exact`, the two parts of its Hessian, or else an X'WX to steer by."""
+class _TrueHessian(Hessian):
+    """Formed only when a step is taken from its point, which many trial points never see."""
+
+    exact, singular = True, False
+
+    def __init__(self, matrices: Callable[[], tuple[Array, Array]]) -> None:
+        self._matrices = matrices
+
+    @cached_property
+    def _root(self) -> Array:
+        information, hessian = self._matrices()
+        if (root := inverse_root(hessian)) is not None:
+            return root
+        # The objective is not convex everywhere, and a step goes downhill only if negative curvature is
+        # turned over. That is done in coordinates where X'WX is the identity.
+        root = damped_inverse_root(information)[0]
+        values, vectors = np.linalg.eigh(root.T @ hessian @ root)
+        return np.asarray(root @ vectors / np.sqrt(np.maximum(np.abs(values), 1e-3)))
+
+    def solve(self, gradient: Array) -> Array:
+        return np.asarray(gradient @ self._root @ self._root.T)
+
+    def inverse(self) -> Covariance:
+        return Covariance(self._root, np.zeros(len(self._root)))
+
+
+def _along(directions: Array | None, rows: Array) -> Array:
+    return rows if directions is None else rows @ directions.T
+
+
+def _skew_work(n_rows: int, size: int) -> tuple[float, float]:
+    """Of the Hessian's costly part, from each pair of rows or from each pair of columns."""
+    return n_rows**2 * (10 + size), 5e4 * size + n_rows * (size**2 * (10 + size / 3) + 500)
+
+
+def _sums(basis: Basis, coef: Array, root: Array, block: Block) -> tuple[Array, Array]:
+    """The penalty's gradient, and an X'WX to steer by."""
     block, loss = basis.prepare(block), Logistic()
     mean = loss.mean(scores := block.scores(coef))
     curvature = loss.curvature(mean)[0]
     weights = block.weigh(curvature)
-    projected = block.x.times(root) if exact else None
-    squares = (
-        block.x.squared_scores(root) if projected is None else np.einsum("ij,ij->j", projected, projected)
-    )
-    leverage = weights * squares
-    gradient = block.x.transpose_times(leverage * (mean - 0.5))
-    if projected is None:
-        # The penalty pulls each row's score to zero, as its leverage in even odds would. The secant of that
-        # pull, unlike its slope, lasts far into the tails, and so keeps a rare level from being thrown there.
-        secant = leverage * np.maximum(np.abs(mean[0] - 0.5) / (np.abs(scores[0]) + 1e-9), curvature)
-        return gradient, block.x.gram(np.where(secant > _LEAST_BEND * weights, secant, 0.0)), None
-    skewed = projected * (weights * (1 - 2 * mean[0]))
-    # Each pair of columns is taken once, and stands for both of its orders.
-    halves = [skewed * row @ projected[: at + 1].T for at, row in enumerate(projected)]
-    for half in halves:
-        half[:, :-1] *= np.sqrt(2)
-    third = np.hstack(halves)
-    return gradient, (projected * (leverage * (3 * curvature - 0.5))) @ projected.T, third
+    leverage = weights * block.x.squared_scores(root)
+    # The penalty pulls each row's score to zero, as its leverage in even odds would. The secant of that
+    # pull, unlike its slope, lasts far into the tails, and so keeps a rare level from being thrown there.
+    secant = leverage * np.maximum(np.abs(mean[0] - 0.5) / (np.abs(scores[0]) + 1e-9), curvature)
+    bend = block.x.gram(np.where(secant > _LEAST_BEND * weights, secant, 0.0))
+    return block.x.transpose_times(leverage * (mean - 0.5)), bend

@@ -37,14 +37,14 @@ class WrittenOut:
         self.weighted, self.observed = self.columns * self.shares, likelihood.loss.observed(rows.y)
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        point, mean = self._point_and_mean(parameters)
+        point, mean = self.point_and_mean(parameters)
         if detail:
-            point.curvature = Full(self._hessian(mean), len(mean), exact=True)
+            point.curvature = Full(self.hessian(mean), len(mean), exact=True)
         return point
 
     def with_hessian(self, parameters: Array) -> tuple[Point, Array]:
-        point, mean = self._point_and_mean(parameters)
-        return point, self._hessian(mean)
+        point, mean = self.point_and_mean(parameters)
+        return point, self.hessian(mean)
 
     def at_many(self, points: Array) -> tuple[Array, Array, Array]:
         """The values, gradients and Hessians at rows of flat parameters, without any ridge."""
@@ -79,7 +79,7 @@ class WrittenOut:
         places[first, second] = places[second, first] = np.arange(len(first))
         return self.weighted[first] * self.columns[second], places
 
-    def _point_and_mean(self, parameters: Array) -> tuple[Point, Array]:
+    def point_and_mean(self, parameters: Array) -> tuple[Point, Array]:
         scores = parameters @ self.columns
         if self.rows.offset is not None:
             scores += self.rows.offset
@@ -87,7 +87,7 @@ class WrittenOut:
         gradient = (mean - self.observed) @ self.weighted.T
         return self.likelihood.point(parameters, float(values @ self.shares), gradient), mean
 
-    def _hessian(self, mean: Array) -> Array:
+    def hessian(self, mean: Array) -> Array:
         if len(mean) == 1:
             curvature = self.likelihood.loss.curvature(mean)
             weighted = self.weighted if curvature is None else self.weighted * curvature

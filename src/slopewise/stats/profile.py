@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from slopewise.linalg import Array
-from slopewise.objectives.curvature import Full
+from slopewise.objectives.curvature import Hessian
 from slopewise.objectives.firth import Firth
 from slopewise.objectives.likelihood import Detail, Point
 from slopewise.solvers.newton import Plan, minimize
 
 Result = TypeVar("Result")
+# The root of the statistic, the parameters, and whether they settled.
+_Fit = tuple[float, Array, bool]
 
 # The normal quantile of a 95% interval.
-_QUANTILE = 1.959963984540054
+_QUANTILE, _CLOSE = 1.959963984540054, 1e-5
+_SCATTERED_STARTS = 3
 # Multiply-adds that take about a second, and the evaluations that such a turn allows however long they take.
 _TURN, _EVALUATIONS_PER_TURN = 1e10, 20
 
@@ -30,7 +33,7 @@ class _OutOfTurnsError(Exception):
 class _Restricted:
     """The objective along some directions only. The penalty stays that of the whole model."""
 
-    evaluate_whole: Callable[[Array], Point]
+    evaluate_whole: Callable[[Array, Array], Point]
     origin: Array
     directions: Array
 
@@ -38,19 +41,15 @@ class _Restricted:
         return np.asarray(self.origin + parameters @ self.directions)
 
     def evaluate(self, parameters: Array, detail: Detail = None) -> Point:
-        point = self.evaluate_whole(self.whole(parameters))
-        curvature = None
-        if isinstance(point.curvature, Full):
-            matrix = self.directions @ point.curvature.matrix @ self.directions.T
-            curvature = Full(matrix, exact=point.curvature.exact)
-        return Point(parameters, point.value, point.gradient @ self.directions.T, curvature)
+        point = self.evaluate_whole(self.whole(parameters), self.directions)
+        return Point(parameters, point.value, point.gradient, point.curvature)
 
 
 class Profile:
     def __init__(self, objective: Firth, parameters: Array) -> None:
         self.objective, self.best = objective, objective.evaluate(parameters)
-        assert isinstance(self.best.curvature, Full)
-        self.root = self.best.curvature.root
+        assert isinstance(self.best.curvature, Hessian)
+        self.root = self.best.curvature.inverse().shared
         basis = objective.likelihood.basis
         # Row j gives coefficient j, in the user's units, from the parameters.
         self.readers = basis.to_user(np.eye(basis.size)).T
@@ -59,6 +58,8 @@ class Profile:
         # Work is counted, not timed, so that results repeat.
         self.turns_each = min(objective.work / _TURN, 1 / _EVALUATIONS_PER_TURN)
         self.turns, self._limit = 0.0, np.inf
+        # The parameters at each end found. One can lie in a valley that another term's search would miss.
+        self._ends = [self.best.parameters]
 
     def within(self, turns: float, work: Callable[[], Result]) -> Result | None:
         """None if it would take more."""
@@ -68,28 +69,45 @@ class Profile:
         except _OutOfTurnsError:
             return None
 
-    def _evaluate(self, parameters: Array) -> Point:
+    def _evaluate(self, parameters: Array, along: Array) -> Point:
         if self.turns >= self._limit:
             raise _OutOfTurnsError
         self.turns += self.turns_each
-        return self.objective.evaluate(parameters)
+        return self.objective.evaluate(parameters, along=along)
 
     def ratio_statistic(self, columns: Array) -> float:
         """Twice the penalized log-likelihood lost by holding these coefficients at zero."""
-        return self._hold(columns, np.zeros(len(columns)), self.best.parameters, 0.0)[0]
+        fits = self._held(columns, np.zeros(len(columns)), self.best.parameters)
+        return _least(fits, 0.0, self.is_rugged)[0] ** 2
 
     def interval(self, column: int, se: float) -> tuple[float, float]:
         return self._bound(column, -_QUANTILE * se), self._bound(column, _QUANTILE * se)
 
+    def outreached(self, low: Array, high: Array) -> list[int]:
+        """The columns whose intervals leave out a point that is an end of another's."""
+        seen, slack = np.vstack(self._ends) @ self.readers.T, 1e-3 * (high - low)
+        return list(
+            np.flatnonzero((seen.min(axis=0) < low - slack) | (seen.max(axis=0) > high + slack)).tolist()
+        )
+
     def _bound(self, column: int, distance: float) -> float:
         """Secant steps on the root of the statistic, which is nearly linear, kept inside a bracket."""
-        estimate, start = float(self.readers[column] @ self.best.parameters[0]), self.best.parameters
-        inside, outside, multiple, last = 0.0, np.inf, 1.0, (0.0, 0.0)
+        seen = np.vstack(self._ends) @ self.readers[column]
+        estimate = seen[0]
+        reaches = (seen - estimate) / distance
+        start = self._ends[reaches.argmax() if reaches.max() > 1 else 0]
+        inside, outside, multiple, last = 0.0, np.inf, max(reaches.max(), 1.0), (0.0, 0.0)
         for _ in range(30):
             held = np.array([estimate + multiple * distance])
-            statistic, fitted = self._hold(np.array([column]), held, start, (_QUANTILE - 1e-5) ** 2)
-            height = np.sqrt(statistic)
-            if abs(height - _QUANTILE) < 1e-5:
+            fits = self._held(np.array([column]), held, start)
+            height, fitted = _least(fits, _QUANTILE - _CLOSE, is_thorough=False)
+            # Other starts are tried only where this one would end the search.
+            if self.is_rugged and (abs(height - _QUANTILE) < _CLOSE or multiple - inside < 0.02 * inside):
+                other = _least(fits, _QUANTILE - 2 * _CLOSE, is_thorough=True)
+                if other[0] < height - _CLOSE:
+                    (height, fitted), outside, last = other, np.inf, (0.0, 0.0)
+            if abs(height - _QUANTILE) < _CLOSE:
+                self._ends += [fitted] * self.is_rugged
                 return float(held[0])
             if height < _QUANTILE:
                 inside, start = multiple, fitted
@@ -107,39 +125,45 @@ class Profile:
             multiple = guess if inside < guess < limit else (inside + limit) / 2
         return float(estimate + outside * distance) if np.isfinite(outside) else np.nan
 
-    def _hold(self, columns: Array, values: Array, start: Array, enough: float) -> tuple[float, Array]:
-        """The least statistic with these coefficients held, or the first below `enough`, and where."""
+    def _held(self, columns: Array, values: Array, start: Array) -> Iterator[_Fit]:
+        """Fits with these coefficients held, each from another start."""
         # In coordinates where the curvature is the identity, the shortest move is the best first guess.
         readers = self.readers[columns] @ self.root
         lengths = np.linalg.norm(readers, axis=1)
         left, singular, right = np.linalg.svd(readers / lengths[:, None])
         directions = right[len(columns) :] @ self.root.T
 
-        def from_near(point: Array) -> _Restricted:
+        def fit_near(point: Array) -> _Fit:
             missing = (values - self.readers[columns] @ point[0]) / lengths
             origin = point + self.root @ (right[: len(columns)].T @ (missing @ left / singular))
-            return _Restricted(self._evaluate, origin, directions)
+            restricted = _Restricted(self._evaluate, origin, directions)
+            plan = firth_plan(self.objective, 1e-4 / np.sqrt(self.objective.n))
+            solution = minimize(restricted, np.zeros((1, len(directions))), plan)
+            height = np.sqrt(max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0))
+            return height, restricted.whole(solution.parameters), solution.status == "converged"
 
-        # Where classes are separated the likelihood is a long valley that points away from zero, and far
-        # from the estimate a guess can saturate every row, as the smallest parameters cannot.
-        nearest = from_near(start)
-        smallest = nearest.whole(np.linalg.lstsq(directions.T, -nearest.origin[0])[0][None, :])
-        starts = [nearest, from_near(smallest)]
+        yield (first := fit_near(start))
+        # Where classes are separated the likelihood is a long valley that points away from zero.
         for point in start, self.best.parameters:
             now = float(self.readers[columns[0]] @ point[0])
             if len(columns) == 1 and now * values[0] > 0:
-                starts.insert(-1, from_near(point * values[0] / now))
-        zero, found = np.zeros((1, len(directions))), (np.inf, start)
-        for restricted in starts:
-            solution = minimize(
-                restricted, zero, firth_plan(self.objective, 1e-4 / np.sqrt(self.objective.n))
-            )
-            statistic = max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0)
-            if statistic < found[0]:
-                found = statistic, restricted.whole(solution.parameters)
-            if found[0] <= enough or (solution.status == "converged" and not self.is_rugged):
-                break
-        return found
+                yield fit_near(point * values[0] / now)
+        # Far from the estimate a guess can saturate every row, as the smallest parameters cannot.
+        yield fit_near(first[1] + np.linalg.lstsq(directions.T, -first[1][0])[0] @ directions)
+        for factors in np.random.default_rng(0).uniform(
+            -1, 2, (_SCATTERED_STARTS * self.is_rugged, start.size)
+        ):
+            yield fit_near(first[1] * factors)
+
+
+def _least(fits: Iterator[_Fit], enough: float, is_thorough: bool) -> tuple[float, Array]:
+    """The least height, or the first below `enough`, and where. Unless thorough, one that settles will do."""
+    found = np.inf, np.empty(0)
+    for height, parameters, converged in fits:
+        found = (height, parameters) if height < found[0] else found
+        if found[0] <= enough or (converged and not is_thorough):
+            break
+    return found
 
 
 def firth_plan(objective: Firth, tolerance: float) -> Plan:
