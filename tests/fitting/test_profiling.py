@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import slopewise as sw
 from slopewise.fitting.exact import firth
+from slopewise.objectives import firth as objective
 from slopewise.objectives import repeats
 from slopewise.objectives.firth import Firth
 from slopewise.stats import profile
@@ -96,7 +97,7 @@ def test_repeated_rows_are_merged_and_change_no_figure(robust, monkeypatch):
     monkeypatch.setattr(
         Firth,
         "evaluate",
-        lambda own, *given: sizes.add(own.likelihood.engine.n_rows) or evaluate(own, *given),
+        lambda own, *given, **more: sizes.add(own.likelihood.engine.n_rows) or evaluate(own, *given, **more),
     )
     merged = sw.fit(table, firth=True, robust=robust).to_dict()
     assert max(sizes) < 150
@@ -120,3 +121,58 @@ def test_the_highest_of_several_maxima_is_found(seed):
     starts = [np.linalg.lstsq(x, size * (y - 0.5) + rng.normal(size=24))[0] for size in range(1, 25)]
     highest = -min(optimize.minimize(cost, start).fun for start in starts)
     assert sw.fit(x[:, 1:], y).to_dict()["penalized_loglik"] >= highest - 1e-6
+
+
+@pytest.mark.parametrize("most_copied", [0, np.inf])
+def test_a_long_table_that_is_separated_on_one_side_gets_firths_estimate(most_copied, monkeypatch):
+    monkeypatch.setattr(objective, "_MOST_COPIED", most_copied)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20_000, 2))
+    y = x[:, 0] + rng.logistic(size=len(x)) > 0
+    x[:, 1] = np.maximum(x[:, 1], 0) * y
+    figures = sw.fit(x, y, robust="hc1").to_dict()
+    rows, coef = np.c_[np.ones(len(x)), x], np.array([*figures["coef"].values()])
+    chance = special.expit(rows @ coef)
+    basis, upper = np.linalg.qr(rows * np.sqrt(chance * (1 - chance))[:, None])
+    score = (y - chance + np.sum(basis**2, axis=1) * (0.5 - chance)) @ rows
+    assert figures["method"] == "firth"
+    assert np.abs(np.linalg.solve(upper, np.linalg.solve(upper.T, score)) / coef).max() < 1e-8
+
+
+@pytest.mark.parametrize("n_rows", [30, 600])
+def test_the_true_hessian_matches_finite_differences(n_rows, monkeypatch):
+    rng, found = np.random.default_rng(0), []
+    monkeypatch.setattr(firth, "_of_near_rows", lambda _, its: found.append(its))
+    x = rng.normal(size=(n_rows, 3))
+    sw.fit(x, x[:, 0] + rng.logistic(size=n_rows) > 0, firth=True, weights=rng.integers(1, 4, n_rows))
+    at, along = rng.normal(size=(1, 4)) / 2, rng.normal(size=(3, 4))
+
+    def point(move):
+        return found[0].evaluate(at + move @ along, along=along)
+
+    pairs = [(point(step), point(-step)) for step in 1e-5 * np.eye(3)]
+    here = point(np.zeros(3))
+    assert here.gradient[0] == pytest.approx([(up.value - down.value) / 2e-5 for up, down in pairs], rel=1e-6)
+    hessian = np.vstack([(up.gradient - down.gradient) / 2e-5 for up, down in pairs])
+    assert here.curvature.solve(hessian) == pytest.approx(np.eye(3), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:scipy")
+@pytest.mark.parametrize("seed", [0, 7, 9])
+def test_a_profile_with_several_valleys_follows_the_lowest(seed):
+    rng = np.random.default_rng(seed)
+    x = np.c_[np.ones(20), rng.lognormal(size=(20, 3))]
+    y = x[:, 1] + x[:, 2] / 2 > np.median(x[:, 1] + x[:, 2] / 2)
+    figures = sw.fit(x[:, 1:], y).to_dict()
+
+    def cost(others, held):
+        chance = special.expit(z := x @ np.insert(others, 1, held))
+        information = np.linalg.slogdet(x.T * (chance * (1 - chance)) @ x + 1e-200 * np.eye(4))[1]
+        return 2 * np.sum(np.logaddexp(0, z) - y * z) - information + 2 * figures["penalized_loglik"]
+
+    def statistic(held):
+        starts = (1 + abs(held)) * rng.normal([-2, 0.5, 0], 0.5, (20, 3))
+        return min(optimize.minimize(cost, start, held).fun for start in starts)
+
+    assert statistic(figures["high"]["x1"]) > 3.84145 - 1e-3
+    assert stats.chi2.isf(figures["p_lr"]["x1"], 1) < statistic(0.0) + 1e-3

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from slopewise.objectives.likelihood import Detail, Likelihood, Point
 from slopewise.objectives.repeats import without_repeats
 from slopewise.objectives.written_out import WrittenOut, written_out
 
-# The work that the true Hessian may take.
-_MOST_HESSIAN_WORK = 5e7
+# The true Hessian saves most steps, so it may take this many times the work, on a copy of so many values.
+_MOST_DEARER, _MOST_COPIED = 4, 2_000_000
+# An inverse root of X'WX with entries beyond this has lost half of its digits.
+_MOST_UNREFINED = 1e4
 # A row whose penalty adds less than this share to its curvature is not worth summing for that.
 _LEAST_BEND = 0.02
 
@@ -33,7 +36,9 @@ class Firth:
     @staticmethod
     def of(likelihood: Likelihood, n: float) -> Firth:
         """With equal rows merged, if that is less work."""
-        return min(Firth(likelihood, n), Firth(without_repeats(likelihood), n), key=lambda firth: firth.work)
+        return min(
+            Firth(likelihood, n), Firth(without_repeats(likelihood), n), key=lambda firth: firth.search_work
+        )
 
     @property
     def is_small(self) -> bool:
@@ -43,10 +48,12 @@ class Firth:
     @property
     def work(self) -> float:
         """About what one evaluation costs, in multiply-adds, of which 1e10 take a second."""
-        engine, size = self.likelihood.engine, self.likelihood.basis.size
-        if self.is_small:
-            return 2e6 + 30 * size**3 + min(_skew_work(engine.n_rows, size))
-        return 1e7 + 5 * size**3 + 2.5 * engine.n_stored * (size + 20)
+        return self._works[self.is_small]
+
+    @property
+    def search_work(self) -> float:
+        """What compares whole searches, since dearer evaluations make for fewer."""
+        return min(self._works)
 
     def evaluate(self, parameters: Array, detail: Detail = None, along: Array | None = None) -> Point:
         """The gradient and curvature are taken `along` these directions, if any are given."""
@@ -57,12 +64,14 @@ class Firth:
             point, mean = rows.point_and_mean(parameters)
             information = rows.hessian(mean)
         root = inverse_root(information)
-        if root is None or not np.abs(root).max() < 1e100:
+        if root is None or not (largest := np.abs(root).max()) < 1e100:
             return Point(parameters, np.inf, _along(along, point.gradient))
+        if largest > _MOST_UNREFINED:
+            # What rounding left in the factor shows in the whitened columns, and is factored out in turn.
+            root = root @ damped_inverse_root(self._summed(_whitened_gram, parameters, root))[0]
         value = point.value + float(np.log(root.diagonal()).sum()) / self.n
         if rows is None:
-            root = basis.expand(root.T) / np.sqrt(self.likelihood.total_weight)
-            pull, bend = self.likelihood.engine.sum(partial(_sums, basis, basis.expand(parameters), root))
+            pull, bend = self._summed(_pull_and_bend, parameters, root)
             gradient = point.gradient + basis.pull(pull) / self.n
             estimate = information + pull_gram(basis, bend) / self.n
             curvature: Hessian = Full(_along(along, _along(along, estimate).T), exact=False)
@@ -73,10 +82,24 @@ class Firth:
             curvature = _TrueHessian(partial(self._matrices, rows, mean[0], whitened, leverage, along))
         return Point(parameters, value, _along(along, gradient), curvature)
 
+    def _summed(self, sums: Callable[..., Any], parameters: Array, root: Array) -> Any:
+        likelihood, basis = self.likelihood, self.likelihood.basis
+        whitening = basis.expand(root.T) / np.sqrt(likelihood.total_weight)
+        return likelihood.engine.sum(partial(sums, basis, basis.expand(parameters), whitening))
+
     @cached_property
     def _rows(self) -> WrittenOut | None:
-        work = min(_skew_work(self.likelihood.engine.n_rows, self.likelihood.basis.size))
-        return written_out(self.likelihood, np.inf) if work <= _MOST_HESSIAN_WORK else None
+        estimated, true = self._works
+        return written_out(self.likelihood, _MOST_COPIED) if true <= _MOST_DEARER * estimated else None
+
+    @cached_property
+    def _works(self) -> tuple[float, float]:
+        """With an estimate of the Hessian, and with the true one."""
+        engine, size = self.likelihood.engine, self.likelihood.basis.size
+        return (
+            1e7 + 5 * size**3 + 300 * engine.n_rows + 2.5 * engine.n_stored * (size + 20),
+            2e6 + 30 * size**3 + 1000 * engine.n_rows + min(_skew_work(engine.n_rows, size)),
+        )
 
     def _matrices(
         self, rows: WrittenOut, mean: Array, whitened: Array, leverage: Array, along: Array | None
@@ -130,10 +153,16 @@ def _along(directions: Array | None, rows: Array) -> Array:
 
 def _skew_work(n_rows: int, size: int) -> tuple[float, float]:
     """Of the Hessian's costly part, from each pair of rows or from each pair of columns."""
-    return n_rows**2 * (10 + size), 5e4 * size + n_rows * (size**2 * (10 + size / 3) + 500)
+    return n_rows**2 * (10 + size), 5e4 * size + n_rows * size**2 * (10 + size / 3)
 
 
-def _sums(basis: Basis, coef: Array, root: Array, block: Block) -> tuple[Array, Array]:
+def _whitened_gram(basis: Basis, coef: Array, root: Array, block: Block) -> Array:
+    block, loss = basis.prepare(block), Logistic()
+    weighted = block.x.times(root) * np.sqrt(block.weigh(loss.curvature(loss.mean(block.scores(coef)))))
+    return np.asarray(weighted @ weighted.T)
+
+
+def _pull_and_bend(basis: Basis, coef: Array, root: Array, block: Block) -> tuple[Array, Array]:
     """The penalty's gradient, and an X'WX to steer by."""
     block, loss = basis.prepare(block), Logistic()
     mean = loss.mean(scores := block.scores(coef))

@@ -20,9 +20,14 @@ _Fit = tuple[float, Array, bool]
 
 # The normal quantile of a 95% interval.
 _QUANTILE, _CLOSE = 1.959963984540054, 1e-5
-_SCATTERED_STARTS = 3
+_SCATTERED_STARTS, _STATISTIC_ERROR = 3, 1e-8
 # Multiply-adds that take about a second, and the evaluations that such a turn allows however long they take.
 _TURN, _EVALUATIONS_PER_TURN = 1e10, 20
+
+
+def firth_plan(tolerance: float = 1e-18) -> Plan:
+    """Judged by value, relatively, as parameters can be far too large for their steps to get small."""
+    return Plan(None, gap_tolerance=tolerance, most_steps=300, longest_step=5.0)
 
 
 class _OutOfTurnsError(Exception):
@@ -55,6 +60,7 @@ class Profile:
         self.readers = basis.to_user(np.eye(basis.size)).T
         # With many rows in play the objective is near enough to convex for one start.
         self.is_rugged = objective.work < 5e6 and objective.n * self.best.value < 20
+        self.plan = firth_plan(_STATISTIC_ERROR / abs(objective.n * self.best.value))
         # Work is counted, not timed, so that results repeat.
         self.turns_each = min(objective.work / _TURN, 1 / _EVALUATIONS_PER_TURN)
         self.turns, self._limit = 0.0, np.inf
@@ -137,8 +143,7 @@ class Profile:
             missing = (values - self.readers[columns] @ point[0]) / lengths
             origin = point + self.root @ (right[: len(columns)].T @ (missing @ left / singular))
             restricted = _Restricted(self._evaluate, origin, directions)
-            plan = firth_plan(self.objective, 1e-4 / np.sqrt(self.objective.n))
-            solution = minimize(restricted, np.zeros((1, len(directions))), plan)
+            solution = minimize(restricted, np.zeros((1, len(directions))), self.plan)
             height = np.sqrt(max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0))
             return height, restricted.whole(solution.parameters), solution.status == "converged"
 
@@ -164,15 +169,3 @@ def _least(fits: Iterator[_Fit], enough: float, is_thorough: bool) -> tuple[floa
         if found[0] <= enough or (converged and not is_thorough):
             break
     return found
-
-
-def firth_plan(objective: Firth, tolerance: float) -> Plan:
-    """`tolerance` is on the parameters."""
-    if objective.is_small:
-        return Plan(0, tolerance, most_steps=100, longest_step=5.0)
-    return firth_plan_by_value(tolerance)
-
-
-def firth_plan_by_value(tolerance: float) -> Plan:
-    """It needs neither the true Hessian nor parameters of like size."""
-    return Plan(None, gap_tolerance=max(tolerance**2, 1e-19), most_steps=300, longest_step=5.0)

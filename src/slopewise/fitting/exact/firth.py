@@ -17,7 +17,7 @@ from slopewise.objectives.curvature import Full
 from slopewise.objectives.firth import Firth
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
-from slopewise.stats.profile import firth_plan, firth_plan_by_value
+from slopewise.stats.profile import firth_plan
 
 # The work of one evaluation up to which the search starts again from ridges, and from around its best.
 _MOST_RESTARTED_WORK, _MOST_SCATTERED_WORK = 3e7, 1.5e7
@@ -52,21 +52,21 @@ def fit_firth(problem: Problem, objective: Likelihood) -> Estimate:
         objective = replace(objective, basis=replace(objective.basis.scaling, absorbed=None))
     objective = replace(objective, sample=None)
     firth = Firth.of(objective, problem.n_observations)
-    plan = firth_plan(firth, 1e-9)
+    plan = firth_plan()
     if not firth.is_small:
         plan = replace(plan, reach=reach_of(objective, objective.engine))
     maxima = []
     for start in _starts(problem, firth):
         maxima.append(_Maximum(firth, _finished(firth, minimize(firth, start, plan))))
         # A large fit gets a second start only if the first fails, as one thrown into the loss's tail can.
-        if firth.work > _MOST_RESTARTED_WORK and (maxima[-1].converged or len(maxima) == 2):
+        if firth.search_work > _MOST_RESTARTED_WORK and (maxima[-1].converged or len(maxima) == 2):
             break
-    if firth.work <= _MOST_SCATTERED_WORK:
+    if firth.search_work <= _MOST_SCATTERED_WORK:
         maxima += _higher_nearby(firth, min(maxima, key=lambda maximum: maximum.rank).solution, plan)
     if (near := _of_near_rows(problem, firth)) is not None:
         # A row that outweighs the rest of its column makes a maximum of its own. This leads to the other.
         whole = Firth(problem.likelihood(near.objective.likelihood.basis), firth.n)
-        maxima.append(_Maximum(whole, minimize(whole, near.solution.parameters, firth_plan_by_value(1e-9))))
+        maxima.append(_Maximum(whole, minimize(whole, near.solution.parameters, firth_plan())))
     best = min(maxima, key=lambda maximum: maximum.rank)
     findings = [] if best.converged else [Finding("not_converged", [], _UNFINISHED)]
     if near is not None and near.converged:
@@ -119,7 +119,7 @@ def _starts(problem: Problem, firth: Firth) -> Iterator[Array]:
 
 def _higher_nearby(firth: Firth, best: Solution, plan: Plan) -> Iterator[_Maximum]:
     """Maxima can differ in which of several terms does the separating, which no ridge's path shows."""
-    rough = firth_plan(firth, 1e-3)
+    rough = firth_plan(1e-8)
     for factors in np.random.default_rng(0).uniform(0, 1.5, (_SCATTERED_STARTS, best.parameters.size)):
         found = minimize(firth, best.parameters * factors, rough)
         if (best.point.value - found.point.value) * firth.n > 1e-6:
@@ -131,7 +131,7 @@ def _of_near_rows(problem: Problem, firth: Firth) -> _Maximum | None:
         return None
     near, scaling = found
     inner = Firth(near.likelihood(scaling), near.n_observations)
-    return _Maximum(inner, minimize(inner, near.start(scaling), firth_plan_by_value(1e-9)))
+    return _Maximum(inner, minimize(inner, near.start(scaling), firth_plan()))
 
 
 def _flattened(problem: Problem, best: _Maximum, near: _Maximum) -> list[Finding]:
