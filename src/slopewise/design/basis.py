@@ -4,39 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.linalg import Array
-
-
-class Basis(Protocol):
-    """A linear map from a solver's parameters to the coefficients of a block's columns."""
-
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def scaling(self) -> Scaling: ...
-
-    @property
-    def for_gradients(self) -> Basis:
-        """The same coordinates, by a cheaper way that would not do for X'WX."""
-
-    def prepare(self, block: Block) -> Block:
-        """The block to which `expand` and `pull` refer."""
-
-    def expand(self, parameters: Array) -> Array:
-        """Parameters as coefficients of a prepared block."""
-
-    def pull(self, gradient: Array) -> Array:
-        """The transpose of `expand`: gradients, or rows, of a prepared block in these coordinates."""
-
-    def to_user(self, parameters: Array) -> Array:
-        """Parameters as coefficients in the user's units."""
 
 
 def pull_gram(basis: Basis, gram: Array) -> Array:
@@ -98,9 +71,11 @@ class Scaling:
         return np.delete(np.arange(self.width), [] if self.absorbed is None else self.absorbed)
 
     def prepare(self, block: Block) -> Block:
+        """The block to which `expand` and `pull` refer."""
         return block.with_x(block.x.shifted(self.shift))
 
     def expand(self, parameters: Array) -> Array:
+        """Parameters as coefficients of a prepared block."""
         slopes = parameters / self.scale
         coef = slopes
         if self.size < self.width:
@@ -110,6 +85,7 @@ class Scaling:
         return coef
 
     def pull(self, gradient: Array) -> Array:
+        """The transpose of `expand`."""
         kept = gradient if len(self.kept) == self.width else gradient[..., self.kept]
         # In the memory order of the gradient, and with no second array of its size.
         pulled = np.multiply(gradient[..., :1], self.centre, out=np.empty_like(kept), dtype=kept.dtype)
@@ -117,6 +93,7 @@ class Scaling:
         return np.divide(pulled, self.scale, out=pulled, dtype=kept.dtype)
 
     def to_user(self, parameters: Array) -> Array:
+        """Parameters as coefficients in the user's units."""
         coef = self.expand(parameters)
         if self.shift is not None:
             coef[:, 0] -= coef @ self.shift
@@ -162,6 +139,7 @@ class Whitening:
 
     @property
     def for_gradients(self) -> Whitening:
+        """The same coordinates, by a cheaper way that would not do for X'WX."""
         return self if self.folded is None else _Folded(self.folded, self.places, self.combinations)
 
     @property
@@ -212,3 +190,7 @@ class _Folded(Whitening):
         pulled = self.scaling.pull(gradient)
         pulled[..., self.places] = pulled @ self.combinations.T
         return pulled
+
+
+# A linear map from a solver's parameters to the coefficients of a block's columns.
+Basis = Scaling | Whitening

@@ -47,7 +47,7 @@ class Block:
     def with_x(self, x: Matrix) -> Block:
         if x is self.x:
             return self
-        return Block(x, self.y, self.weights, self.given_weights, self.offset, self.first_row)
+        return type(self)(x, self.y, self.weights, self.given_weights, self.offset, self.first_row)
 
     def take(self, rows: Rows, first_row: int = 0) -> Block:
         y, weights, given, offset = (None if part is None else part[..., rows] for part in self._parts())

@@ -5,7 +5,6 @@ Only the methods defined here, and those that call nothing else, work on a devic
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,6 @@ from slopewise.namespaces import beside, namespace_of, to_host
 
 class DeviceMatrix(Matrix):
     """Every column but the ones is in `dense`, as float64."""
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.dense.shape[0])
 
     @property
     def n_stored(self) -> int:
@@ -78,9 +73,6 @@ class DeviceBlock(Block):
 
     def total(self, values: Array) -> float:
         return float(namespace_of(values).sum(self.weigh(values)))
-
-    def with_x(self, x: Matrix) -> Block:
-        return replace(self, x=x)
 
     def take(self, rows: Rows, first_row: int = 0) -> Block:
         xp = namespace_of(self.y)

@@ -10,7 +10,7 @@ from msgspec.structs import replace as evolve
 
 from slopewise.design.expressions import Call, is_comparison
 from slopewise.design.formula import Formula
-from slopewise.design.labels import require_label, used_labels
+from slopewise.design.labels import codes_and_labels, require_label, used_labels
 from slopewise.design.recipe import INTERCEPT, Effect, Factor, Source
 from slopewise.design.tally import Tally
 from slopewise.errors import InputError
@@ -84,7 +84,7 @@ def _without_baseline(factor: Factor) -> list[Factor]:
 
 def _category(tally: Tally, references: Mapping[str, Label], findings: list[Finding]) -> Factor:
     name = tally.column.name
-    levels, totals, merged = used_labels(name, *tally.coded())
+    levels, totals, merged = used_labels(name, *codes_and_labels(tally.column), tally.weights)
     findings += merged
     if not levels:
         raise InputError(f"{quoted(name)} has no values in the rows used; drop it.")
@@ -98,7 +98,7 @@ def _category(tally: Tally, references: Mapping[str, Label], findings: list[Find
 def learn_source(column: Column, weights: Array | None) -> Source:
     if column.type.kind == "text":
         return Source(column.name, column.type)
-    rows = _spaced(len(column.values)) if column.is_complete else ~np.isnan(column.values)
+    rows = spaced_rows(len(column.values)) if column.is_complete else ~np.isnan(column.values)
     values = column.values[rows].astype(np.float64)
     if not len(values):
         raise InputError(f"{quoted(column.name)} has no values in the rows used; drop it.")
@@ -112,7 +112,7 @@ def learn_source(column: Column, weights: Array | None) -> Source:
 
 def whole_array_parts(dense: Array, names: Sequence[str]) -> tuple[list[Source], list[Effect]]:
     """Each column of an array is one term. The columns of a sparse matrix are filled with 0."""
-    medians = _medians(dense[_spaced(len(dense))].copy("K").T) if dense.shape[1] else [0.0] * len(names)
+    medians = _medians(dense[spaced_rows(len(dense))].copy("K").T) if dense.shape[1] else [0.0] * len(names)
     # `map` spares a Python step for each column, and `zip` makes each factor a tuple of one.
     sources = list(map(Source, names, itertools.repeat(NUMBER), medians))
     return sources, list(map(Effect, zip(map(Factor, names, names), strict=True)))
@@ -124,5 +124,5 @@ def _medians(rows: Array) -> list[float]:
     return list((rows[:, (rows.shape[1] - 1) // 2] / 2 + rows[:, rows.shape[1] // 2] / 2).tolist())
 
 
-def _spaced(n_rows: int) -> slice:
+def spaced_rows(n_rows: int) -> slice:
     return slice(None, None, -(-n_rows // MEDIAN_ROWS))

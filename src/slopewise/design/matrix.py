@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.products import Codes, dense_gram, many_dense_grams, sparse_cross, sparse_forms
+from slopewise.design.products import category_grams, dense_gram, many_dense_grams, sparse_cross, sparse_forms
 from slopewise.linalg import Array
 from slopewise.losses import Loss, Squared
 
@@ -65,7 +65,7 @@ class Matrix:
 
     @property
     def n_rows(self) -> int:
-        return len(self.dense)
+        return int(self.dense.shape[0])
 
     @property
     def width(self) -> int:
@@ -174,7 +174,7 @@ class Matrix:
         dense_at, sparse_at = self.ones_and_dense_at, places[self.sparse_at]
         grams[:, dense_at[:, None], dense_at] = Matrix(self.dense).grams(weights)
         if self.widths:
-            grams[:, sparse_at[:, None], sparse_at] = Codes(self.sparse, self.widths).grams(weights)
+            grams[:, sparse_at[:, None], sparse_at] = category_grams(self.sparse, self.widths, weights)
         for gram, row in zip(grams, weights, strict=True):
             cross = self._sparse_by_dense(row)
             gram[sparse_at[:, None], dense_at], gram[dense_at[:, None], sparse_at] = cross, cross.T

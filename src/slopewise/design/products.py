@@ -82,29 +82,21 @@ def sparse_forms(sparse: Any, matrix: Array) -> Array:
     return forms
 
 
-class Codes:
-    """Categories, whose part of X'WX is a weighted count for each pair of levels."""
-
-    def __init__(self, sparse: Any, widths: Sequence[int]) -> None:
-        self.spans = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+def category_grams(sparse: Any, widths: Sequence[int], weights: Array) -> Array:
+    """Their part of X'WX is a weighted count for each pair of levels, for each row of weights."""
+    spans = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+    grams = np.zeros((len(weights), spans[-1].stop, spans[-1].stop))
+    earlier: list[tuple[slice, int, Array]] = []
+    for at, (span, width) in enumerate(zip(spans, widths, strict=True)):
         # The baseline level, which has no column, gets the code after the last.
-        self.sizes = [width + 1 for width in widths]
-        self.codes = [
-            np.where(
-                sparse.data[at :: len(widths)], sparse.indices[at :: len(widths)] - span.start, np.intp(width)
-            )
-            for at, (span, width) in enumerate(zip(self.spans, widths, strict=True))
-        ]
-
-    def grams(self, weights: Array) -> Array:
-        """For each row of weights."""
-        grams = np.zeros((len(weights), self.spans[-1].stop, self.spans[-1].stop))
-        for at, (span, size, codes) in enumerate(zip(self.spans, self.sizes, self.codes, strict=True)):
-            for other_span, other_size, others in zip(self.spans[:at], self.sizes, self.codes, strict=False):
-                cells = codes * other_size + others
-                for gram, row in zip(grams, weights, strict=True):
-                    counts = np.bincount(cells, row, size * other_size).reshape(size, other_size)[:-1, :-1]
-                    gram[span, other_span], gram[other_span, span] = counts, counts.T
+        own, size = slice(at, None, len(widths)), width + 1
+        codes = np.where(sparse.data[own], sparse.indices[own] - span.start, np.intp(width))
+        for other_span, other_size, others in earlier:
+            cells = codes * other_size + others
             for gram, row in zip(grams, weights, strict=True):
-                np.fill_diagonal(gram[span, span], np.bincount(codes, row, size)[:-1])
-        return grams
+                counts = np.bincount(cells, row, size * other_size).reshape(size, other_size)[:-1, :-1]
+                gram[span, other_span], gram[other_span, span] = counts, counts.T
+        for gram, row in zip(grams, weights, strict=True):
+            np.fill_diagonal(gram[span, span], np.bincount(codes, row, size)[:-1])
+        earlier.append((span, size, codes))
+    return grams

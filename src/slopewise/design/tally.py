@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from slopewise.design.labels import codes_and_labels
 from slopewise.linalg import Array
-from slopewise.table.base import Column, Label
+from slopewise.table.base import Column
 from slopewise.table.distinct import distinct
 from slopewise.table.parts.shards import join_columns
 
@@ -25,9 +24,6 @@ class Tally:
     @property
     def n_rows(self) -> int:
         return len(self.column.values) if self.repeats is None else int(self.repeats.sum())
-
-    def coded(self) -> tuple[Array, list[Label], Array | None]:
-        return *codes_and_labels(self.column), self.weights
 
     def condensed(self) -> Tally:
         values, codes = distinct(self.column.values)

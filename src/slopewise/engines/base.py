@@ -36,8 +36,6 @@ class Engine(ABC):
     ) -> Result:
         """One pass: apply `function` to every block and merge the results in the blocks' order."""
 
-    def sum_on_device(
-        self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add
-    ) -> Result:
+    def sum_on_device(self, function: Callable[[Block], Result]) -> Result:
         """`sum`, on a GPU if the engine has one, so `function` must keep to what a `DeviceBlock` offers."""
-        return self.sum(function, merge)
+        return self.sum(function)

@@ -96,13 +96,11 @@ class DeviceEngine(MemoryEngine):
             self.device_rows = DeviceBlock.of(self.rows, spare, block_rows, loss.n_scores > 1)
         self.device_blocks = self.device_rows.split(block_rows)
 
-    def sum_on_device(
-        self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result] = add
-    ) -> Result:
+    def sum_on_device(self, function: Callable[[Block], Result]) -> Result:
         self.passes += 1
         progress.report(f"pass {self.passes} over {self.n_rows:,} rows on the GPU")
         with self.watching_memory():
-            return reduce(merge, map(function, self.device_blocks))
+            return reduce(add, map(function, self.device_blocks))
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:

@@ -91,15 +91,9 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
 
 def _absorbed_but_in_use(record: Record) -> set[str]:
     """Columns whose own term is left out while others read them, as `treated` in unit + treated*post."""
-    gone = set(record.left_out)
-    absent = [effect for effect, places in record.recipe.places() if places and gone.issuperset(places)]
-    alone = {
-        effect.factors[0].value
-        for effect in absent
-        if len(effect.factors) == 1 and isinstance(effect.factors[0].value, str)
-    }
-    kept = (effect for effect, places in record.recipe.places() if not gone.issuperset(places))
-    return alone.intersection(input_names(kept))
+    idle = (record.recipe.effects[at] for at in record.recipe.idle(record.left_out))
+    alone = {str(effect.factors[0].value) for effect in idle if effect.width and len(effect.factors) == 1}
+    return alone.intersection(record.active_inputs())
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def scaled_gram(engine: Engine, scaling: Scaling, total_weight: float) -> Array:
     return pull_gram(scaling, engine.sum_on_device(partial(_gram, scaling))) / total_weight
 
 
-def is_well_conditioned(gram: Hessian, scaling: Scaling, moments: Moments, rounding: Array) -> bool:
+def is_well_conditioned(gram: Hessian, scaling: Scaling, moments: Moments, rounding: Array | float) -> bool:
     """Whether X'X can be trusted to eight digits, with no column near another's rounding error."""
     if gram.singular:
         return False
@@ -51,7 +51,7 @@ def is_well_conditioned(gram: Hessian, scaling: Scaling, moments: Moments, round
 
 
 def independent_basis(
-    engine: Engine, scaling: Scaling, gram: Full, moments: Moments, rounding: Array
+    engine: Engine, scaling: Scaling, gram: Full, moments: Moments, rounding: Array | float
 ) -> tuple[Basis, Full | None, list[Dependence]]:
     """Leave out each column that the columns before it determine, and replace those that they nearly do.
 
@@ -67,7 +67,7 @@ def independent_basis(
         kept, residuals, dependences = _choose_columns(triangle, scaling, moments, rounding)
     scaling = scaling.keeping(kept)
     gram = Full(gram.matrix[np.ix_(kept, kept)], exact=True, threads=engine.threads)
-    if is_well_conditioned(gram, scaling, moments, np.zeros_like(rounding)):
+    if is_well_conditioned(gram, scaling, moments, 0.0):
         return scaling, gram, dependences
     places = np.flatnonzero(residuals**2 @ scaling.folding > HARMLESS_INFLATION)
     shifted = scaling.shifting(moments.can_shift)
@@ -76,13 +76,13 @@ def independent_basis(
     return Whitening(shifted, places, residuals[places], next(folds, None)), None, dependences
 
 
-def noise_of(scaling: Scaling, moments: Moments, rounding: Array) -> Array:
+def noise_of(scaling: Scaling, moments: Moments, rounding: Array | float) -> Array:
     """Each scaled column's rounding error."""
     return np.asarray((rounding * moments.size)[scaling.kept] / scaling.scale)
 
 
 def _choose_columns(
-    triangle: Array, scaling: Scaling, moments: Moments, rounding: Array
+    triangle: Array, scaling: Scaling, moments: Moments, rounding: Array | float
 ) -> tuple[Array, Array, list[Dependence]]:
     """The places that stay, each one's residual as a combination of them, and how the others follow."""
     from scipy.linalg import qr

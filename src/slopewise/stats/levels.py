@@ -63,7 +63,7 @@ def _longest_run(nearest: Array) -> Array:
 
 
 def without_redundant(
-    engine: Engine, gram: Absorbed, moments: Moments, rounding: Array
+    engine: Engine, gram: Absorbed, moments: Moments, rounding: Array | float
 ) -> tuple[Absorbed, list[Dependence]] | None:
     """The mean of x x' without the columns that earlier ones determine, as a zip code's levels do a state's.
 

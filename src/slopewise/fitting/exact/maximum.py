@@ -69,7 +69,7 @@ def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
 
 def _fit_absorbing(problem: Problem, scaling: Scaling) -> Estimate | None:
     """None unless one category has many levels, and no column is only nearly redundant."""
-    engine, moments, rounding = problem.engine, problem.moments, np.asarray(problem.rounding)
+    engine, moments, rounding = problem.engine, problem.moments, problem.rounding
     if problem.loss.n_scores > 1 or (columns := problem.levels_to_absorb()) is None:
         return None
     # Folding the centre of such a column as a year would cost the digits that its square needs.
@@ -92,8 +92,7 @@ def _fit_absorbing(problem: Problem, scaling: Scaling) -> Estimate | None:
 def _independent(
     problem: Problem, scaling: Scaling, gram: Full
 ) -> tuple[Basis, Full | None, list[Dependence]]:
-    rounding = np.asarray(problem.rounding)
-    return collinearity.independent_basis(problem.engine, scaling, gram, problem.moments, rounding)
+    return collinearity.independent_basis(problem.engine, scaling, gram, problem.moments, problem.rounding)
 
 
 def _leaving_out(problem: Problem, dependences: list[Dependence], estimate: Estimate) -> Estimate:
@@ -153,8 +152,4 @@ def _clearing_gram(problem: Problem, scaling: Scaling, sample: Engine | None) ->
     if some is None:
         return None
     gram = _gram(some, scaling, share * moments.total_weight)
-    return (
-        gram
-        if collinearity.is_well_conditioned(gram, scaling, moments, np.asarray(problem.rounding))
-        else None
-    )
+    return gram if collinearity.is_well_conditioned(gram, scaling, moments, problem.rounding) else None

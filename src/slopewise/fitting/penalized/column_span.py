@@ -196,7 +196,7 @@ class ColumnSpan:
     @cached_property
     def _floor(self) -> Array:
         """A ridge that keeps the slopes within what coefficients can express."""
-        noise = noise_of(self.scaling, self.problem.moments, np.asarray(_FINEST))
+        noise = noise_of(self.scaling, self.problem.moments, _FINEST)
         return np.asarray(noise**2 * (self.scaling.kept > 0))
 
     @property

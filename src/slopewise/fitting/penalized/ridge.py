@@ -25,6 +25,7 @@ from slopewise.fitting.smooth import (
 )
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
+from slopewise.objectives.curvature import centred
 from slopewise.objectives.few_rows import (
     FEW_ROWS,
     FewRows,
@@ -67,9 +68,7 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
     ridge = penalty.alpha * penalty_scales(problem, scaling, penalty.standardize) ** 2
     objective = problem.likelihood(scaling, ridge)
     solution = _solve_ridge(problem, objective)
-    coef = scaling.to_user(solution.parameters)
-    if len(coef) > 1:
-        coef -= coef.mean(axis=0)
+    coef = centred(scaling.to_user(solution.parameters))
     converged = solution.status == "converged"
     return Estimate(coef, "penalized", converged, solution.steps, unfinished(solution), penalty=penalty)
 

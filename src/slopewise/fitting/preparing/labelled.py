@@ -15,7 +15,7 @@ from slopewise.design.counts import is_table_of_counts, possible_weights
 from slopewise.design.encoding import Encoded, encode, take_rows
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import codes_and_labels, label_text, match_labels, require_label
-from slopewise.design.learning import MEDIAN_ROWS, learn_effects, learn_source, whole_array_parts
+from slopewise.design.learning import learn_effects, learn_source, spaced_rows, whole_array_parts
 from slopewise.design.recipe import Effect, Recipe, Source
 from slopewise.design.tally import Tally
 from slopewise.design.target import Target, encode_target, is_grouped, is_whole, learn_target
@@ -196,16 +196,14 @@ def label_rows(inputs: Inputs, options: Options) -> Labelled:
 def learn_recipe(training: Labelled, options: Options) -> tuple[Recipe, list[Finding]]:
     inputs = training.inputs
     if inputs.whole is not None:
-        rows = (
-            slice(None) if training.rows is None else training.rows[:: -(-len(training.rows) // MEDIAN_ROWS)]
-        )
+        rows = slice(None) if training.rows is None else training.rows[spaced_rows(len(training.rows))]
         sources, effects = whole_array_parts(inputs.whole.dense[rows], inputs.table.names)
         return _recipe(sources, effects, inputs.table, inputs.roles, inputs.offsets is not None, options), []
     columns = training.columns()
     sources = [learn_source(column, training.weights) for column in columns.values()]
     categories = category_tallies(inputs.roles, columns, training.weights)
     recipe, findings = recipe_from(
-        sources, categories, columns, inputs.table, inputs.roles, inputs.offsets is not None, options
+        sources, categories, inputs.table, inputs.roles, inputs.offsets is not None, options
     )
     if training.weights is None and not recipe.offsets:
         were_named = options.features is not None or options.formula is not None
@@ -224,13 +222,11 @@ def category_tallies(roles: Roles, columns: Mapping[str, Column], weights: Array
 def recipe_from(
     sources: list[Source],
     categories: Mapping[str, Tally],
-    columns: Mapping[str, Column],
     table: Table,
     roles: Roles,
     offsets_given: bool,
     options: Options,
 ) -> tuple[Recipe, list[Finding]]:
-    """`columns` may be a sample of the training rows."""
     # Without a formula, a boolean is just a column of 0 and 1, as each of a one-hot encoding's is.
     booleans = {s.name for s in sources if options.formula and s.type.kind == "boolean"}
     effects, findings = learn_effects(roles.formula, categories, roles.references, booleans)

@@ -61,16 +61,15 @@ def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, 
     learned: _Learned = parts.sum(plan.learn, places)
     if options.test_size is not None and not learned.n_held:
         raise InputError(f"test_size {options.test_size:g} leaves no rows to test on.")
-    sources = [
-        learn_source(c, None) for c in learned.sample.values() if c.name not in _to_fill(account, options)
-    ]
-    sources += _filled_sources(parts, plan, learned, _to_fill(account, options))
-    sources.sort(key=lambda source: list(learned.sample).index(source.name))
-    sources = [Source(s.name, whole.outline.types.get(s.name, s.type), s.median) for s in sources]
+    sources = [learn_source(column, None) for column in learned.sample.values()]
+    # The fit depends on the medians that fill its own gaps, so these are exact.
+    gaps = account.gaps if options.missing == "fill" else ()
+    filled = [s.name for s in sources if s.name in gaps and s.type.kind != "text"]
+    exact = dict(zip(filled, exact_medians(parts, partial(plan.values, filled), len(filled)), strict=True))
+    types = whole.outline.types
+    sources = [Source(s.name, types.get(s.name, s.type), exact.get(s.name, s.median)) for s in sources]
     given_offsets = options.offset is not None and not roles.formula.offsets
-    recipe, recipe_findings = recipe_from(
-        sources, learned.categories, learned.sample, whole, roles, given_offsets, options
-    )
+    recipe, recipe_findings = recipe_from(sources, learned.categories, whole, roles, given_offsets, options)
 
     class_weight = options.class_weight
     if class_weight == "balanced" and len(learned.class_totals):
@@ -216,21 +215,6 @@ def _sampled(column: Column, step: int) -> Column:
 def _merge_surveys(first: Any, second: Any) -> tuple[Account, Tally | None, bool]:
     tally = first[1] + second[1] if first[1] and second[1] else first[1] or second[1]
     return first[0] + second[0], tally, first[2] or second[2]
-
-
-def _to_fill(account: Account, options: Options) -> set[str]:
-    return set(account.gaps) if options.missing == "fill" else set()
-
-
-def _filled_sources(parts: Store, plan: _Plan, learned: _Learned, names: set[str]) -> list[Source]:
-    """The fit depends on the medians that fill its own gaps, so these are exact."""
-    columns = [learned.sample[name] for name in names]
-    sources = [learn_source(column, None) for column in columns]
-    numeric = [column.name for column in columns if column.type.kind != "text"]
-    medians = dict(
-        zip(numeric, exact_medians(parts, partial(plan.values, numeric), len(numeric)), strict=True)
-    )
-    return [Source(source.name, source.type, medians.get(source.name)) for source in sources]
 
 
 def _profiles(names: list[str], part: Part) -> dict[str, tuple[Profile, Array]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -141,9 +140,17 @@ def _unit_square(title: str, source: str) -> Canvas:
 def _ranked(subject: Subject, title: str) -> tuple[Canvas, list[_Ranking]]:
     """Logistic: a curve for each set of rows. Softmax: one for each class, on the last set."""
     subject.require_classes()
-    sets = subject.sets if subject.record.model == "logistic" else subject.sets[-1:]
+    if subject.record.model == "logistic":
+        sets = subject.sets
+        contests = [(part.name, part.colour, part.mean[0], part.block.y, part.weights) for part in sets]
+    else:
+        sets, part, names = subject.sets[-1:], subject.sets[-1], subject.record.target.class_names()
+        contests = [
+            (names[place], colour, chance, part.block.y == place, part.weights)
+            for place, colour, chance in zip(subject.followed, COLOURS, part.mean, strict=False)
+        ]
     rankings = []
-    for name, colour, chance, truth, weights in _contests(subject):
+    for name, colour, chance, truth, weights in contests:
         order = np.argsort(-chance)
         chance, yes, no = chance[order], (weights * truth)[order], (weights * (1.0 - truth))[order]
         # Equal rows can differ in their last bits, and ties must stay ties.
@@ -153,16 +160,6 @@ def _ranked(subject: Subject, title: str) -> tuple[Canvas, list[_Ranking]]:
     if not rankings:
         raise NoSuchPlot("This plot needs rows of at least two classes.")
     return _unit_square(title, source_of(*sets)), rankings
-
-
-def _contests(subject: Subject) -> Iterator[tuple[str, str, Array, Array, Array]]:
-    if subject.record.model == "logistic":
-        for part in subject.sets:
-            yield part.name, part.colour, part.mean[0], part.block.y, part.weights
-    else:
-        part, names = subject.sets[-1], subject.record.target.class_names()
-        for place, colour, chance in zip(subject.followed, COLOURS, part.mean, strict=False):
-            yield names[place], colour, chance, part.block.y == place, part.weights
 
 
 def _thinned(x: Array, y: Array) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from slopewise.linalg import Array
 from slopewise.model.figures import coefficient_figures
 from slopewise.model.record import Record
 from slopewise.model.scoring import Scored, scores_from
+from slopewise.objectives.curvature import centred
 from slopewise.output.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, label_ticks, log_ticks, short
 from slopewise.output.plots.subject import Judged, NoSuchPlot, Subject, rows_phrase, source_of
 
@@ -113,7 +114,7 @@ def influence(subject: Subject) -> tuple[list[str], Array]:
 def _part_spreads(record: Record, owners: Array) -> Array:
     mean, spread = record.term_mean[1:], record.term_spread[1:]
     variance = np.zeros(len(record.recipe.effects))
-    for coef in _centred(record.coef)[:, 1:]:
+    for coef in centred(record.coef)[:, 1:]:
         own, means, squared_means = (
             np.bincount(owners, values, len(variance))
             for values in ((coef * spread) ** 2, coef * mean, (coef * mean) ** 2)
@@ -148,7 +149,7 @@ def _sample(part: Judged) -> tuple[Array, Array]:
 
 def _shift(change: Array) -> float:
     """The difference of two draws has twice the variance of one."""
-    return float(np.nan_to_num(np.sqrt(np.mean(_centred(change) ** 2, axis=1).max() / 2), posinf=0))
+    return float(np.nan_to_num(np.sqrt(np.mean(centred(change) ** 2, axis=1).max() / 2), posinf=0))
 
 
 def _column_influence(subject: Subject, names: list[str]) -> Array:
@@ -179,11 +180,6 @@ def _network_influence(subject: Subject, owners: Array) -> Array:
         share = x.times(first * np.append(False, owners == effect))
         sizes[effect] = _shift(scores_from(record, sums + (share[:, order] - share)) - before)
     return sizes
-
-
-def _centred(scores: Array) -> Array:
-    """Adding the same to every class's score changes nothing, so that part is taken out."""
-    return scores if len(scores) == 1 else np.asarray(scores - scores.mean(axis=0))
 
 
 def _score_name(record: Record) -> str:
