@@ -255,8 +255,19 @@ def test_days_are_told_from_years_only_by_whole_months(table_of, cells, spelling
     mistyped = [day.strftime(spelling) for day in daily] + [
         spelling.replace("%d", "31").replace("%m", "04").replace("%y", "24")
     ]
-    with pytest.raises(InputError, match="on line 92"):
+    with pytest.raises(InputError, match="--dates dmy or --dates ymd"):
         table_of(mistyped).column("v")
+
+
+def test_one_impossible_date_proves_no_order_but_a_year_of_them_does(table_of, cells):
+    def read(years, *more):
+        return cells(
+            table_of([f"15/{m:02}/{y:02}" for y in years for m in range(1, 13)] + [*more]).column("v")
+        )
+
+    with pytest.raises(InputError, match="--dates dmy or --dates ymd"):
+        read(range(10, 25), "31/04/15")
+    assert read(range(29))[0] == (date(2000, 1, 15) - date(1970, 1, 1)).days
 
 
 def test_eight_digits_are_dates_on_request(table_of, cells):

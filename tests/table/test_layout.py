@@ -1,12 +1,14 @@
 from itertools import chain, groupby, product
 
 import numpy as np
+import polars as pl
 import pytest
 
 from slopewise.errors import InputError
 from slopewise.table import names
 from slopewise.table.files import opening
 from slopewise.table.text import decoding
+from slopewise.table.text.totals import Totals
 
 ROWS = "1.5,a,10\n2.5,b,20\n4,a,35\n"
 PLAIN = "x,g,y\n" + ROWS
@@ -360,6 +362,33 @@ def test_round_numbers_that_add_up_are_data(read, doses):
 def test_a_total_of_few_rows_or_one_large_one_needs_two_exact_columns(read):
     rows = "g,x,y\na,901,9003\nb,12,407\nc,35,511\nd,48,620\nKingdom,996,{}\n"
     assert (read(rows.format(10541)).n_rows, read(rows.format(10500)).n_rows) == (4, 5)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1,1,1,34 0,1,0,51 0,1,0,47 1,0,0,62 0,0,1,29 0,0,0,55 1,0,1,41 0,1,1,38",
+        "p,4,93,1 q,5,57,1 r,3,11,1 Total,12,201,1 s,8,316,1 t,7,210,1",
+        "p,95,1.71,1 q,95,1.73,1 r,95,1.72,1 Total,95,1.72,1 s,98,1.9,1",
+        "p,149,119,1 q,149,119,2 r,149,119,3 s,149,119,4 t,596,476,6",
+    ],
+)
+def test_rows_that_add_up_by_chance_are_data(read, rows):
+    assert read("a,b,c,d\n" + rows.replace(" ", "\n")).n_rows == len(rows.split())
+
+
+def test_tables_of_flags_and_small_counts_lose_no_row():
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        counts = rng.poisson(rng.choice([0.1, 0.3, 2]), (30, rng.integers(7, 20))).astype(float)
+        answers = pl.Series(rng.permutation(["All"] * 2 + ["Some"] * (counts.shape[1] - 2)))
+        assert Totals.among([answers, *map(pl.Series, counts)]).skipped == []
+        assert Totals.among([pl.Series(149 * counts[0]), pl.Series(counts[1])]).skipped == []
+
+
+def test_a_level_called_all_does_not_hide_the_subtotals(read):
+    rows = "g,y\nWeb,1\nAll,2\nTotal for East,3\nWeb,4\nShop,8\nTotal for West,12"
+    assert read(rows).column("y").values.tolist() == [1, 2, 4, 8]
 
 
 def test_rows_added_below_a_total_are_kept(read, contents):

@@ -41,11 +41,14 @@ def _first_day(year: int) -> int:
     return (datetime(year, 1, 1) - _EPOCH).days
 
 
-def _has_whole_months(days: Floats) -> bool:
-    """Whether there are many dates, from the first days of a month to its last, as years would not be."""
-    dates = days.astype(np.int64).astype("datetime64[D]")
-    into_month = (dates - dates.astype("datetime64[M]")).astype(np.int64)
-    return bool(len(days) >= 20 and into_month.min() < 5 and into_month.max() >= 27)
+def _likelier_order(day_first: Floats, year_first: Floats) -> str | None:
+    """Days that are taken for years scatter the dates over decades, and years seldom fill a whole month."""
+    for order, days, other in ("dmy", day_first, year_first), ("ymd", year_first, day_first):
+        if len(days) >= 20 and 3 * np.ptp(days) < np.ptp(other):
+            dates = days.astype(np.int64).astype("datetime64[D]")
+            into_month = (dates - dates.astype("datetime64[M]")).astype(np.int64)
+            return order if into_month.min() < 5 and into_month.max() >= 27 else None
+    return None
 
 
 def _field(parts: pl.DataFrame, name: str, absent: float = 0) -> Floats:
@@ -212,21 +215,23 @@ class Dates:
         readings = self._by_order
         failures = {order: self._cells.rows(np.isnan(days)) for order, days in readings.items()}
         best = [order for order in readings if failures[order] == min(failures.values())]
-        # 15/01/24 reads both ways, so a few cells that read only one way are as likely to be mistyped.
+        # 15/01/24 reads both ways, so a cell or two that read only one way may be mistyped.
         both = ~np.isnan(readings["dmy"] + readings["ymd"])
-        if "mdy" not in best and np.mean(both) > 0.95:
-            for order, other in ("dmy", "ymd"), ("ymd", "dmy"):
-                if _has_whole_months(days := readings[order][both]) and 3 * np.ptp(days) < np.ptp(
-                    readings[other][both]
-                ):
-                    return order
-        if failures[best[0]]:
-            return best[0]
-        for other in best[1:]:
-            if (differ := readings[best[0]] != readings[other]).any():
-                raise self._cells.fault(
-                    differ,
-                    f"which could have the {DATE_ORDERS[best[0]]} or the {DATE_ORDERS[other]} first; "
-                    f"pass --dates {best[0]} or --dates {other}",
-                )
+        if "mdy" not in best and np.count_nonzero(~both) <= min(2, len(both) / 10):
+            likely = _likelier_order(readings["dmy"][both], readings["ymd"][both])
+            if likely in best:
+                return str(likely)
+            if likely or best == ["ymd"]:
+                self._require_same("dmy", "ymd")
+        if not failures[best[0]]:
+            for other in best[1:]:
+                self._require_same(best[0], other)
         return best[0]
+
+    def _require_same(self, order: str, other: str) -> None:
+        if (differ := self._by_order[order] != self._by_order[other]).any():
+            raise self._cells.fault(
+                differ,
+                f"which could have the {DATE_ORDERS[order]} or the {DATE_ORDERS[other]} first; "
+                f"pass --dates {order} or --dates {other}",
+            )

@@ -16,9 +16,10 @@ from slopewise.table.names import numbered_names
 from slopewise.table.series import SeriesTable
 from slopewise.table.spelling.rules import PADDING
 from slopewise.table.text.decoding import Data
-from slopewise.table.text.footer import NOTES_BELOW, Totals, end_of_rows, seems_totals, take
+from slopewise.table.text.footer import NOTES_BELOW, end_of_rows
 from slopewise.table.text.layout import Layout
 from slopewise.table.text.parsing import REPEATS, Rows
+from slopewise.table.text.totals import Totals, seems_totals, take
 
 # Up to this size, parsing every column again as text costs less than doing so for a few, one at a time.
 _FEW_CELLS = 5_000_000
