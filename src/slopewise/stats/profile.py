@@ -60,7 +60,7 @@ class Profile:
         self.readers = basis.to_user(np.eye(basis.size)).T
         # With many rows in play the objective is near enough to convex for one start.
         self.is_rugged = objective.work < 5e6 and objective.n * self.best.value < 20
-        self.plan = firth_plan(_STATISTIC_ERROR / abs(objective.n * self.best.value))
+        self.plan = firth_plan(_STATISTIC_ERROR / max(objective.n * self.best.value, 1))
         # Work is counted, not timed, so that results repeat.
         self.turns_each = min(objective.work / _TURN, 1 / _EVALUATIONS_PER_TURN)
         self.turns, self._limit = 0.0, np.inf
