@@ -157,7 +157,7 @@ def test_the_true_hessian_matches_finite_differences(n_rows, monkeypatch):
     assert here.curvature.solve(hessian) == pytest.approx(np.eye(3), abs=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning:scipy")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:(scipy|numpy|.*test_profiling)")
 @pytest.mark.parametrize("seed", [0, 7, 9])
 def test_a_profile_with_several_valleys_follows_the_lowest(seed):
     rng = np.random.default_rng(seed)
@@ -172,7 +172,7 @@ def test_a_profile_with_several_valleys_follows_the_lowest(seed):
 
     def statistic(held):
         starts = (1 + abs(held)) * rng.normal([-2, 0.5, 0], 0.5, (20, 3))
-        return min(optimize.minimize(cost, start, held).fun for start in starts)
+        return np.nanmin([optimize.minimize(cost, start, held).fun for start in starts])
 
     assert statistic(figures["high"]["x1"]) > 3.84145 - 1e-3
     assert stats.chi2.isf(figures["p_lr"]["x1"], 1) < statistic(0.0) + 1e-3

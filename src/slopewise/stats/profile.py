@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -144,7 +145,7 @@ class Profile:
             origin = point + self.root @ (right[: len(columns)].T @ (missing @ left / singular))
             restricted = _Restricted(self._evaluate, origin, directions)
             solution = minimize(restricted, np.zeros((1, len(directions))), self.plan)
-            height = np.sqrt(max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0))
+            height = math.sqrt(max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0))
             return height, restricted.whole(solution.parameters), solution.status == "converged"
 
         yield (first := fit_near(start))
