@@ -70,7 +70,7 @@ def with_profiles(
         if column not in costs:
             test_term(column)
         find_interval(column)
-    for column in _for_turns(profile, 0.5, profile.outreached(low[0], high[0])):
+    for column in _for_turns(profile, 0.5, profile.outreached(low[0], high[0]).tolist()):
         find_interval(column)
     inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=joint_tests)
     if np.isnan(statistic).all():

@@ -18,8 +18,8 @@ from slopewise.objectives.likelihood import Detail, Likelihood, Point
 from slopewise.objectives.repeats import without_repeats
 from slopewise.objectives.written_out import WrittenOut, written_out
 
-# The true Hessian saves most steps, so it may take this many times the work, on a copy of so many values.
-_MOST_DEARER, _MOST_COPIED = 4, 2_000_000
+# The true Hessian saves most steps while it takes no more work than this, on a copy of so many values.
+_MOST_HESSIAN_WORK, _MOST_COPIED = 1e8, 2_000_000
 # An inverse root of X'WX with entries beyond this has lost half of its digits.
 _MOST_UNREFINED = 1e4
 # A row whose penalty adds less than this share to its curvature is not worth summing for that.
@@ -89,8 +89,7 @@ class Firth:
 
     @cached_property
     def _rows(self) -> WrittenOut | None:
-        estimated, true = self._works
-        return written_out(self.likelihood, _MOST_COPIED) if true <= _MOST_DEARER * estimated else None
+        return written_out(self.likelihood, _MOST_COPIED) if self._works[1] <= _MOST_HESSIAN_WORK else None
 
     @cached_property
     def _works(self) -> tuple[float, float]:
@@ -110,7 +109,8 @@ class Firth:
         skewed = columns * (weights * (1 - 2 * mean))
         by_rows, by_columns = _skew_work(*whitened.shape[::-1])
         if by_rows < by_columns:
-            skew = skewed @ np.square(whitened.T @ whitened) @ skewed.T
+            hat = whitened.T @ whitened
+            skew = skewed @ np.square(hat, out=hat) @ skewed.T
         else:
             # Each pair of columns is taken once, and stands for both of its orders.
             first, second = lower_pairs(len(whitened))

@@ -19,9 +19,10 @@ Result = TypeVar("Result")
 # The root of the statistic, the parameters, and whether they settled.
 _Fit = tuple[float, Array, bool]
 
-# The normal quantile of a 95% interval.
+# The normal quantile of a 95% interval, and how near to it an end must come.
 _QUANTILE, _CLOSE = 1.959963984540054, 1e-5
-_SCATTERED_STARTS, _STATISTIC_ERROR = 3, 1e-8
+_STATISTIC_ERROR = 1e-8
+_SCATTERED_STARTS = 3
 # Multiply-adds that take about a second, and the evaluations that such a turn allows however long they take.
 _TURN, _EVALUATIONS_PER_TURN = 1e10, 20
 
@@ -90,18 +91,15 @@ class Profile:
     def interval(self, column: int, se: float) -> tuple[float, float]:
         return self._bound(column, -_QUANTILE * se), self._bound(column, _QUANTILE * se)
 
-    def outreached(self, low: Array, high: Array) -> list[int]:
+    def outreached(self, low: Array, high: Array) -> Array:
         """The columns whose intervals leave out a point that is an end of another's."""
         seen, slack = np.vstack(self._ends) @ self.readers.T, 1e-3 * (high - low)
-        return list(
-            np.flatnonzero((seen.min(axis=0) < low - slack) | (seen.max(axis=0) > high + slack)).tolist()
-        )
+        return np.flatnonzero((seen.min(axis=0) < low - slack) | (seen.max(axis=0) > high + slack))
 
     def _bound(self, column: int, distance: float) -> float:
         """Secant steps on the root of the statistic, which is nearly linear, kept inside a bracket."""
         seen = np.vstack(self._ends) @ self.readers[column]
-        estimate = seen[0]
-        reaches = (seen - estimate) / distance
+        estimate, reaches = seen[0], (seen - seen[0]) / distance
         start = self._ends[reaches.argmax() if reaches.max() > 1 else 0]
         inside, outside, multiple, last = 0.0, np.inf, max(reaches.max(), 1.0), (0.0, 0.0)
         for _ in range(30):
@@ -156,10 +154,9 @@ class Profile:
                 yield fit_near(point * values[0] / now)
         # Far from the estimate a guess can saturate every row, as the smallest parameters cannot.
         yield fit_near(first[1] + np.linalg.lstsq(directions.T, -first[1][0])[0] @ directions)
-        for factors in np.random.default_rng(0).uniform(
-            -1, 2, (_SCATTERED_STARTS * self.is_rugged, start.size)
-        ):
-            yield fit_near(first[1] * factors)
+        if self.is_rugged:
+            for factors in np.random.default_rng(0).uniform(-1, 2, (_SCATTERED_STARTS, start.size)):
+                yield fit_near(first[1] * factors)
 
 
 def _least(fits: Iterator[_Fit], enough: float, is_thorough: bool) -> tuple[float, Array]:
