@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from slopewise.design.basis import Basis, pull_gram
 from slopewise.design.block import Block
+from slopewise.engines.memory import MemoryEngine
 from slopewise.linalg import Array, Covariance, damped_inverse_root, inverse_root, lower_pairs
 from slopewise.losses import Logistic
 from slopewise.objectives.curvature import Full, Hessian
@@ -20,6 +21,7 @@ from slopewise.objectives.written_out import WrittenOut, written_out
 
 # The true Hessian saves most steps while it takes no more work than this, on a copy of so many values.
 _MOST_HESSIAN_WORK, _MOST_COPIED = 1e8, 2_000_000
+_MOST_GATHERED = 250_000
 # An inverse root of X'WX with entries beyond this has lost half of its digits.
 _MOST_UNREFINED = 1e4
 # A row whose penalty adds less than this share to its curvature is not worth summing for that.
@@ -35,7 +37,10 @@ class Firth:
 
     @staticmethod
     def of(likelihood: Likelihood, n: float) -> Firth:
-        """With equal rows merged, if that is less work."""
+        """With equal rows merged, if that is less work. A few rows are first brought into memory."""
+        engine = likelihood.engine
+        if type(engine) is not MemoryEngine and engine.n_rows * engine.width <= _MOST_GATHERED:
+            likelihood = replace(likelihood, engine=MemoryEngine.gathering(engine))
         return min(
             Firth(likelihood, n), Firth(without_repeats(likelihood), n), key=lambda firth: firth.search_work
         )
