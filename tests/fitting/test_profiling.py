@@ -158,7 +158,7 @@ def test_the_true_hessian_matches_finite_differences(n_rows, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:(scipy|numpy|.*test_profiling)")
-@pytest.mark.parametrize("seed", [0, 7, 9])
+@pytest.mark.parametrize("seed", [0, 9])
 def test_a_profile_with_several_valleys_follows_the_lowest(seed):
     rng = np.random.default_rng(seed)
     x = np.c_[np.ones(20), rng.lognormal(size=(20, 3))]

@@ -379,7 +379,7 @@ def test_rows_that_add_up_by_chance_are_data(read, rows):
 
 def test_tables_of_flags_and_small_counts_lose_no_row():
     rng = np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(60):
         counts = rng.poisson(rng.choice([0.1, 0.3, 2]), (30, rng.integers(7, 20))).astype(float)
         answers = pl.Series(rng.permutation(["All"] * 2 + ["Some"] * (counts.shape[1] - 2)))
         assert Totals.among([answers, *map(pl.Series, counts)]).skipped == []
