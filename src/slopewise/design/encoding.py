@@ -207,7 +207,9 @@ class _Reader:
 
     def _add(self, name: str, kind: str, mask: Array, describe: Callable[[int], str], filled: bool) -> None:
         if mask.any():
-            rows, self.unusable = np.flatnonzero(mask), self.unusable if filled else self.unusable | mask
+            if not filled:
+                self.unusable = self.unusable | mask
+            rows = np.flatnonzero(mask)
             self.gaps[name, kind] = Gap(name, rows, describe, filled, kind == "infinite", kind == "unseen")
 
 

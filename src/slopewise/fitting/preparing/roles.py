@@ -123,9 +123,10 @@ def _references(given: str | dict[Any, Any] | None, names: list[str], target: st
         return given or {}
     pairs: dict[str, str] = {}
     name = ""
+    columns = Finder(list({*names, target}))
     for part in given.split(","):
         key, sign, level = part.partition("=")
-        if not pairs or (sign and Finder(list({*names, target})).find(key.strip()) is not None):
+        if not pairs or (sign and columns.find(key.strip()) is not None):
             name = key.strip()
             pairs[name] = level
         else:

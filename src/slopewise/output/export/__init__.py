@@ -76,13 +76,10 @@ def export(record: Record, to: str, *, out: PathLike | None = None, **options: A
 def caution(record: Record, to: str) -> str | None:
     """Of SQL, the columns that may hold text which `predict` reads and the query does not."""
     sources = record.recipe.needed(record.recipe.idle(record.left_out)) if to == "sql" else []
-    numbers = [
-        source.name for source in sources if (its := source.type).formatted or its.decimal or its.percent
-    ]
-    cautions = [f"numbers written like '1,5', '$12' or '45%'; convert any in {listing(numbers)}."] * bool(
-        numbers
-    )
-    if dates := [source.name for source in sources if source.type.kind == "date"]:
+    cautions = []
+    if numbers := [s.name for s in sources if s.type.formatted or s.type.decimal or s.type.percent]:
+        cautions.append(f"numbers written like '1,5', '$12' or '45%'; convert any in {listing(numbers)}.")
+    if dates := [s.name for s in sources if s.type.kind == "date"]:
         cautions.append(
             f"dates as text, unless written like '2024-01-31'; convert any others in {listing(dates)}."
         )
