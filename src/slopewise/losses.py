@@ -46,7 +46,7 @@ class Loss(ABC):
     name: ClassVar[str]
     n_scores = 1
     # The most that the second derivative can be, in any direction. It sets descent's default step.
-    steepest: ClassVar[float]
+    steepest: ClassVar[float] = np.inf
     # The target is a class, not an amount.
     classifies: ClassVar[bool] = False
     # The least amount that the target can be.

@@ -131,6 +131,14 @@ class Problem:
         return -moments.total_weight * float(shares @ np.log(shares))
 
     @cached_property
+    def steepest(self) -> float:
+        """The loss's greatest curvature. If it has no bound, then that between scores of 0 and the targets."""
+        if np.isfinite(self.loss.steepest):
+            return self.loss.steepest
+        ends = self.engine.sum(lambda block: [block.y.min(), block.y.max()])
+        return float(self.loss.second_derivatives(np.append(ends, self.loss.mean(np.zeros(1)))[None]).max())
+
+    @cached_property
     def n_observations(self) -> float:
         """Whole weights count rows. The scale of other weights means nothing, so then each row is one."""
         total, n_fractional = self.engine.sum(_count_rows)

@@ -103,6 +103,21 @@ def separation_by_one_column(
     return Separation(terms, leaks) if terms else None
 
 
+def lowest_as_a_class(objective: Likelihood) -> Likelihood:
+    """A logistic model that is separated just where this model of amounts has no maximum.
+
+    A row at the least amount gains for ever as its score falls. Any other holds its score in place, as a row
+    of both classes does.
+    """
+    engine, lowest = objective.engine, objective.loss.lowest
+    rows = View(engine, partial(_both_classes_above, lowest), engine.n_rows, engine.width)
+    return replace(objective, engine=rows, loss=Logistic(), sample=None)
+
+
+def _both_classes_above(lowest: float, block: Block) -> Block:
+    return replace(block, y=0.5 * (block.y > lowest))
+
+
 def _apart_from_the_rest(objective: Likelihood, parameters: Array) -> Array | None:
     """A direction that splits one of softmax's classes from all others, which is a far smaller program."""
     engine, scaling = objective.engine, objective.basis.scaling

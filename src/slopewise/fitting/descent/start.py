@@ -109,7 +109,7 @@ def safe_step(problem: Problem, cost: Cost, rule: Rule, batch_size: int | None, 
         longest = 10 * total if quick else cost.engine.sum(partial(_longest_row, cost), max)
         spread += longest * (1 if quick else cost.engine.n_rows / cost.total_weight) / (batch_size or 1)
     # A network's curvature grows with its weights, and batches are noisy, so both get a margin.
-    curvature = problem.loss.steepest * spread * (4 if cost.hidden or in_batches else 1)
+    curvature = problem.steepest * spread * (4 if cost.hidden or in_batches else 1)
     curvature += 0 if cost.ridge is None else cost.ridge.max()
     damping = 1 - rule.momentum if in_batches or cost.hidden else 1
     return _rounded_down(damping / (cost.loss.cost_factor * curvature or 1.0))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from slopewise.design.basis import Scaling
 from slopewise.findings import Finding, listing
 from slopewise.fitting.exact.firth import fit_firth
@@ -18,7 +20,12 @@ from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full, Hessian
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
 from slopewise.solvers.newton import Solution
-from slopewise.stats.separation import Separation, find_separation, separation_by_one_column
+from slopewise.stats.separation import (
+    Separation,
+    find_separation,
+    lowest_as_a_class,
+    separation_by_one_column,
+)
 
 # Firth's estimate takes two X'WX and every row's leverage at each step.
 MOST_FIRTH_TERMS = 1000
@@ -39,7 +46,7 @@ def ridge_if_plainly_separated(problem: Problem, scaling: Scaling) -> Estimate |
 def maximize_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | None) -> Estimate:
     """`ridge_if_plainly_separated` comes first."""
     if not problem.loss.classifies:
-        return _estimate(objective, solve(problem, objective, gram))
+        return _fit_amounts(problem, objective, gram)
     if not _is_beyond_firth(problem) and (separation := _separation_at_a_glance(problem, objective)):
         return _fit_separated(problem, objective, separation)
     drift = _Drift(problem, objective)
@@ -56,6 +63,21 @@ def maximize_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | 
         return _estimate(objective, solution)
     reason = "The coefficients keep growing, as they do when classes are separated, so no maximum was found"
     return weak_ridge(problem, "separation", [], reason)
+
+
+def _fit_amounts(problem: Problem, objective: Likelihood, gram: Full | None) -> Estimate:
+    solution, lowest = solve(problem, objective, gram), problem.loss.lowest
+    if solution.status == "converged" or np.isinf(lowest):
+        return _estimate(objective, solution)
+    names, categories = problem.term_names(), problem.categories
+    separation = find_separation(lowest_as_a_class(objective), solution.parameters, names, categories)
+    if separation is None:
+        return _estimate(objective, solution)
+    reason = (
+        f"Rows whose target is {lowest:g} are set apart by {listing(separation.terms)}, "
+        "so no maximum-likelihood estimate exists"
+    )
+    return weak_ridge(problem, "separation", separation.terms, reason)
 
 
 @dataclass

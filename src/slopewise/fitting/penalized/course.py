@@ -123,6 +123,7 @@ class Course:
             return np.geomspace(entry / self.l1_ratio, least * (1e-4 if is_tall else 1e-2), count)
         # A ridge shrinks each direction by alpha against its variance, which is at most the columns' total.
         top = min(100 * variances.sum(), 1000 * variances.max() * max(len(unit) / n_rows, 1))
+        top *= max(self.problem.steepest, 1)
         least = 1e-5 if self.problem.loss.is_quadratic else 1e-3
         return np.geomspace(top, least * len(unit) * variances.min() / max(n_rows, 10), count)
 

@@ -32,14 +32,16 @@ def residuals(subject: Subject) -> Canvas:
     subject.require(not subject.record.loss.classifies, "linear")
     first = subject.sets[0]
     canvas = Canvas("Residuals", source_of(*subject.sets))
-    _scatter(canvas, subject, [_errors(part) for part in subject.sets])
+    errors = [_errors(part) / _spread(subject, part) for part in subject.sets]
+    _scatter(canvas, subject, errors)
     canvas.axes.axhline(0, **GUIDE)
     caption = "Look for an even band around zero. A bend suggests a missing term; a funnel, unequal variance."
     if (n_bins := min(len(first.places) // _ROWS_PER_BIN, 20)) >= 3 and np.ptp(first.mean):
-        x, y = binned_means(first.mean[0], _errors(first), first.weights, n_bins)
+        x, y = binned_means(first.mean[0], errors[0], first.weights, n_bins)
         canvas.axes.plot(x, y, color=INK, linewidth=1.4)
         caption += f" The solid line is the local average of the {first.name} rows."
-    canvas.name_axes(f"predicted {subject.record.target.name}", "actual − predicted")
+    height = "actual − predicted" + ", in standard deviations" * (not subject.record.loss.is_quadratic)
+    canvas.name_axes(f"predicted {subject.record.target.name}", height)
     return canvas.finish(caption + dots_note(*subject.sets, extremes=True))
 
 
@@ -75,6 +77,11 @@ def qq(subject: Subject) -> Canvas:
 
 def _errors(part: Judged) -> Array:
     return np.asarray(part.block.y - part.mean[0])
+
+
+def _spread(subject: Subject, part: Judged) -> Array:
+    """With a canonical link, a row's variance goes as the curvature."""
+    return np.asarray(np.sqrt(subject.record.loss.second_derivatives(part.mean)[0, 0]))
 
 
 def _scatter(canvas: Canvas, subject: Subject, heights: list[Array]) -> None:
