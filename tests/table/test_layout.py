@@ -408,3 +408,19 @@ def test_flagged_numbers_and_json_by_columns_name_their_cause(read):
         read(f"v,y\n{flagged}").column("v")
     with pytest.raises(InputError, match="orient='records'"):
         read('{"x":{"0":1,"1":2},"y":{"0":3,"1":5}}')
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_means_of_groups_are_skipped(read, step):
+    def rows(east="2.33", label="East Average"):
+        lines = ["East,1", "East,2", "East,4", f"{label},{east}", "West,8", "West,9", "West Average,8.5"]
+        return read("\n".join(["g,y", *[*lines, "Grand Average,4.8"][::step]]))
+
+    assert rows().column("y").values.tolist() == [1, 2, 4, 8, 9][::step]
+    assert rows(east="3").n_rows == rows(label="Above Average").n_rows == 8
+
+
+def test_a_total_and_a_mean_at_the_top_are_skipped(read):
+    rows = "g,x,y\nTotal,60,120\n{}\na,10,20\nb,20,35\nc,30,65\n"
+    assert read(rows.format("Average,20,40")).column("x").values.tolist() == [10, 20, 30]
+    assert read(rows.format("Average,25,31")).n_rows == 5

@@ -132,7 +132,7 @@ class Problem:
 
     @cached_property
     def steepest(self) -> float:
-        """The loss's greatest curvature. If it has no bound, then that between scores of 0 and the targets."""
+        """The loss's bound on its curvature, or else the greatest between scores of 0 and the targets."""
         if np.isfinite(self.loss.steepest):
             return self.loss.steepest
         ends = self.engine.sum(lambda block: [block.y.min(), block.y.max()])

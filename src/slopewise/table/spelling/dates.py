@@ -112,6 +112,14 @@ def quick_dates(text: pl.Series) -> pl.Series | None:
     return times if times.null_count() == text.null_count() else None
 
 
+def are_seasons(text: pl.Series) -> bool:
+    """Whether cells such as 2004-05 span two years, since months do not keep in step with their year."""
+    if not 2 <= len(text) <= 1000 or not matching(text, "^[12][0-9]{3}[-/][0-9]{2}$").all():
+        return False
+    first, second = (text.str.slice(start, 2).cast(pl.Int32) for start in (2, 5))
+    return bool(((first + 1) % 100 == second).all()) and first.n_unique() > 1
+
+
 def placeholder_in(days: Floats) -> str | None:
     """The earliest date, if it is one that stands for none, and no other is within ten years of it."""
     first = np.fmin.reduce(days, initial=np.inf)
@@ -152,6 +160,8 @@ class Dates:
         self._by_order = {order: np.full(len(text), np.nan) for order in DATE_ORDERS}
         self._needs_order = np.zeros(len(text), dtype=bool)
         self._lacks_century = np.zeros(len(text), dtype=bool)
+        # Of cells such as 24-Jan-01, if day and year changed places.
+        self._swapped = np.full(len(text), np.nan)
         left = matching(text, "[0-9]{4}|[0-9][^0-9].*[0-9]{2}")
         for pattern in *DATES, *MONTH_CODES:
             if left.any() and (spelled := left & matching(text, pattern)).any():
@@ -173,6 +183,9 @@ class Dates:
         else:
             days = _days(self._in_full(_field(parts, "y")), _field(parts, "m"), _field(parts, "d", absent=1))
             readings = dict.fromkeys(DATE_ORDERS, days)
+            if parts.columns[:3] == ["d", "m", "y"]:
+                first, month, last = (_field(parts, name) for name in "dmy")
+                self._swapped[spelled] = _days(self._in_full(first), month, last) + time
         for order, days in readings.items():
             self._by_order[order][spelled] = days + time
 
@@ -185,10 +198,21 @@ class Dates:
         order = self._checked_order() if self._needs_order.any() else self._given
         days = self._by_order[order or "ymd"]
         if self._lacks_century.any():
+            self._check_day_is_first(days)
             self._check_century(days)
         if order == self._given:
             return days, self._known
         return days, replace(self._known, date_order=order, order_is_inferred=True)
+
+    def _check_day_is_first(self, days: Floats) -> None:
+        """A day before a month's name is by far the commoner, so only a strong sign makes that doubtful."""
+        both = ~np.isnan(self._swapped)
+        is_told = self._given == "dmy" and not self._known.order_is_inferred
+        if both.all() and not is_told and _likelier_order(days, self._swapped) == "ymd":
+            raise self._cells.fault(
+                days != self._swapped,
+                "which seems to have the year first; write years in full, or pass --dates dmy if it has not",
+            )
 
     def _check_century(self, days: Floats) -> None:
         first = self._known.first_year
