@@ -120,8 +120,10 @@ def skipped(name: str, reason: str) -> Finding:
 
 def possible_codes(recipe: Recipe, columns: Mapping[str, Column]) -> list[str]:
     """The columns that enter as plain numbers, though their few values or their names suggest codes."""
-    plain = {effect.name for effect in recipe.effects} - recipe.categories().keys()
-    return [name for name, column in columns.items() if name in plain and _may_be_codes(column)]
+    likely = [name for name, column in columns.items() if _may_be_codes(column)]
+    # A matrix's effects can be a million, and it has no such columns.
+    plain = {effect.name for effect in recipe.effects} - recipe.categories().keys() if likely else set()
+    return [name for name in likely if name in plain]
 
 
 def possible_category(names: list[str]) -> list[Finding]:
