@@ -25,13 +25,17 @@ def _sweep_columns(
     """Minimize in each parameter at `places`, in this `order`, and return the gain.
 
     `x` and `moves` change in place. `x` and `given` have a row for each place. The latter holds its gradient
-    before any move, its curvature, and its two penalties.
+    before any move, its curvature, its two penalties, and its column's mean and sum under the curvature.
+    The columns are taken less those means, which holds if all are one score's and the intercept comes first.
     """
     pointers, rows, values = columns
     gain, is_coupled, common = 0.0, len(chances) > 1, moves[-1]
+    # Subtracting the means from every row waits until the end. `level` is the intercept's slope without it.
+    shift = level = 0.0
     for nth in order:
         k, j = divmod(places[nth], len(pointers) - 1)
-        slope, diagonal, l1, l2 = given[nth]
+        base, diagonal, l1, l2, mean, total = given[nth]
+        slope = 0.0
         weight, own = weights[k], moves[k]
         column = values[pointers[j] : pointers[j + 1]]
         # Without its rows to look up, a loop runs on vectors.
@@ -45,11 +49,13 @@ def _sweep_columns(
         else:
             for at in range(pointers[j], pointers[j + 1]):
                 slope += values[at] * weight[rows[at]] * own[rows[at]]
-        pull = diagonal * x[nth] - slope
+        level = level if j else slope
+        pull = diagonal * x[nth] - (base + slope - mean * level)
         new = np.sign(pull) * max(abs(pull) - l1, 0.0) / (diagonal + l2)
         step, x[nth] = new - x[nth], new
         if step != 0.0:
             gain += 0.5 * (diagonal + l2) * step * step
+            shift, level = shift - step * mean, level + step * total
             if is_full:
                 chance = chances[k]
                 for row in range(len(own)):
@@ -61,6 +67,10 @@ def _sweep_columns(
             if is_coupled:
                 for at in range(pointers[j], pointers[j + 1]):
                     common[rows[at]] += step * values[at] * chances[k, rows[at]]
+    if shift:
+        moves[k] += shift
+        if is_coupled:
+            common += shift * chances[k]
     return gain
 
 

@@ -6,6 +6,7 @@ softmax's alone, and is kept as a last row of the moves.
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -57,7 +58,9 @@ class ColumnModel:
         self.columns = ScaledColumns.of(self.rows.x, scaling)
         # A gain that the duality gap confirms needs no margin.
         self.trust = 1.0 if self.columns.may_repeat else 0.1
-        self.means, self.sweeps_since_solve = self.columns.means, 0
+        self.sweeps_since_solve = 0
+        # Sparse columns all lean on the intercept unless they are centred, under each new curvature.
+        self.recentres = self.rows.x.sparse is not None and scaling.has_intercept
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self._measure(parameters)
 
@@ -76,7 +79,13 @@ class ColumnModel:
         )
         curvature = row_curvature(objective.loss, rows, self.chances) / objective.total_weight
         self.weights = curvature if len(curvature) == 1 else rows.weigh(self.chances) / objective.total_weight
-        self.diagonal = (curvature @ self.columns.squares).ravel() + 1e-15
+        squares = curvature @ self.columns.squares
+        self.sums = curvature @ self.columns.matrix if self.recentres else np.zeros(squares.shape)
+        self.centres = self.sums / np.maximum(self.sums[:, :1], 1e-300)
+        self.centres[:, 0] = 0.0
+        # What each parameter adds to the intercept that the sweeps see.
+        self.means = self.columns.means - self.centres
+        self.diagonal = (np.maximum(squares - self.centres * self.sums, 1e-10 * squares)).ravel() + 1e-15
 
     def bend(self, step: Array) -> float:
         """Along the step that `minimize` last found, whose moves it has kept."""
@@ -91,7 +100,7 @@ class ColumnModel:
             return True
         moves = self.moves
         change = self.weights * (moves[:-1] - moves[-1] if len(moves) > 1 else moves) @ self.columns.matrix
-        if penalty.gap(x, gradient + (change - change[:, :1] * self.means).ravel()) <= most_gap:
+        if penalty.gap(x, gradient + (change - change[:, :1] * self.columns.means).ravel()) <= most_gap:
             return True
         self.crawls = self._sweeps_in_a_solve(x) == np.inf
         return False
@@ -110,17 +119,18 @@ class ColumnModel:
         slope, l1, l2 = gradient[places], penalty.l1[places], penalty.l2[places]
         # Rows that are wrong and sure of it have no curvature, and would throw a rare column far. This
         # damping holds it back, and is gone at the minimum.
-        damping = ElasticNet(l1, l2).excess(start, slope) * self.damping[places % len(self.means)]
-        given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping])
+        damping = ElasticNet(l1, l2).excess(start, slope) * self.damping[places % len(self.damping)]
+        centring = self.centres.ravel()[places], self.sums.ravel()[places]
+        given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping, *centring])
         total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
         order, random = np.arange(len(x)), np.random.default_rng(0)
+        runs = np.split(order, np.flatnonzero(places % len(self.damping) == 0)[1:] if self.recentres else [])
+        sweep_over = partial(column_sweeper(), self.columns.parts, self.weights, self.chances, places, given)
         for sweep in range(_MOST_SWEEPS):
             # As in `coordinate.descend`, but only once leaps, which need a fixed order, have had their turn.
             if sweep >= 2 * _TRAIL and self.rows.x.sparse is None:
                 random.shuffle(order)
-            gain = column_sweeper()(
-                self.columns.parts, self.weights, self.chances, places, given, x, moves, order
-            )
+            gain = sum(sweep_over(x, moves, run) for run in runs)
             total += gain
             # Between nearly equal columns a sweep gains too little to notice, but a leap does not.
             may_end = not self.columns.may_repeat or (sweep > _TRAIL and len(trail) == 3)
@@ -150,8 +160,8 @@ class ColumnModel:
     def _newton_way(self, places: Array, given: Array, x: Array, moves: Array) -> Array:
         """To the least point with the signs and zeros of `x`, for softmax on dense columns."""
         (free,) = np.nonzero((x != 0) | (given[:, 2] == 0))
-        (slope, _, l1, l2), way = given[free].T, np.zeros(len(x))
-        classes, chosen = np.divmod(places[free], len(self.means))
+        (slope, _, l1, l2, *_), way = given[free].T, np.zeros(len(x))
+        classes, chosen = np.divmod(places[free], len(self.damping))
         columns = self.columns.matrix.T[chosen]
         slope = slope + np.einsum("ij,ij->i", columns, (self.weights * (moves[:-1] - moves[-1]))[classes])
         shared = columns * np.sqrt(self.weights * self.chances)[classes]
@@ -168,7 +178,7 @@ class ColumnModel:
 
     def _leap(self, way: Array, places: Array, given: Array, x: Array, moves: Array) -> None:
         """Take `x` and `moves` to the least point along a way."""
-        (slopes, _, l1, l2), step = given.T, np.zeros(len(self.diagonal))
+        (slopes, _, l1, l2, *_), step = given.T, np.zeros(len(self.diagonal))
         step[places] = way
         along = self._moves(step)
         slope = (slopes + l2 * x + l1 * np.sign(x)) @ way + self._product(along, moves)
@@ -183,7 +193,8 @@ class ColumnModel:
         moves += length * along
 
     def _moves(self, step: Array) -> Array:
-        moves = np.ascontiguousarray((self.columns.matrix @ step.reshape(len(self.weights), -1).T).T)
+        by_score = step.reshape(self.centres.shape)
+        moves = np.ascontiguousarray((self.columns.matrix @ by_score.T - np.vecdot(by_score, self.centres)).T)
         return np.vstack([moves, np.sum(self.chances * moves, axis=0)]) if len(moves) > 1 else moves
 
     def _product(self, moves: Array, others: Array) -> float:
@@ -193,7 +204,7 @@ class ColumnModel:
 
     def _uncentred(self, parameters: Array, sign: int = 1) -> Array:
         by_score = parameters.reshape(len(self.weights), -1).copy()
-        by_score[:, 0] -= sign * (by_score @ self.means)
+        by_score[:, 0] -= sign * np.vecdot(by_score, self.means)
         return by_score.ravel()
 
 
