@@ -58,7 +58,7 @@ class ColumnModel:
         self.columns = ScaledColumns.of(self.rows.x, scaling)
         # A gain that the duality gap confirms needs no margin.
         self.trust = 1.0 if self.columns.may_repeat else 0.1
-        self.sweeps_since_solve = 0
+        self.width, self.sweeps_since_solve = scaling.size, 0
         # Sparse columns all lean on the intercept unless they are centred, under each new curvature.
         self.recentres = self.rows.x.sparse is not None and scaling.has_intercept
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
@@ -119,12 +119,12 @@ class ColumnModel:
         slope, l1, l2 = gradient[places], penalty.l1[places], penalty.l2[places]
         # Rows that are wrong and sure of it have no curvature, and would throw a rare column far. This
         # damping holds it back, and is gone at the minimum.
-        damping = ElasticNet(l1, l2).excess(start, slope) * self.damping[places % len(self.damping)]
+        damping = ElasticNet(l1, l2).excess(start, slope) * self.damping[places % self.width]
         centring = self.centres.ravel()[places], self.sums.ravel()[places]
         given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping, *centring])
         total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
         order, random = np.arange(len(x)), np.random.default_rng(0)
-        runs = np.split(order, np.flatnonzero(places % len(self.damping) == 0)[1:] if self.recentres else [])
+        runs = np.split(order, np.flatnonzero(places % self.width == 0)[1:] if self.recentres else [])
         sweep_over = partial(column_sweeper(), self.columns.parts, self.weights, self.chances, places, given)
         for sweep in range(_MOST_SWEEPS):
             # As in `coordinate.descend`, but only once leaps, which need a fixed order, have had their turn.
@@ -161,7 +161,7 @@ class ColumnModel:
         """To the least point with the signs and zeros of `x`, for softmax on dense columns."""
         (free,) = np.nonzero((x != 0) | (given[:, 2] == 0))
         (slope, _, l1, l2, *_), way = given[free].T, np.zeros(len(x))
-        classes, chosen = np.divmod(places[free], len(self.damping))
+        classes, chosen = np.divmod(places[free], self.width)
         columns = self.columns.matrix.T[chosen]
         slope = slope + np.einsum("ij,ij->i", columns, (self.weights * (moves[:-1] - moves[-1]))[classes])
         shared = columns * np.sqrt(self.weights * self.chances)[classes]
