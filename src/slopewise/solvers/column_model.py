@@ -60,7 +60,7 @@ class ColumnModel:
         self.trust = 1.0 if self.columns.may_repeat else 0.1
         self.width, self.sweeps_since_solve = scaling.size, 0
         # Sparse columns all lean on the intercept unless they are centred, under each new curvature.
-        self.recentres = self.rows.x.sparse is not None and scaling.has_intercept
+        self.recentres = scaling.has_intercept
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self._measure(parameters)
 
@@ -129,7 +129,8 @@ class ColumnModel:
         for sweep in range(_MOST_SWEEPS):
             # As in `coordinate.descend`, but only once leaps, which need a fixed order, have had their turn.
             if sweep >= 2 * _TRAIL and self.rows.x.sparse is None:
-                random.shuffle(order)
+                for run in runs:
+                    random.shuffle(run[self.recentres :])
             gain = sum(sweep_over(x, moves, run) for run in runs)
             total += gain
             # Between nearly equal columns a sweep gains too little to notice, but a leap does not.
@@ -162,7 +163,7 @@ class ColumnModel:
         (free,) = np.nonzero((x != 0) | (given[:, 2] == 0))
         (slope, _, l1, l2, *_), way = given[free].T, np.zeros(len(x))
         classes, chosen = np.divmod(places[free], self.width)
-        columns = self.columns.matrix.T[chosen]
+        columns = self.columns.matrix.T[chosen] - given[free, 4:5]
         slope = slope + np.einsum("ij,ij->i", columns, (self.weights * (moves[:-1] - moves[-1]))[classes])
         shared = columns * np.sqrt(self.weights * self.chances)[classes]
         matrix = -(shared @ shared.T)
