@@ -142,3 +142,50 @@ def test_a_program_that_raises_on_underflow_gets_the_same_fit(fit):
     expected = fit(*far_apart)
     with np.errstate(all="raise"):
         np.testing.assert_array_equal(fit(*far_apart), expected)
+
+
+@on_linux
+def test_a_forked_process_never_waits_on_text():
+    script = f"""
+import multiprocessing, polars as pl
+model = sw.fit({PENGUINS!r}, formula="body_mass_g ~ species + year")
+dated = sw.fit({{"day": ["2024-01-01", "2024-01-05", "2024-02-01"]}}, [1.0, 2.5, 4.0])
+coded = pl.DataFrame({{"species": pl.Series(["Adelie"], dtype=pl.Categorical), "year": 2008}})
+jobs = [
+    lambda: model.predict({{"species": "Adelie", "year": 2008}}),
+    lambda: model.predict({{"species": "Adelie", "year": "2008"}}),
+    lambda: model.predict(coded),
+    lambda: dated.predict({{"day": "2024-03-01"}}),
+    lambda: model.export("sql"),
+    lambda: model.export("csv"),
+]
+def run(number):
+    try:
+        return len(jobs[number]())
+    except sw.InputError as error:
+        return "spawn" if "spawn" in str(error) else error
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map(run, range(len(jobs))))
+"""
+    assert printed(script).split() == ["1"] + ["spawn"] * 5
+
+
+def test_a_frame_that_is_changed_after_the_fit_changes_no_effect():
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y > 0})
+    model = sw.fit(frame)
+    before = model.marginal_effects()
+    frame["a"] = frame["a"] * 1000
+    del frame["b"]
+    assert model.marginal_effects().equals(before)
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"a": x[:, 0]}])
+def test_arrays_that_are_changed_after_the_fit_are_asked_for(wrap, changed):
+    arrays = X.copy("F"), Y.copy()
+    model = sw.fit(wrap(arrays[0]), arrays[1])
+    effects = model.marginal_effects()
+    arrays[changed][:] *= 10
+    with pytest.raises(sw.InputError, match="changed in place"):
+        model.plot("residuals")
+    assert model.marginal_effects(wrap(X))["effect"].to_list() == pytest.approx(effects["effect"].to_list())

@@ -27,7 +27,7 @@ _GENOTYPE = re.compile(r"(([a-z])[/|]?\2)+")
 # An exponent needs its sign, as 2E3 is more often a code.
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+][0-9]{1,3})?")
 # A workbook's 16:20:00 is 16:20 or 4:20 PM in the CSV that is saved from it.
-_CLOCK = re.compile(r"(?i)([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?(?:\s?([ap])m)?")
+_CLOCK = re.compile(r"(?i)([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9])(?:\.0+)?)?(?:\s?([ap])m)?")
 # The apostrophe that keeps a spreadsheet from running a level such as -5 to 0, as in `predict`'s output.
 _GUARD = re.compile(r"^'(?= ?[-+=@])")
 # Full-width ASCII and curly quotes. Not NFKC, which would make one level of m² and m2.
@@ -157,6 +157,9 @@ def _is_dotted_code(label: Label) -> bool:
 def _value_of(label: Label) -> Decimal | datetime | timedelta | None:
     """The number, to its last digit, the moment or the time of day that a label spells."""
     text = label_text(int(label) if isinstance(label, bool) else label).strip()
+    if isinstance(label, float) and label % 1 and len(text) > 16 and float(np.float32(label)) == label:
+        # A float32 categorical holds 0.1 as 0.10000000149011612.
+        text = str(np.float32(label))
     if clock := _CLOCK.fullmatch(text):
         hour = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
         return timedelta(hours=hour, minutes=int(clock[2]), seconds=int(clock[3] or 0))

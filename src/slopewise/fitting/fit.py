@@ -40,9 +40,12 @@ class Fit:
     # None for a table that was too large to keep.
     training: Labelled | None = None
     testing: Labelled | None = None
+    fingerprint: list[bytes] | None = None
 
     def rows(self) -> dict[str, NewRows]:
         """The "training" rows and any "held out" ones: the whole table, with all others weighing zero."""
+        if self.training is not None and self.training.inputs.fingerprint() != self.fingerprint:
+            raise InputError("The table has been changed in place since the fit; pass the data to use.")
         parts = {}
         for name, part in ("training", self.training), ("held out", self.testing):
             if part is not None:
@@ -74,7 +77,8 @@ def fit_table(data: Any, y: Any, options: Options) -> Fit:
     training, testing = label_rows(gather_inputs(data, y, options), options), None
     if options.test_size is not None:
         training, testing = training.split(options.test_size, options.seed)
-    return Fit(fit_prepared(prepare(training, testing, options), options, training), training, testing)
+    record = fit_prepared(prepare(training, testing, options), options, training)
+    return Fit(record, training, testing, training.inputs.fingerprint())
 
 
 def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None = None) -> Record:

@@ -226,7 +226,10 @@ class Assessment:
         curve = self.selection and self.selection.curve
         beats_constant = curve and curve.alpha_1se < curve.alphas[0]
         if self.df_model and self.estimate.method != "descent" and not beats_constant:
-            df, penalty = self.df_model, self.estimate.penalty
+            # A penalized fit keeps its constant columns, which explain nothing by chance.
+            n_varying = self.problem.scaling().size - self.problem.intercept
+            df = min(self.df_model, n_varying * max(self.problem.loss.n_scores - 1, 1))
+            penalty = self.estimate.penalty
             if penalty and penalty.l1_ratio:
                 # By chance, each slope that a lasso lets in gains twice as much as one that was not chosen.
                 df = min(df, 2 * int(np.count_nonzero(self.estimate.coef[:, 1:])) + 1)

@@ -26,10 +26,10 @@ from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
 from slopewise.options import FILE_OPTIONS, Options
 from slopewise.table.arrays import NUMBER, ArrayTable, is_sparse, table_of_columns
-from slopewise.table.base import CellType, Column, Doubt, Table
+from slopewise.table.base import CellType, Column, Doubt, Label, Table, TextWithMarks
 from slopewise.table.names import Finder, listed, quoted
 from slopewise.table.sources import check_indexes, number_columns, open_table, target_column
-from slopewise.table.spelling.rules import Rules
+from slopewise.table.spelling.rules import MISSING, Rules
 
 SCORING_OPTIONS = ["missing", "weights", "offset", *FILE_OPTIONS, "threads", "memory"]
 # No table has a column of this name.
@@ -72,7 +72,8 @@ class NewRows:
 
     @cached_property
     def _finder(self) -> Finder:
-        return Finder(self.table.names)
+        # Beside a column T, t is not another spelling of it.
+        return Finder(self.table.names, taken=self.record.recipe.columns)
 
     @cached_property
     def idle(self) -> set[int]:
@@ -85,13 +86,25 @@ class NewRows:
             columns = dict.fromkeys((source.name for source in recipe.sources), _zeros(self.table.n_rows))
         for source in recipe.needed(self.idle):
             name = self.name_of(source.name) or self._finder.require(source.name)
-            columns[source.name] = column = self.table.column(name, source.type)
+            column = self.table.column(name, source.type)
+            if source.type.kind == "text" and not column.is_complete and source.name in self._categories:
+                column = self._with_marks(column, self._categories[source.name].levels)
+            columns[source.name] = column
             if "%" in self.table.clues(name) and _has_other_scale(column, source):
                 raise InputError(
                     f"Column {quoted(name)} has percent signs, but the model was fitted on bare numbers "
                     f"around {source.median:g}; write 45% as 45."
                 )
         return columns
+
+    @cached_property
+    def _categories(self) -> dict[str, Factor]:
+        return self.record.recipe.categories()
+
+    def _with_marks(self, column: Column, levels: Sequence[Label] | None) -> Column:
+        """Read again, if some of its gaps may be levels."""
+        marks = MISSING.intersection(levels or ()) - {""}
+        return self.table.column(column.name, TextWithMarks("text", marks=marks)) if marks else column
 
     def number_types(self, *, target: bool, idle: bool = False) -> dict[str, CellType]:
         """By the table's own names, how the model reads its columns of numbers."""
@@ -165,7 +178,7 @@ class NewRows:
         if given is not None and not isinstance(given, str):
             columns = number_columns("weights", given, self.table.n_rows, self.rules)
             return checked_weights(columns, self.table)
-        name = self._finder.require(given) if given else name and self.name_of(name)
+        name = Finder(self.table.names).require(given) if given else name and self.name_of(name)
         return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None
 
     def lacking_weights(self) -> list[Finding]:
@@ -190,6 +203,8 @@ class NewRows:
         if lacking := [name for name, ours in found.items() if ours is None]:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
         columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
+        if target.type.kind == "text":
+            columns = {name: self._with_marks(column, target.classes) for name, column in columns.items()}
         return computed_column(target.name, target.value, columns, self.table)
 
 

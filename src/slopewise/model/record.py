@@ -71,7 +71,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     term_mean: np.ndarray
     term_spread: np.ndarray
     # loglik, deviance, aic and the like.
-    figures: dict[str, float] = {}
+    figures: dict[str, int | float] = {}
     inference: Inference | None = None
     training: Quality
     held_out: Quality | None = None

@@ -20,6 +20,7 @@ from slopewise.errors import InputError
 from slopewise.table.arrays import plain_value
 from slopewise.table.atomic import check_writable, is_stream, replacing
 from slopewise.table.base import Column, Table
+from slopewise.table.forks import require_polars
 from slopewise.table.names import beside_outputs, check_same_columns, printable, quoted, unique_names
 from slopewise.table.series import SeriesTable, as_text, in_days, series_of
 from slopewise.table.spelling.rules import INFINITY, MISSING, NUMBER, PADDING, PLAIN
@@ -257,6 +258,7 @@ def _survives_as_float(cell: str) -> bool:
 
 def _inert(text: pl.Series, visible: bool) -> pl.Series:
     """Put an apostrophe before what a spreadsheet would run, and if `visible`, spell out terminal escapes."""
+    require_polars()
     suspects = text.filter(text.str.contains(_SUSPECT)).unique()
     if len(suspects):
         bare = suspects.str.strip_chars(PADDING)

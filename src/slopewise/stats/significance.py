@@ -23,7 +23,7 @@ class Test(msgspec.Struct, frozen=True):
 
     name: str
     statistic: float
-    df: float
+    df: int | float
     df_residual: float | None = None
 
     @property

@@ -47,6 +47,20 @@ class CellType:
     # The sign that amounts were written with, which those of new rows must not contradict.
     currency: str | None = field(default=None, compare=False)
 
+    def marks_as_levels(self) -> frozenset[str]:
+        """The usual marks of a missing value that are levels of this text."""
+        return frozenset(["NA"] * self.na_is_level)
+
+
+@dataclass(frozen=True)
+class TextWithMarks(CellType):
+    """For new rows, where a model has learned such a level as N/A from a categorical."""
+
+    marks: frozenset[str] = frozenset()
+
+    def marks_as_levels(self) -> frozenset[str]:
+        return self.marks
+
 
 @dataclass(frozen=True)
 class Column:

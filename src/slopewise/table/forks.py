@@ -22,8 +22,8 @@ def _look_for_pool() -> None:
 def require_polars() -> None:
     if _pool_owner not in (None, os.getpid()):
         raise InputError(
-            "Files and text cannot be read in a process that was forked after polars had run; start it with "
-            "multiprocessing.get_context('spawn'), or fork before reading any."
+            "Files and text cannot be handled in a process that was forked after polars had run; start it "
+            "with multiprocessing.get_context('spawn'), or fork before reading any."
         )
 
 

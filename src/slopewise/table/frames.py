@@ -107,7 +107,8 @@ class _PandasTable(SeriesTable):
     """Converts a column only when it is asked for."""
 
     def __init__(self, frame: Any, rules: Rules) -> None:
-        self._frame = frame
+        # A model reads its table again for plots, by when the caller may have sorted or rescaled the frame.
+        self._frame = frame.copy(deep=False)
         self._labels = frame.columns.tolist()
         super().__init__([str(label) for label in self._labels], len(frame), rules)
         self._by_label = frame.columns.is_unique and all(isinstance(label, str) for label in self._labels)

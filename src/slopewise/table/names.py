@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import filterfalse
 
 from slopewise.errors import InputError
 from slopewise.table.limits import MAX_COLUMNS
@@ -37,10 +38,13 @@ def folded(name: str) -> str:
 
 
 class Finder:
-    """Finds a column by its name: exactly, or else regardless of case, spacing and Unicode form."""
+    """Finds a column by its name: exactly, or else regardless of case, spacing and Unicode form.
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names, self._exact = names, set(names)
+    Names that are `taken` stand only for themselves.
+    """
+
+    def __init__(self, names: Sequence[str], taken: Sequence[str] = ()) -> None:
+        self.names, self._exact, self._taken = names, set(names), taken
 
     def __contains__(self, name: str) -> bool:
         return name in self._exact
@@ -64,7 +68,7 @@ class Finder:
     @cached_property
     def _alike(self) -> dict[str, list[str]]:
         alike: dict[str, list[str]] = {}
-        for name in self.names:
+        for name in filterfalse(set(self._taken).__contains__, self.names):
             alike.setdefault(folded(name), []).append(name)
         return alike
 

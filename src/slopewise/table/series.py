@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Label, Table, beyond_floats
+from slopewise.table.forks import require_polars
 from slopewise.table.names import check_width, is_index_name, quoted, unique_names
 from slopewise.table.spelling.cells import Cells, factorize
 from slopewise.table.spelling.dates import (
@@ -115,6 +116,7 @@ class SeriesTable(Table):
         series = self.series(name)
         if not isinstance(series.dtype, pl.Enum | pl.Categorical):
             return None
+        require_polars()
         ordered = isinstance(series.dtype, pl.Enum)
         if not ordered:
             series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
@@ -131,11 +133,13 @@ class SeriesTable(Table):
     ) -> Column | None:
         """None if the cells need a closer look."""
         kind = stored.kind if stored else None
-        if series.dtype == pl.String and kind in (None, "date") and not self.rules.na:
-            series = series if (times := quick_dates(series)) is None else times
+        if series.dtype == pl.String:
+            if stored and kind == "text":
+                return quick_text(name, series, self.rules, stored)
+            require_polars()
+            if kind in (None, "date") and not self.rules.na:
+                series = series if (times := quick_dates(series)) is None else times
         dtype = series.dtype
-        if dtype == pl.String and stored and kind == "text":
-            return quick_text(name, series, self.rules, stored)
         if dtype.is_nested() or dtype == pl.Binary:
             raise InputError(
                 f"Column {quoted(name)} holds lists, records or bytes; leave it out with --drop."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from slopewise.errors import InputError
 from slopewise.table import arrays
 from slopewise.table.atomic import expanded
 from slopewise.table.base import CellType, Column, Table, beyond_floats
-from slopewise.table.names import quoted
+from slopewise.table.names import folded, quoted
 from slopewise.table.spelling.rules import DEFAULT_RULES, Rules
 
 
@@ -32,11 +33,12 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
             "This needs all rows in memory; call .compute() on the Dask frame, or on a sample of it."
         )
     rules = Rules.from_options(**reading) if reading else DEFAULT_RULES
-    if _is_series(data):
-        if len(expected) > 1 and _pandas_index(data) is not None and set(expected) & set(data.index):
-            return arrays.table_of_columns(data.to_dict(), rules)
-        if data.name not in (None, "") and len(expected) <= 1 and (not expected or data.name in expected):
-            data = data.to_frame()
+    if _is_series(data) and str(data.dtype).startswith("Struct"):
+        data = data.struct.unnest()
+    elif _is_series(data) and data.name not in (None, "") and list(expected) in ([], [data.name]):
+        data = data.to_frame()
+    elif expected:
+        data = _by_own_names(data, expected)
     if _is_frame(data):
         from slopewise.table.frames import from_frame
 
@@ -61,6 +63,31 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
     if array.ndim < 2:
         array = array.reshape((1, -1) if len(expected) > 1 else (-1, 1))
     return arrays.table_of_array(array, rules)
+
+
+def _by_own_names(data: Any, expected: Sequence[str]) -> Any:
+    """Rows that name any of the expected columns, as dictionaries."""
+    rows = data if isinstance(data, list) and data else [data]
+    names = _names_in(rows[0], may_be_numbers=len(expected) > 1)
+    if not names or set(map(folded, names)).isdisjoint(map(folded, expected)):
+        return data
+    # A named tuple has _1 for a second name that Python does not allow, such as one with a space.
+    lost = {f"_{at}": name for at, name in enumerate(expected) if not name.isidentifier() or iskeyword(name)}
+    lost = lost if len(names) == len(expected) else {}
+    return [
+        {lost.get(name, name): value for name, value in zip(_names_in(row) or names, row, strict=False)}
+        for row in rows
+    ]
+
+
+def _names_in(row: Any, may_be_numbers: bool = True) -> list[str]:
+    """Of a named tuple, a database's row or a row of a pandas frame."""
+    if _is_frame(row) or isinstance(row, Mapping):
+        return []
+    names = getattr(type(row), "_fields", None) or (row.keys() if hasattr(type(row), "keys") else ())
+    if type(names).__name__ == "RangeIndex" or not (may_be_numbers or all(isinstance(n, str) for n in names)):
+        return []
+    return list(map(str, names))
 
 
 def target_column(y: Any, n_rows: int, rules: Rules = DEFAULT_RULES, *, as_category: bool = False) -> Column:

@@ -43,6 +43,8 @@ from slopewise.table.sources import (
 from slopewise.table.spelling.rules import Rules
 from slopewise.table.spelling.strays import naming_all_strays
 
+_MARKED_ROWS = 16
+
 
 @dataclass
 class Inputs:
@@ -61,6 +63,15 @@ class Inputs:
     missing: dict[str, Array] = field(default_factory=dict)
     # The table is one of several that are fitted together.
     is_part: bool = False
+
+    def fingerprint(self) -> list[bytes]:
+        """A few rows, which show whether arrays that the caller still holds were rescaled or reordered."""
+        arrays = [self.target.values, self.weights, *(column.values for column in self.columns.values())]
+        if isinstance(self.table, ArrayTable):
+            values = self.table.values
+            arrays.append(getattr(values, "data", None) if is_sparse(values) else values)
+        some = (array[:: len(array) // _MARKED_ROWS + 1] for array in arrays if isinstance(array, np.ndarray))
+        return [rows.tobytes() for rows in some]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Label, beyond_floats
+from slopewise.table.forks import require_polars
 from slopewise.table.spelling.cells import Cells, Floats, Mask, factorize, matching
 from slopewise.table.spelling.dates import Dates, are_seasons
 from slopewise.table.spelling.numerals import Numerals
@@ -51,6 +52,7 @@ def category_column(
 
 def tidied(text: pl.Series) -> pl.Series:
     """Cells without the differences that nobody can see."""
+    require_polars()
     return text.str.strip_chars(PADDING).str.replace_all("\xa0", " ", literal=True).str.normalize("NFC")
 
 
@@ -164,16 +166,14 @@ def _as_stored(cells: Cells, rules: Rules, stored: CellType) -> Column:
 def _text(cells: Cells, rules: Rules, stored: CellType | None) -> Column:
     if not stored and "NA" not in rules.na:
         cells.clues.update(place_clues(cells.text) if len(cells.text) <= 1000 else [MANY_WORDS])
-    na_is_level = "NA" not in rules.na and (stored.na_is_level if stored else na_is_place(cells.clues))
-    if na_is_level and not stored:
+    kind = stored or CellType("text", na_is_level="NA" not in rules.na and na_is_place(cells.clues))
+    if kind.na_is_level and not stored:
         cells.remarks.append("NA among place codes as a level (--na NA makes it missing)")
-    gaps = [*(MISSING - {"NA"} if na_is_level else MISSING), *rules.marked_levels]
+    gaps = [*(MISSING - kind.marks_as_levels()), *rules.marked_levels]
     cells = cells.only(~cells.text.is_in(gaps).to_numpy())
     codes, levels = cells.codes, cells.text
     # Tidying may have changed the order, or made two spellings the same.
     if not (levels[:-1] < levels[1:]).all():
         merged, levels = factorize(levels)
         codes = np.append(merged, np.int32(-1))[codes]
-    return Column(
-        cells.name, stored or CellType("text", na_is_level=na_is_level), codes, tuple(levels.to_list())
-    )
+    return Column(cells.name, kind, codes, tuple(levels.to_list()))

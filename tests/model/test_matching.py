@@ -1,0 +1,102 @@
+"""New rows find their columns and levels however a program holds them."""
+
+import sqlite3
+from datetime import time
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import slopewise as sw
+
+TABLE = pd.DataFrame({"a": [1.0, 2, 3, 5, 8], "b": [9.0, 7, 8, 3, 4]}).eval("y = 1 + 2 * a - b")
+
+
+def database_rows(frame):
+    connection = sqlite3.connect(":memory:")
+    frame.to_sql("t", connection, index=False)
+    connection.row_factory = sqlite3.Row
+    rows = connection.execute("select * from t").fetchall()
+    connection.close()
+    return rows
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        lambda frame: [row for _, row in frame.iterrows()],
+        lambda frame: list(frame.itertuples(index=False)),
+        lambda frame: list(frame.itertuples()),
+        lambda frame: pl.from_pandas(frame).to_struct(),
+        lambda frame: frame.rename(columns=str.upper).iloc[0],
+        lambda frame: next(frame.itertuples(index=False)),
+        database_rows,
+    ],
+)
+def test_rows_that_name_their_values_are_matched_by_name(held):
+    predicted = sw.fit(TABLE).predict(held(TABLE[["b", "a"]]))
+    assert len(predicted) in (1, 5) and predicted == pytest.approx(TABLE.y[: len(predicted)])
+
+
+def test_a_row_is_matched_by_names_that_are_numbers():
+    years = TABLE.set_axis([2019, 2020, "y"], axis=1)
+    assert sw.fit(years).predict(years[[2020, 2019]].iloc[0]) == pytest.approx([-6])
+
+
+def test_tuples_in_order_may_have_lost_some_names():
+    spaced = TABLE.rename(columns={"b": "b c"})
+    rows = list(spaced[["a", "b c"]].itertuples(index=False))
+    assert sw.fit(spaced).predict(rows) == pytest.approx(TABLE.y)
+
+
+def test_a_model_of_one_input_tells_a_row_from_a_column():
+    model = sw.fit(TABLE.assign(y=3 * TABLE.a), features=["a"])
+    assert model.predict(TABLE.iloc[2]) == pytest.approx([9])
+    assert model.predict(TABLE.a.set_axis(list("abcde"))) == pytest.approx(3 * TABLE.a)
+    assert sw.fit(pd.DataFrame([1.0, 2, 4]), [2.0, 4, 8]).predict(pd.Series([3.0, 5])) == pytest.approx(
+        [6, 10]
+    )
+
+
+def test_one_of_the_models_columns_never_stands_for_another():
+    table = TABLE.set_axis(["T", "t", "y"], axis=1)
+    with pytest.raises(sw.InputError, match="no column 'T'"):
+        sw.fit(table).predict({"t": 1})
+    with pytest.raises(sw.InputError, match="no column 'T'"):
+        sw.fit(table, target="T").evaluate(table[["t", "y"]])
+
+
+@pytest.mark.parametrize("mark", ["N/A", "NA", "?", "null"])
+def test_a_learned_level_is_no_gap_when_it_comes_as_text(mark, tmp_path):
+    table = pd.DataFrame({"g": pd.Categorical(["yes", "yes", "no", mark] * 3), "y": [10, 11, 5, 100] * 3})
+    table.to_csv(path := tmp_path / "t.csv", index=False)
+    model = sw.fit(table, missing="fill")
+    assert model.predict({"g": mark}) == pytest.approx([100])
+    assert model.predict(path) == pytest.approx([10.5, 10.5, 5, 100] * 3)
+    assert model.predict({"g": mark}, na=[mark]) == pytest.approx([10.5])
+    assert sw.fit(table, target="g", alpha=0.1).evaluate(path)["n_used"] == 12
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        (pd.Series([0.1, 0.2] * 2, dtype="float32").astype("category"), 0.1),
+        (pl.Series([time(8), time(9)] * 2), "08:00:00.000000000"),
+    ],
+)
+def test_a_level_is_found_as_other_programs_write_it(column, cell):
+    assert sw.fit({"g": column}, [1.0, 5.5, 2.0, 6.5]).predict({"g": cell}) == pytest.approx([1.5])
+
+
+def test_counts_stay_whole_in_a_saved_model(tmp_path):
+    model = sw.fit(TABLE.assign(y=[1, 4, 2, 8, 5.5]))
+    model.save(tmp_path / "m.json")
+    assert repr(sw.load(tmp_path / "m.json").to_dict()) == repr(model.to_dict())
+
+
+def test_constant_columns_do_not_make_a_ridge_look_like_chance():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    y = 0.1 * x + rng.normal(size=2000)
+    assert sw.fit(np.c_[x, np.ones((2000, 40))], y, alpha=0.01).findings == []
