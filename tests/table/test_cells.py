@@ -387,3 +387,9 @@ def test_a_year_before_the_name_of_a_month_is_not_taken_for_the_day(table_of):
 )
 def test_seasons_are_not_months(table_of, written, kind):
     assert table_of(written).column("v").type.kind == kind
+
+
+def test_a_marked_date_beyond_all_others_may_have_its_midnight_written(table_of):
+    written = ["9999-12-31 00:00:00", "2024-03-05 00:00:00", "2024-03-06 00:00:00"]
+    first, *rest = table_of(written, na=["9999-12-31"]).column("v").values.tolist()
+    assert math.isnan(first) and rest == [DAY, DAY + 1]

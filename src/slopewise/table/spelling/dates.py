@@ -25,14 +25,14 @@ SAME_MOMENT = 1e-8
 _FIRST_YEAR, _FAR_OFF, _SOON = 1969, 2040, 2030
 # What databases and spreadsheets put in a date that was left empty, by its day.
 _PLACEHOLDERS = {-25_569: "1899-12-30", -25_567: "1900-01-01"}
-_EPOCH = datetime(1970, 1, 1)
+_EPOCH, _MONTH = datetime(1970, 1, 1), np.timedelta64(1, "M")
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS, 1)}
 
 
 def _days(year: Floats, month: Floats, day: Floats) -> Floats:
     """NaN where there is no such day."""
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
-    first, following = (m.astype("datetime64[D]").astype(np.float64) for m in (months, months + 1))
+    first, following = (m.astype("datetime64[D]").astype(np.float64) for m in (months, months + _MONTH))
     exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     return np.where(exists, first + day - 1, np.nan)
 

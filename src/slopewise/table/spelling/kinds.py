@@ -24,6 +24,7 @@ from slopewise.table.spelling.rules import (
     RANGES,
     VALUE_OPENING,
     Rules,
+    iso_moment,
     na_is_place,
     place_clues,
 )
@@ -73,7 +74,8 @@ def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category:
     """Type a column of tidied cells, as `Table.column` describes."""
     if stored and stored.kind == "text":
         return _text(cells, rules, stored)
-    gaps = cells.text.is_in([*MISSING, *rules.na])
+    moments = (str(moment) for moment in map(iso_moment, rules.na) if moment)
+    gaps = cells.text.is_in([*MISSING, *rules.na, *moments])
     gaps |= cells.text.str.to_lowercase().is_in(list(MISSING_AMONG_VALUES))
     filled = cells.only(~gaps.to_numpy())
     if stored:
