@@ -30,8 +30,10 @@ _EMPTY = "it is missing in every row"
 
 def resolve_columns(wanted: Iterable[str | int] | None, names: Sequence[str]) -> list[str]:
     """Names as typed, comma-separated names, or positions counted from 0."""
+    if not wanted:
+        return []
     found, columns = [], Finder(names)
-    for item in wanted or ():
+    for item in wanted:
         if not isinstance(item, str) and str(item) not in columns:
             if isinstance(item, bool | np.bool_):
                 raise InputError(

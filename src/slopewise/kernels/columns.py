@@ -5,11 +5,24 @@ from functools import cache
 
 import numpy as np
 
-from slopewise.kernels.compiling import compiled
+from slopewise.kernels.compiling import compiled, helper
 from slopewise.linalg import Array
 
 # The pointers, rows and values of a CSC matrix, with unsigned indices. Full columns of softmax need no rows.
 Columns = tuple[Array, Array, Array]
+_ONE, _TWO = np.uint64(1), np.uint64(2)
+
+
+@helper
+def _weighted_product(columns: Columns, j: int, weight: Array, moves: Array) -> float:
+    """Two sums in their own order. Left free, LLVM gathers vectors, which takes a third longer."""
+    pointers, rows, values = columns
+    at, stop, even, odd = pointers[j], pointers[j + 1], 0.0, 0.0
+    while at + _ONE < stop:
+        even += values[at] * weight[rows[at]] * moves[rows[at]]
+        odd += values[at + _ONE] * weight[rows[at + _ONE]] * moves[rows[at + _ONE]]
+        at += _TWO
+    return even + odd + (values[at] * weight[rows[at]] * moves[rows[at]] if at < stop else 0.0)
 
 
 def _sweep_columns(
@@ -47,8 +60,7 @@ def _sweep_columns(
             for at in range(pointers[j], pointers[j + 1]):
                 slope += values[at] * weight[rows[at]] * (own[rows[at]] - common[rows[at]])
         else:
-            for at in range(pointers[j], pointers[j + 1]):
-                slope += values[at] * weight[rows[at]] * own[rows[at]]
+            slope = _weighted_product(columns, j, weight, own)
         level = level if j else slope
         pull = diagonal * x[nth] - (base + slope - mean * level)
         new = np.sign(pull) * max(abs(pull) - l1, 0.0) / (diagonal + l2)

@@ -49,12 +49,12 @@ def _of_sparse(x: Matrix, scaling: Scaling) -> ScaledColumns:
     columns.eliminate_zeros()
     # Uncentred, such a column as a year would all but repeat the intercept.
     is_filled = 2 * np.diff(columns.indptr) > x.n_rows
-    centres = sparse.csc_array((scaling.centre * is_filled)[None])
-    columns = columns - sparse.csc_array(np.ones((x.n_rows, 1))) @ centres
+    if (centres := sparse.csc_array((scaling.centre * is_filled)[None])).nnz:
+        columns = columns - sparse.csc_array(np.ones((x.n_rows, 1))) @ centres
     # The sweeps read a full column without its rows.
     columns.sort_indices()
     columns.data /= np.repeat(scaling.scale, np.diff(columns.indptr))
-    squares = sparse.csc_array((columns.data**2, columns.indices, columns.indptr), columns.shape)
+    squares = _holding(columns, columns.data**2)
     filled, has_twins = columns[:, is_filled].toarray(), _has_twins(columns, np.sqrt(squares.sum(axis=0)))
     return ScaledColumns(
         columns,
@@ -67,10 +67,14 @@ def _of_sparse(x: Matrix, scaling: Scaling) -> ScaledColumns:
     )
 
 
+def _holding(columns: Any, values: Array) -> Any:
+    """Other values in the same cells."""
+    return type(columns)((values, columns.indices, columns.indptr), columns.shape)
+
+
 def _has_twins(columns: Any, lengths: Array) -> bool:
     """Whether two columns fill the same rows and are all but proportional."""
-    marks = np.random.default_rng(0).random(columns.shape[0]).take(columns.indices)
-    patterns = np.bincount(np.repeat(np.arange(len(lengths)), np.diff(columns.indptr)), marks, len(lengths))
+    patterns = np.random.default_rng(0).random(columns.shape[0]) @ _holding(columns, np.ones(columns.nnz))
     order = np.argsort(patterns)
     (alike,) = np.nonzero(np.diff(patterns[order]) == 0)
     first, second = order[alike], order[alike + 1]

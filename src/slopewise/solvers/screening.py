@@ -25,7 +25,7 @@ from slopewise.solvers.tied_slopes import FarRowTracker, SplitHessian
 FEW_COLUMNS = 300
 # Alphas within this factor share a working set, and one pass confirms them all.
 _RUN = 0.7
-_LEAST_CANDIDATES = 50
+_LEAST_CANDIDATES, _MANY_ENTERING = 50, 700
 _LONG_PATH = 30
 _COLUMNS_PER_LEAD_IN = 430
 # Each alpha on the way to a single one is this share of the last.
@@ -70,7 +70,12 @@ def screened_path(
     )
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
-    if unscreened := _is_better_whole(objective, len(queue) - len(alphas)):
+    unscreened = _is_better_whole(objective, len(queue) - len(alphas))
+    if not unscreened and tolerance < 1e-8 and is_mostly_zero(objective) and suits_columns(objective):
+        # About as many sparse columns will be in use as would enter at once.
+        entering = np.flatnonzero(entry > alphas[0])
+        unscreened = len(entering) > _MANY_ENTERING and _WorkingSet(objective, entering).is_heavy
+    if unscreened:
         queue = [(alpha, tolerance, True) for alpha in alphas]
     spent, failed = 0, np.zeros(0, dtype=np.intp)
     trail: list[_Answer] = []
@@ -85,8 +90,7 @@ def screened_path(
             return
         part = _WorkingSet(objective, places)
         # A set that must grow is solved again, which to the last digits costs more than screening saves.
-        is_heavy = is_mostly_zero(objective) and 5 * part.engine.n_stored > objective.engine.n_stored
-        if is_heavy and tolerance < 1e-8 and suits_columns(part.objective):
+        if tolerance < 1e-8 and part.is_heavy:
             unscreened = True
             continue
         tracker = track(part.objective, parameters[:, places], unit[places])
@@ -175,6 +179,12 @@ class _WorkingSet:
         if isinstance(engine, MemoryEngine):
             self.engine = MemoryEngine.gathering(self.engine)
         self.objective = replace(whole, engine=self.engine, basis=self.scaling)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether sweeps over these sparse columns cost nearly as much as sweeps over all."""
+        is_large = is_mostly_zero(self.whole) and 5 * self.engine.n_stored > self.whole.engine.n_stored
+        return is_large and suits_columns(self.objective)
 
     def gradients(self, stops: Sequence[Stop]) -> Array:
         """The gradient in every parameter at each of the stops, from one pass."""
