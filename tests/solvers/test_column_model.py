@@ -94,3 +94,17 @@ def test_a_weak_softmax_lasso_on_few_rows_takes_few_steps(n_classes, correlation
     slopes = (5 * residuals @ (X + 2) - (1 - l1_ratio) * coef) / l1_ratio
     assert np.abs(slopes).max() < 1 + 1e-5 and np.abs(slopes - np.sign(coef))[coef != 0].max() < 1e-5
     assert fitted.n_iter_[0] < 30
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_words_that_nearly_always_come_together_are_settled_to_the_last_digits(n_classes):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((1000, 4000), density=0.008, rng=rng, format="csc")
+    twins = X[:, :40]
+    twins.data *= 1 + 1e-3 * rng.normal(size=twins.nnz)
+    y = (X[:, :40] @ rng.normal(0, 9, (40, n_classes)) + rng.gumbel(size=(1000, n_classes))).argmax(axis=1)
+    X = sparse.hstack([X, twins], format="csr")
+    fitted = sw.LogisticRegression(C=10, l1_ratio=1).fit(X, y)
+    coef = fitted.coef_
+    slopes = 10 * (np.eye(n_classes)[y] - fitted.predict_proba(X)).T[-len(coef) :] @ X
+    assert np.abs(slopes).max() < 1 + 1e-7 and np.abs(slopes - np.sign(coef))[coef != 0].max() < 1e-7

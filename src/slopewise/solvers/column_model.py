@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from slopewise.objectives.hessians import MOST_COUPLED, has_room_for_blocks, is_
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.solvers.coordinate import is_swept
 from slopewise.solvers.local_model import ElasticNet
-from slopewise.solvers.scaled_columns import ScaledColumns
+from slopewise.solvers.scaled_columns import ScaledColumns, inner_products, weighted
 from slopewise.solvers.within_signs import KeptRoot
 
 _MOST_SWEEPS = 100
 # The most non-zero parameters for which the equations are solved outright.
 _MOST_SOLVED = 2500
+# Of sparse columns only so many are, which costs about ten sweeps.
+_BUSIEST = 100
 # Sweeps from which the way ahead is guessed, and the most times that guess is taken.
 _TRAIL, _LONGEST_LEAP = 8, 1000.0
 # About the most that one parameter's step may move a row's score.
@@ -59,7 +62,7 @@ class ColumnModel:
         # A gain that the duality gap confirms needs no margin.
         self.trust = 1.0 if self.columns.may_repeat else 0.1
         self.width, self.sweeps_since_solve = scaling.size, 0
-        # Sparse columns all lean on the intercept unless they are centred, under each new curvature.
+        # Columns, and sparse ones most, all lean on the intercept unless centred under each new curvature.
         self.recentres = scaling.has_intercept
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self._measure(parameters)
@@ -98,8 +101,7 @@ class ColumnModel:
         """
         if not self.columns.may_repeat:
             return True
-        moves = self.moves
-        change = self.weights * (moves[:-1] - moves[-1] if len(moves) > 1 else moves) @ self.columns.matrix
+        change = self._residuals(self.moves) @ self.columns.matrix
         if penalty.gap(x, gradient + (change - change[:, :1] * self.columns.means).ravel()) <= most_gap:
             return True
         self.crawls = self._sweeps_in_a_solve(x) == np.inf
@@ -122,7 +124,8 @@ class ColumnModel:
         damping = ElasticNet(l1, l2).excess(start, slope) * self.damping[places % self.width]
         centring = self.centres.ravel()[places], self.sums.ravel()[places]
         given = np.column_stack([slope - damping * start, self.diagonal[places], l1, l2 + damping, *centring])
-        total, last, trail, self.crawls = 0.0, 0.0, [x.copy()], False
+        # The gains of all sweeps, of the last one, and of the one before the last leap.
+        total, last, before, trail, self.crawls = 0.0, 0.0, np.inf, [x.copy()], False
         order, random = np.arange(len(x)), np.random.default_rng(0)
         runs = np.split(order, np.flatnonzero(places % self.width == 0)[1:] if self.recentres else [])
         sweep_over = partial(column_sweeper(), self.columns.parts, self.weights, self.chances, places, given)
@@ -140,42 +143,65 @@ class ColumnModel:
             last, trail = gain, [*trail, x.copy()]
             if len(trail) > _TRAIL:
                 self.sweeps_since_solve += _TRAIL
-                if self.sweeps_since_solve > self._sweeps_in_a_solve(x):
-                    way, self.sweeps_since_solve = self._newton_way(places, given, x, moves), 0
+                if (free := self._worth_solving(given, trail, is_slow=gain > 0.6 * before)) is not None:
+                    way, self.sweeps_since_solve = self._newton_way(free, places, given, x, moves), 0
                 else:
                     way = _heading(np.array(trail)) - x
                 self._leap(way, places, given, x, moves)
-                last, trail = 0.0, [x.copy()]
+                last, before, trail = 0.0, gain, [x.copy()]
         else:
             self.crawls = self._sweeps_in_a_solve(x) == np.inf
         whole[places], self.moves = x, moves
         return self._uncentred(whole, sign=-1)
 
+    def _worth_solving(self, given: Array, trail: list[Array], is_slow: bool) -> Array | None:
+        """The parameters to solve for outright, if sweeps have proved too slow."""
+        x, is_unheld = trail[-1], given[:, 2] == 0
+        if self.rows.x.sparse is None:
+            is_due = self.sweeps_since_solve > self._sweeps_in_a_solve(x)
+            return np.flatnonzero((x != 0) | is_unheld) if is_due else None
+        if not is_slow:
+            return None
+        # Sparse sweeps crawl among a few columns, such as words that nearly always come together.
+        gains = given[:, 1] * np.square(x - trail[-2]) * (x != 0)
+        busiest = np.argsort(-gains)[: min(_BUSIEST, np.count_nonzero(gains))]
+        is_local = gains[busiest].sum() > gains.sum() / 2
+        return np.union1d(busiest, np.flatnonzero(is_unheld)) if is_local else None
+
     def _sweeps_in_a_solve(self, x: Array) -> float:
-        """About what `_newton_way` costs. It is infinite where that is out of reach."""
+        """About what it costs to solve for all that are not zero, or infinite if that is out of reach."""
         n_free, n_rows = np.count_nonzero(x), self.rows.x.n_rows
         if self.rows.x.sparse is not None or n_free > min(_MOST_SOLVED, MOST_COPIED / n_rows):
             return np.inf
         return n_free / len(x) * (15 + n_free / 25 + n_free**2 / n_rows / 3)
 
-    def _newton_way(self, places: Array, given: Array, x: Array, moves: Array) -> Array:
-        """To the least point with the signs and zeros of `x`, for softmax on dense columns."""
-        (free,) = np.nonzero((x != 0) | (given[:, 2] == 0))
-        (slope, _, l1, l2, *_), way = given[free].T, np.zeros(len(x))
+    def _newton_way(self, free: Array, places: Array, given: Array, x: Array, moves: Array) -> Array:
+        """To the least point in the `free` parameters that keeps their signs. The intercepts are free."""
+        (slope, _, l1, l2, centres, _), way = given[free].T, np.zeros(len(x))
         classes, chosen = np.divmod(places[free], self.width)
-        columns = self.columns.matrix.T[chosen] - given[free, 4:5]
-        slope = slope + np.einsum("ij,ij->i", columns, (self.weights * (moves[:-1] - moves[-1]))[classes])
-        shared = columns * np.sqrt(self.weights * self.chances)[classes]
-        matrix = -(shared @ shared.T)
-        for k, ends in enumerate(pairwise(np.searchsorted(classes, np.arange(len(moves))))):
-            own = slice(*ends)
-            matrix[own, own] += columns[own] * self.weights[k] @ columns[own].T
+        columns, residuals = self.columns.matrix.T[chosen], self._residuals(moves)
+        slope = slope + weighted(columns, residuals, classes).sum(axis=1)
+        slope -= centres * residuals.sum(axis=1)[classes]
+        matrix, intercepts = self._hessian_among(columns, classes), np.searchsorted(classes, classes)
+        matrix -= centres[:, None] * matrix[intercepts]
+        matrix -= centres * matrix[:, intercepts]
         root, target = KeptRoot(matrix, l2 + 1e-12 * self.diagonal[places[free]]), x[free]
         root.free(np.ones(len(free), dtype=bool))
         signs = np.sign(l1 * target)
         root.head_for_minimum(slope + l1 * signs + l2 * target, target, signs)
         way[free] = target - x[free]
         return way
+
+    def _hessian_among(self, columns: Any, classes: Array) -> Array:
+        """For uncentred columns, one to a row, each of which acts on the score of its class."""
+        matrix = np.zeros((len(classes), len(classes)))
+        if len(self.weights) > 1:
+            matrix -= inner_products(weighted(columns, np.sqrt(self.weights * self.chances), classes))
+        rooted = weighted(columns, np.sqrt(self.weights), classes)
+        for ends in pairwise(np.searchsorted(classes, np.arange(len(self.weights) + 1))):
+            own = slice(*ends)
+            matrix[own, own] += inner_products(rooted[own])
+        return matrix
 
     def _leap(self, way: Array, places: Array, given: Array, x: Array, moves: Array) -> None:
         """Take `x` and `moves` to the least point along a way."""
@@ -200,8 +226,11 @@ class ColumnModel:
 
     def _product(self, moves: Array, others: Array) -> float:
         """s' H t, from the moves that the steps s and t make."""
-        own = moves[: len(self.weights)]
-        return float(np.vdot(self.weights * own, others[:-1] - others[-1] if len(own) > 1 else others))
+        return float(np.vdot(moves[: len(self.weights)], self._residuals(others)))
+
+    def _residuals(self, moves: Array) -> Array:
+        """How far the rows' gradients in their scores have moved."""
+        return np.asarray(self.weights * (moves[:-1] - moves[-1] if len(moves) > 1 else moves))
 
     def _uncentred(self, parameters: Array, sign: int = 1) -> Array:
         by_score = parameters.reshape(len(self.weights), -1).copy()

@@ -33,6 +33,19 @@ class ScaledColumns:
         return _of_dense(x, scaling) if x.sparse is None else _of_sparse(x, scaling)
 
 
+def weighted(columns: Any, weights: Array, classes: Array) -> Any:
+    """Columns that lie one to a row, in an array or a CSR matrix, each times the weights of its class."""
+    if isinstance(columns, np.ndarray):
+        return columns * weights[classes]
+    cells = np.repeat(classes, np.diff(columns.indptr)), columns.indices
+    return _holding(columns, columns.data * weights[cells])
+
+
+def inner_products(columns: Any) -> Array:
+    products = columns @ columns.T
+    return products if isinstance(products, np.ndarray) else np.asarray(products.toarray())
+
+
 def _of_dense(x: Matrix, scaling: Scaling) -> ScaledColumns:
     columns = np.asfortranarray(scaling.pull(x.to_array()))
     pointers = np.arange(0, columns.size + 1, x.n_rows, dtype=np.uint64)
