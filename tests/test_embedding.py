@@ -189,3 +189,10 @@ def test_arrays_that_are_changed_after_the_fit_are_asked_for(wrap, changed):
     with pytest.raises(sw.InputError, match="changed in place"):
         model.plot("residuals")
     assert model.marginal_effects(wrap(X))["effect"].to_list() == pytest.approx(effects["effect"].to_list())
+
+
+@on_linux
+def test_the_command_does_without_closed_streams(tmp_path):
+    words = [sys.executable, "-m", "slopewise", "fit", PENGUINS, "--target", "sex", "--out", "m.json"]
+    subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *words], cwd=tmp_path, check=True)
+    assert sw.load(tmp_path / "m.json").classes == ["female", "male"]

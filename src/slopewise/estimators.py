@@ -19,7 +19,7 @@ from slopewise.design.checks import checked_weights
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import INTERCEPT
 from slopewise.engines.memory import MemoryEngine, map_rows
-from slopewise.engines.threads import single_threaded_blas
+from slopewise.engines.threads import fitting_arithmetic
 from slopewise.errors import FindingWarning, InputError
 from slopewise.fitting.first_pass import linear_pass
 from slopewise.fitting.fit import estimate_and_validate
@@ -115,7 +115,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         engine = MemoryEngine(Block(x, y, weights, weights), None, loss.n_scores)
         first = linear_pass(engine, options) if loss.is_quadratic else None
         problem = Problem(engine, loss, options.intercept, term_names, rounding_of(X.dtype), first_pass=first)
-        with single_threaded_blas(), np.errstate(under="ignore"):
+        with fitting_arithmetic():
             estimate, selection = estimate_and_validate(problem, options, classes)
         self.alpha_ = estimate.penalty.alpha if estimate.penalty else 0.0
         self.cv_results_ = selection and selection.to_dict()

@@ -10,7 +10,7 @@ import numpy as np
 
 from slopewise.design.choosing import possible_category, possible_codes
 from slopewise.design.recipe import INTERCEPT, Recipe
-from slopewise.engines.threads import single_threaded_blas
+from slopewise.engines.threads import fitting_arithmetic
 from slopewise.errors import FindingWarning, InputError
 from slopewise.findings import Finding
 from slopewise.fitting.fit import strata_names
@@ -69,7 +69,7 @@ def path(data: Any, y: Any = None, alphas: Any = None, l1_ratio: float = 1.0, **
     order = np.arange(count) if given is None else np.argsort(-given, kind="stable")
     asked = np.argsort(order)
     problem.require_room()
-    with single_threaded_blas(), np.errstate(under="ignore"):
+    with fitting_arithmetic():
         if checked.folds:
             folds = Folds.deal(problem, checked, strata_names(training.target), (training, recipe))
             search = Search.run(folds, checked, None if given is None else given[order], count)

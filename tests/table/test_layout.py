@@ -424,3 +424,19 @@ def test_a_total_and_a_mean_at_the_top_are_skipped(read):
     rows = "g,x,y\nTotal,60,120\n{}\na,10,20\nb,20,35\nc,30,65\n"
     assert read(rows.format("Average,20,40")).column("x").values.tolist() == [10, 20, 30]
     assert read(rows.format("Average,25,31")).n_rows == 5
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        " x | g |  y\n---+---+-----\n 1 | a |   2\n 2 | b | 5.5\n(2 rows)\n\n",
+        "+---+---+-----+\n| x | g | y   |\n+---+---+-----+\n| 1 | a |   2 |\n| 2 | b | 5.5 |\n"
+        "+---+---+-----+\n2 rows in set (0.00 sec)\n",
+        "x    g   y\n---- --- -----\n1    a   2\n2    b   5.5\n\n(2 rows affected)\n\n\n"
+        "Completion time: 2024-03-05T10:11:12.1234567+01:00\n",
+        "x,g,y\n1,a,2\n2,b,5.5\n\n(2 rows affected)\n\nCompletion time: 2024-03-05T10:11:12.1234567+01:00\n",
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_what_a_database_client_prints_is_a_table(read, contents, printed, end):
+    assert contents(read(printed.replace("\n", end))) == {"x": [1, 2], "g": ["a", "b"], "y": [2, 5.5]}

@@ -6,6 +6,7 @@ import atexit
 import gc
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -48,6 +49,9 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # A stream that the caller has closed is None.
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        setattr(sys, name, getattr(sys, name) or Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
     # A console that cannot show a name gets an escape for it, not a crash.
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from slopewise import progress
@@ -136,6 +137,13 @@ def single_threaded_blas() -> Iterator[None]:
             _holders -= 1
             while _threads_before and not _holders:
                 _set_threads(*_threads_before.popitem()[1])
+
+
+@contextmanager
+def fitting_arithmetic() -> Iterator[None]:
+    """One result on any number of threads. A chance may round to zero, whatever the caller's `np.seterr`."""
+    with single_threaded_blas(), np.errstate(under="ignore"):
+        yield
 
 
 def _set_threads(blas: Any, count: int) -> None:

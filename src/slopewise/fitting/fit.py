@@ -13,7 +13,7 @@ from slopewise.design.choosing import possible_category
 from slopewise.design.recipe import Recipe
 from slopewise.design.target import Target
 from slopewise.engines.opening import open_pieces
-from slopewise.engines.threads import single_threaded_blas
+from slopewise.engines.threads import fitting_arithmetic
 from slopewise.engines.views import View
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted
@@ -88,7 +88,7 @@ def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None
         from slopewise.fitting.on_device import on_device
 
         problem = on_device(problem, options)
-    with single_threaded_blas(), np.errstate(under="ignore"):
+    with fitting_arithmetic():
         estimate, selection = estimate_and_validate(problem, options, strata_names(target), table)
         if estimate.method == "mle" and problem.loss.n_scores > 1:
             estimate.coef = estimate.coef - estimate.coef[target.base]

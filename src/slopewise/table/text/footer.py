@@ -7,7 +7,7 @@ import re
 from slopewise.table.spelling.rules import is_value
 from slopewise.table.text.decoding import Data
 from slopewise.table.text.layout import Layout
-from slopewise.table.text.records import records
+from slopewise.table.text.records import is_client_line, records
 
 NOTES_BELOW = "skipped notes below the table"
 _FOOTNOTE = re.compile(
@@ -26,6 +26,10 @@ def end_of_rows(data: Data, layout: Layout) -> tuple[int, list[str], bool]:
             break
         cells = next(records(line, layout.separator, strict=False)).stripped().cells
         filled = [cell for cell in cells if cell]
+        if is_client_line(cells):
+            remarks.append(NOTES_BELOW)
+            stop = start
+            continue
         if max(len(cells), 1) in (layout.width, layout.named_width):
             last_full = max(last_full, stop)
         if not filled:

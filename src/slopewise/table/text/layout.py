@@ -13,7 +13,7 @@ from slopewise.table.names import check_width, folded, quoted
 from slopewise.table.spelling.rules import LEADING_ZERO, Rules, decimal_shown, is_number, is_plain, is_value
 from slopewise.table.text.decoding import Data
 from slopewise.table.text.header import Head
-from slopewise.table.text.records import Record, is_comment, records
+from slopewise.table.text.records import Record, is_client_line, is_comment, records
 
 # In order of preference: a comma between semicolons is a decimal mark.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "pipe", ",": "comma", " ": "space"}
@@ -94,7 +94,7 @@ def find_layout(
     # Empty rows right under the header belong to the body, as do those that open a file of new rows.
     if names:
         following = records(data, separator, names.offset, line=names.line, sheet=sheet, strict=False)
-        begin = next(row for row in following if row.line > rows[first - 1].line)
+        begin = next(r for r in following if r.line > rows[first - 1].line and not is_client_line(r.cells))
     elif expected and not first:
         begin = Record([], line, start)
     filled = frozenset(i for i, column in enumerate(zip(*sample, strict=True)) if any(column))
@@ -115,7 +115,7 @@ def _head(data: Data, separator: str, start: int, line: int, sheet: bool) -> lis
     counted = 0
     for record in records(data, separator, start, line=line, sheet=sheet, strict=False):
         row = record.stripped()
-        if any(row.cells):
+        if any(row.cells) and not is_client_line(row.cells):
             rows.append(row)
             # A long preamble of comments must not use up the sample.
             counted += not row.cells[0].startswith("#") or len(rows) > 100 * _HEAD_ROWS

@@ -12,6 +12,12 @@ from slopewise.table.limits import MAX_LINE_BYTES
 from slopewise.table.spelling.rules import PADDING
 from slopewise.table.text.decoding import Data
 
+# The borders, counts and times that psql, mysql and SQL Server's tools print around a result.
+_CLIENT_LINE = re.compile(
+    r"\+?(-{3,}\+)+-*|\(\d+ rows?( affected)?\)|\d+ rows? in set( \([\d.,]+ sec\))?"
+    r"|Completion time: \d{4}-\S+"
+)
+
 
 class Record(NamedTuple):
     """One row of cells, with the line and the byte at which it starts."""
@@ -71,6 +77,10 @@ def records(
                 f"Line {number} has a quotation mark that is never closed or is followed by more text; "
                 "put the whole cell in quotes and double the quotes inside it."
             ) from None
+
+
+def is_client_line(cells: list[str]) -> bool:
+    return len(cells) <= 8 and _CLIENT_LINE.fullmatch(" ".join(cells).strip()) is not None
 
 
 def is_comment(cells: list[str], width: int) -> bool:
