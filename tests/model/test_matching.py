@@ -100,3 +100,54 @@ def test_constant_columns_do_not_make_a_ridge_look_like_chance():
     x = rng.normal(size=2000)
     y = 0.1 * x + rng.normal(size=2000)
     assert sw.fit(np.c_[x, np.ones((2000, 40))], y, alpha=0.01).findings == []
+
+
+@pytest.mark.parametrize("options", [{"features": ["b", "a"]}, {"formula": "y ~ b * a"}, {"offset": "a"}])
+def test_an_array_that_fits_two_orders_needs_names(options):
+    model = sw.fit(TABLE, **options)
+    with pytest.raises(sw.InputError, match="could be 'b', 'a' or 'a', 'b'"):
+        model.predict(TABLE[["a", "b"]].to_numpy())
+    assert model.predict(TABLE.to_numpy()) == pytest.approx(model.predict(TABLE))
+
+
+def test_inputs_alone_come_in_the_order_that_was_typed():
+    model = sw.fit(TABLE.assign(c=1.0), target="y", features=["b", "a"])
+    assert model.predict([9, 1]) == pytest.approx([-6])
+
+
+def test_an_empty_last_cell_shifts_no_column(tmp_path):
+    model = sw.fit(TABLE.assign(id=range(5))[["id", "a", "b", "y"]])
+    (path := tmp_path / "t.csv").write_text("1000,1.5,\n")
+    with pytest.raises(sw.InputError, match="could be 'a', 'b' or 'id', 'a', 'b'"):
+        model.predict(path)
+    path.write_text("1000,1.5,2,\n")
+    assert model.predict(path) == pytest.approx([2])
+
+
+def test_an_index_is_no_input(tmp_path):
+    TABLE.to_csv(train := tmp_path / "train.csv", header=False, index=False)
+    TABLE[["a", "b"]].to_csv(new := tmp_path / "new.csv")
+    assert sw.fit(train).predict(new, header=True) == pytest.approx(TABLE.y)
+    spaced = TABLE.set_axis(["a a", "b b", "y"], axis=1)
+    assert sw.fit(spaced).predict(tuple(spaced.iloc[:, :2].itertuples())) == pytest.approx(TABLE.y)
+
+
+def test_true_values_that_could_mean_something_else_are_refused():
+    rng = np.random.default_rng(0)
+    X, k = rng.normal(size=(60, 2)), np.arange(60) % 3
+    assert sw.fit(X, k).evaluate(X, np.eye(3)[k]) == sw.fit(X, k).evaluate(X, k)
+    for labels, one_hot in (k, np.eye(2)[k // 2]), (k + 1, np.eye(3)[k]):
+        with pytest.raises(sw.InputError, match="give y as labels"):
+            sw.fit(X, labels).evaluate(X, one_hot)
+    with pytest.raises(sw.InputError, match="ambiguous"):
+        sw.fit(X, k, positive=0).evaluate(X, k == 0)
+    places = pd.DataFrame(X, columns=["x", "y"])
+    with pytest.raises(sw.InputError, match="'y' is an input"):
+        sw.fit(places, rng.normal(size=60)).evaluate(places)
+
+
+def test_numbers_choose_columns_all_by_name_or_all_by_position():
+    numbered = TABLE.set_axis([1, 2, "y"], axis=1)
+    with pytest.raises(sw.InputError, match="1 is a column's name but 0 is not"):
+        sw.fit(numbered, features=[0, 1])
+    assert sw.fit(numbered, features=[2]).coefficients()["term"].to_list() == ["(Intercept)", "2"]

@@ -33,6 +33,13 @@ def resolve_columns(wanted: Iterable[str | int] | None, names: Sequence[str]) ->
     if not wanted:
         return []
     found, columns = [], Finder(names)
+    wanted = list(wanted)
+    numbers = [item for item in wanted if isinstance(item, int | np.integer) and not isinstance(item, bool)]
+    moved = [at for at in numbers if str(at) in columns and names[at : at + 1 or None] != [str(at)]]
+    if moved and (places := [at for at in numbers if str(at) not in columns]):
+        raise InputError(
+            f"{moved[0]} is a column's name but {places[0]} is not; give all as names, in quotes."
+        )
     for item in wanted:
         if not isinstance(item, str) and str(item) not in columns:
             if isinstance(item, bool | np.bool_):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slopewise.design.checks import checked_weights, computed_column, given_offsets, refuse_infinite
 from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_rows
 from slopewise.design.expressions import columns_in
-from slopewise.design.labels import respelled
+from slopewise.design.labels import label_text, match_labels, respelled
 from slopewise.design.matrix import Matrix
 from slopewise.design.recipe import Effect, Factor, Recipe, Source
 from slopewise.design.target import Target
@@ -193,12 +193,18 @@ class NewRows:
 
     def target(self) -> Column:
         column, target = self._true_values(), self.record.target
-        return respelled(column, target.classes[1]) if target.against_rest and target.classes else column
+        if not (target.against_rest and target.classes):
+            return column
+        if column.type.kind == "boolean" and match_labels([False], target.classes[1:])[0] == 0:
+            raise InputError("True and false are ambiguous for class 0 against the rest; give the labels.")
+        return respelled(column, target.classes[1])
 
     def _true_values(self) -> Column:
         target = self.record.target
         if self.known is not None:
             return self.known
+        if any(source.name == target.value for source in self.record.recipe.sources):
+            raise InputError(f"Scoring needs the true values; the column {quoted(target.name)} is an input.")
         found = {name: self.name_of(name) for name in columns_in(target.value)}
         if lacking := [name for name, ours in found.items() if ours is None]:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
@@ -219,6 +225,13 @@ def scoring_options(record: Record, given: Mapping[str, Any]) -> Options:
 def _given_target(target: Target, y: Any, n_rows: int, rules: Rules) -> Column:
     """Amounts that are given as text are read as they would be in the table."""
     column = target_column(y, n_rows, rules, as_category=target.type.kind == "text")
+    if target.classes and not hasattr(y, "columns") and len(shape := np.shape(y)) == 2 and shape[1] > 1:
+        classes = target.classes[target.against_rest :]
+        if match_labels(classes, range(shape[1])).min() < 0:
+            raise InputError(
+                f"A one-hot y of {shape[1]} unnamed columns stands for the classes 0 to {shape[1] - 1}, "
+                f"but the model has {listed(list(map(label_text, classes)))}; give y as labels."
+            )
     if column.type.kind != "text" or (target.classes and not target.proportions):
         return column
     cells = np.array([*column.levels, None], dtype=object)[column.values]
@@ -257,15 +270,24 @@ def _match_by_position(record: Record, table: Table) -> dict[str, str] | None:
     sources = [source.name for source in recipe.sources]
     if table.named and (recipe.named or set(sources) <= set(table.names)):
         return None
-    without_target = [name for name in recipe.columns if name != record.target.value]
-    layouts = [sources, without_target, recipe.columns]
-    for layout in layouts if recipe.named else layouts[::-1]:
-        if len(layout) == len(table.names):
-            return dict(zip(layout, table.names, strict=True))
-    raise InputError(
-        f"The model needs {counted(len(sources), 'column')} ({listed(sources, 8)}), "
-        f"but the new rows have {len(table.names):,}."
-    )
+    names = [name for name in table.names if name not in table.index_names]
+    without_target = [name for name in recipe.columns if name != record.target.value or name in sources]
+    # Columns without names keep their places even where the model reads them in another order.
+    layouts = [sources, without_target, recipe.columns][:: 1 if recipe.named else -1]
+    fitting = [layout for layout in layouts if len(layout) == len(names)]
+    if not fitting:
+        raise InputError(
+            f"The model needs {counted(len(sources), 'column')} ({listed(sources, 8)}), "
+            f"but the new rows have {len(names):,}."
+        )
+    rivals = [layout for layout in layouts if 0 <= len(layout) - len(names) <= table.n_trailing]
+    for rival in rivals if recipe.named else ():
+        if rival[: len(names)] != fitting[0]:
+            raise InputError(
+                f"The new rows' columns could be {listed(fitting[0], 8)} or {listed(rival, 8)}; "
+                "give them names, as in a frame, a dictionary or a header."
+            )
+    return dict(zip(fitting[0], names, strict=True))
 
 
 def _uses_whole_array(recipe: Recipe, table: ArrayTable) -> bool:

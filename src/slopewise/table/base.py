@@ -111,6 +111,8 @@ class Table(ABC):
     named: bool = True
     # Columns that only number the rows, such as the unnamed index that pandas and R write.
     index_names: tuple[str, ...] = ()
+    # Of a file without a header: the empty columns at the end that were left out.
+    n_trailing: int = 0
     # One line on anything unusual in how a file was read.
     note: str | None = None
     # Their remarks are part of the note.

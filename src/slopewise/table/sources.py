@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
-from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -67,17 +66,19 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
 
 def _by_own_names(data: Any, expected: Sequence[str]) -> Any:
     """Rows that name any of the expected columns, as dictionaries."""
-    rows = data if isinstance(data, list) and data else [data]
+    is_many = type(data) in (list, tuple) and len(data) > 0
+    rows = data if is_many else [data]
     names = _names_in(rows[0], may_be_numbers=len(expected) > 1)
-    if not names or set(map(folded, names)).isdisjoint(map(folded, expected)):
-        return data
     # A named tuple has _1 for a second name that Python does not allow, such as one with a space.
-    lost = {f"_{at}": name for at, name in enumerate(expected) if not name.isidentifier() or iskeyword(name)}
-    lost = lost if len(names) == len(expected) else {}
-    return [
-        {lost.get(name, name): value for name, value in zip(_names_in(row) or names, row, strict=False)}
-        for row in rows
-    ]
+    if lost := [name for at, name in enumerate(names) if name == f"_{at}"]:
+        first = int(names[0] == "Index")  # As pandas' `itertuples` has it.
+        kept = {folded(name): at for at, name in enumerate(names[first:]) if name not in lost}
+        places = {folded(name): at for at, name in enumerate(expected)}
+        if len(names) - first == len(expected) and kept.items() <= places.items():
+            return [row[first:] for row in rows]
+    elif not names or set(map(folded, names)).isdisjoint(map(folded, expected)):
+        return data
+    return [dict(zip(_names_in(row) or names, row, strict=False)) for row in rows]
 
 
 def _names_in(row: Any, may_be_numbers: bool = True) -> list[str]:

@@ -66,6 +66,7 @@ class TextTable(SeriesTable):
         self._fields = _fields_in_use(labels, rows, layout, expected)
         super().__init__([labels[i] for i in self._fields], len(self.totals.kept), layout.rules)
         self.named = layout.header is not None
+        self.n_trailing = 0 if self.named else layout.width - len(self._fields)
         # A row takes up memory only once it is written.
         self._floats = np.empty((sum(column.dtype != pl.String for column in rows.columns), self.n_rows))
         self._row_of: dict[str, int] = {}
