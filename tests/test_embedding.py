@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
 import slopewise as sw
@@ -186,9 +187,17 @@ def test_arrays_that_are_changed_after_the_fit_are_asked_for(wrap, changed):
     model = sw.fit(wrap(arrays[0]), arrays[1])
     effects = model.marginal_effects()
     arrays[changed][:] *= 10
-    with pytest.raises(sw.InputError, match="changed in place"):
+    with pytest.raises(sw.InputError, match="pass the data"), pytest.warns(match="changed in place"):
         model.plot("residuals")
     assert model.marginal_effects(wrap(X))["effect"].to_list() == pytest.approx(effects["effect"].to_list())
+
+
+def test_a_sparse_matrix_that_scipy_has_put_in_order_is_unchanged():
+    unsorted = sparse.csr_array(X)[:, [1, 0]]
+    model = sw.fit(unsorted, Y)
+    unsorted.sort_indices()
+    dots = model.plot("predicted").axes[0].collections[0].get_offsets()
+    assert np.sort(dots[:, 0]) == pytest.approx(np.sort(model.predict(unsorted)))
 
 
 @on_linux

@@ -50,10 +50,21 @@ def test_tuples_in_order_may_have_lost_some_names():
     assert sw.fit(spaced).predict(rows) == pytest.approx(TABLE.y)
 
 
+def test_rows_that_were_fitted_by_position_are_predicted_so():
+    rows = list(TABLE[["a", "b"]].set_axis(["x2", "x1"], axis=1).itertuples(index=False))
+    assert sw.fit(rows, TABLE.y).predict(rows) == pytest.approx(TABLE.y)
+
+
+def test_a_row_with_one_name_twice_is_refused():
+    with pytest.raises(sw.InputError, match="name of its own"):
+        sw.fit(TABLE).predict(TABLE[["a", "b", "b"]].iloc[0])
+
+
 def test_a_model_of_one_input_tells_a_row_from_a_column():
     model = sw.fit(TABLE.assign(y=3 * TABLE.a), features=["a"])
     assert model.predict(TABLE.iloc[2]) == pytest.approx([9])
-    assert model.predict(TABLE.a.set_axis(list("abcde"))) == pytest.approx(3 * TABLE.a)
+    for name, labels in ("a", "abcde"), (None, "ABCDE"):
+        assert model.predict(TABLE.a.set_axis(list(labels)).rename(name)) == pytest.approx(3 * TABLE.a)
     assert sw.fit(pd.DataFrame([1.0, 2, 4]), [2.0, 4, 8]).predict(pd.Series([3.0, 5])) == pytest.approx(
         [6, 10]
     )

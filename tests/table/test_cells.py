@@ -370,23 +370,12 @@ def test_cells_that_open_with_a_letter(table_of, cells, cell, value):
 def test_a_year_before_the_name_of_a_month_is_not_taken_for_the_day(table_of):
     days = [date(2024, 1, 1) + timedelta(number) for number in range(60)]
     assert table_of([f"{day:%d-%b-%y}" for day in days]).column("v").values[0] == 19_723
+    for opening in "01-Jan", "31-Dec":
+        assert table_of([f"{opening}-{year:02}" for year in range(1, 30)]).column("v").type.kind == "date"
     year_first = [f"{day:%y-%b-%d}" for day in days]
     with pytest.raises(InputError, match="seems to have the year first"):
         table_of(year_first).column("v")
     assert table_of(year_first, dates="dmy").column("v").values[0] == 11_346  # 2001-01-24
-
-
-@pytest.mark.parametrize(
-    ("written", "kind"),
-    [
-        (["2004-05", "2005-06", "2004-05"], "text"),
-        ([f"{year}/{(year + 1) % 100:02}" for year in range(1999, 2013)], "text"),
-        (["2004-05", "2005-05"], "date"),
-        (["2004-05", "2004-05"], "date"),
-    ],
-)
-def test_seasons_are_not_months(table_of, written, kind):
-    assert table_of(written).column("v").type.kind == kind
 
 
 def test_a_marked_date_beyond_all_others_may_have_its_midnight_written(table_of):

@@ -420,6 +420,16 @@ def test_means_of_groups_are_skipped(read, step):
     assert rows(east="3").n_rows == rows(label="Above Average").n_rows == 8
 
 
+@pytest.mark.parametrize("n_plain", [1, 2])
+def test_a_shared_year_does_not_make_a_level_a_mean(read, n_plain):
+    lines = [
+        f"{label},{year},{value}"
+        for year in range(2010, 2014)
+        for label, value in [*[("Batting", year % 7)] * n_plain, ("Batting Average", 31)]
+    ]
+    assert read("\n".join(["g,year,y", *lines])).n_rows == len(lines)
+
+
 def test_a_total_and_a_mean_at_the_top_are_skipped(read):
     rows = "g,x,y\nTotal,60,120\n{}\na,10,20\nb,20,35\nc,30,65\n"
     assert read(rows.format("Average,20,40")).column("x").values.tolist() == [10, 20, 30]

@@ -42,10 +42,11 @@ class Fit:
     testing: Labelled | None = None
     fingerprint: list[bytes] | None = None
 
+    def has_changed_rows(self) -> bool:
+        return self.training is not None and self.training.inputs.fingerprint() != self.fingerprint
+
     def rows(self) -> dict[str, NewRows]:
         """The "training" rows and any "held out" ones: the whole table, with all others weighing zero."""
-        if self.training is not None and self.training.inputs.fingerprint() != self.fingerprint:
-            raise InputError("The table has been changed in place since the fit; pass the data to use.")
         parts = {}
         for name, part in ("training", self.training), ("held out", self.testing):
             if part is not None:

@@ -53,7 +53,8 @@ class NewRows:
     @classmethod
     def open(cls, record: Record, data: Any, given: Mapping[str, Any], y: Any = None) -> NewRows:
         recipe, options = record.recipe, scoring_options(record, given)
-        table = open_table(data, options.reading(), [source.name for source in recipe.sources])
+        expected = [source.name for source in recipe.sources]
+        table = open_table(data, options.reading(), expected, has_names=recipe.named)
         fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
         y = table.labels if y is None else y
         check_indexes(data, y=y, weights=options.weights, offset=options.offset)

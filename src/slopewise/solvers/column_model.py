@@ -61,7 +61,7 @@ class ColumnModel:
         self.columns = ScaledColumns.of(self.rows.x, scaling)
         # A gain that the duality gap confirms needs no margin.
         self.trust = 1.0 if self.columns.may_repeat else 0.1
-        self.width, self.sweeps_since_solve = scaling.size, 0
+        self.width, self.sweeps_since_solve, self.least_wait = scaling.size, 0, float(_TRAIL)
         # Columns, and sparse ones most, all lean on the intercept unless centred under each new curvature.
         self.recentres = scaling.has_intercept
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
@@ -160,13 +160,16 @@ class ColumnModel:
         if self.rows.x.sparse is None:
             is_due = self.sweeps_since_solve > self._sweeps_in_a_solve(x)
             return np.flatnonzero((x != 0) | is_unheld) if is_due else None
-        if not is_slow:
+        if not is_slow or self.sweeps_since_solve < self.least_wait:
             return None
         # Sparse sweeps crawl among a few columns, such as words that nearly always come together.
         gains = given[:, 1] * np.square(x - trail[-2]) * (x != 0)
         busiest = np.argsort(-gains)[: min(_BUSIEST, np.count_nonzero(gains))]
-        is_local = gains[busiest].sum() > gains.sum() / 2
-        return np.union1d(busiest, np.flatnonzero(is_unheld)) if is_local else None
+        if gains[busiest].sum() <= gains.sum() / 2:
+            return None
+        # Where that is needed again and again, the crawl is not theirs alone, and leaps do better.
+        self.least_wait *= 1.5
+        return np.union1d(busiest, np.flatnonzero(is_unheld))
 
     def _sweeps_in_a_solve(self, x: Array) -> float:
         """About what it costs to solve for all that are not zero, or infinite if that is out of reach."""

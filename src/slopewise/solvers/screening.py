@@ -70,11 +70,9 @@ def screened_path(
     )
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
-    unscreened = _is_better_whole(objective, len(queue) - len(alphas))
-    if not unscreened and tolerance < 1e-8 and is_mostly_zero(objective) and suits_columns(objective):
-        # About as many sparse columns will be in use as would enter at once.
-        entering = np.flatnonzero(entry > alphas[0])
-        unscreened = len(entering) > _MANY_ENTERING and _WorkingSet(objective, entering).is_heavy
+    unscreened = _is_better_whole(objective, len(queue) - len(alphas)) or (
+        tolerance < 1e-8 and _is_crowded(objective, entry, alphas[0])
+    )
     if unscreened:
         queue = [(alpha, tolerance, True) for alpha in alphas]
     spent, failed = 0, np.zeros(0, dtype=np.intp)
@@ -142,6 +140,15 @@ def _is_better_whole(objective: Likelihood, n_lead_ins: int) -> bool:
         # A pass spends its time on each row's loss, which confirming a working set would take again.
         return engine.n_stored > engine.width**2
     return engine.n_rows > 2 * engine.width and engine.width < _COLUMNS_PER_LEAD_IN * n_lead_ins
+
+
+def _is_crowded(objective: Likelihood, entry: Array, alpha: float) -> bool:
+    """Whether a sparse table's working sets would end up heavy, and so are not worth starting on."""
+    # About as many columns will be in use as would enter at once, but no more than there are rows.
+    n_used = min(int(np.count_nonzero(entry > alpha)), objective.engine.n_rows)
+    if n_used <= _MANY_ENTERING or not (is_mostly_zero(objective) and suits_columns(objective)):
+        return False
+    return _WorkingSet(objective, np.sort(np.argsort(-entry)[:n_used])).is_heavy
 
 
 def _working_set(parameters: Array, entry: Array, alpha: float, trail: Sequence[_Answer]) -> Array:

@@ -17,8 +17,13 @@ from slopewise.table.names import folded, quoted
 from slopewise.table.spelling.rules import DEFAULT_RULES, Rules
 
 
-def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = ()) -> Table:
-    """`expected` holds a fitted model's columns. With several, a flat list is one row, not one column."""
+def open_table(
+    data: Any, reading: Mapping[str, Any], expected: Sequence[str] = (), *, has_names: bool = True
+) -> Table:
+    """`expected` holds a fitted model's columns. With several, a flat list is one row, not one column.
+
+    `has_names` is false if they were only numbered for want of names.
+    """
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
@@ -36,7 +41,7 @@ def open_table(data: Any, reading: Mapping[str, Any], expected: Sequence[str] = 
         data = data.struct.unnest()
     elif _is_series(data) and data.name not in (None, "") and list(expected) in ([], [data.name]):
         data = data.to_frame()
-    elif expected:
+    elif expected and (has_names or _is_series(data)):
         data = _by_own_names(data, expected)
     if _is_frame(data):
         from slopewise.table.frames import from_frame
@@ -68,7 +73,9 @@ def _by_own_names(data: Any, expected: Sequence[str]) -> Any:
     """Rows that name any of the expected columns, as dictionaries."""
     is_many = type(data) in (list, tuple) and len(data) > 0
     rows = data if is_many else [data]
-    names = _names_in(rows[0], may_be_numbers=len(expected) > 1)
+    if len(expected) == 1 and _is_series(data) and expected[0] not in getattr(data, "index", ()):
+        return data  # A column, whose index labels its rows.
+    names = _names_in(rows[0])
     # A named tuple has _1 for a second name that Python does not allow, such as one with a space.
     if lost := [name for at, name in enumerate(names) if name == f"_{at}"]:
         first = int(names[0] == "Index")  # As pandas' `itertuples` has it.
@@ -78,17 +85,18 @@ def _by_own_names(data: Any, expected: Sequence[str]) -> Any:
             return [row[first:] for row in rows]
     elif not names or set(map(folded, names)).isdisjoint(map(folded, expected)):
         return data
-    return [dict(zip(_names_in(row) or names, row, strict=False)) for row in rows]
+    named = [dict(zip(_names_in(row) or names, row, strict=False)) for row in rows]
+    if any(len(cells) != len(row) for cells, row in zip(named, rows, strict=True)):
+        raise InputError("Each value in these rows needs a name of its own; rename those that repeat.")
+    return named
 
 
-def _names_in(row: Any, may_be_numbers: bool = True) -> list[str]:
+def _names_in(row: Any) -> list[str]:
     """Of a named tuple, a database's row or a row of a pandas frame."""
     if _is_frame(row) or isinstance(row, Mapping):
         return []
     names = getattr(type(row), "_fields", None) or (row.keys() if hasattr(type(row), "keys") else ())
-    if type(names).__name__ == "RangeIndex" or not (may_be_numbers or all(isinstance(n, str) for n in names)):
-        return []
-    return list(map(str, names))
+    return [] if type(names).__name__ == "RangeIndex" else list(map(str, names))
 
 
 def target_column(y: Any, n_rows: int, rules: Rules = DEFAULT_RULES, *, as_category: bool = False) -> Column:

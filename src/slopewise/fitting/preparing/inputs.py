@@ -68,8 +68,9 @@ class Inputs:
         """A few rows, which show whether arrays that the caller still holds were rescaled or reordered."""
         arrays = [self.target.values, self.weights, *(column.values for column in self.columns.values())]
         if isinstance(self.table, ArrayTable):
-            values = self.table.values
-            arrays.append(getattr(values, "data", None) if is_sparse(values) else values)
+            # SciPy may put the caller's sparse matrix in order, but ours is in order already.
+            sparse = None if self.whole is None else self.whole.sparse
+            arrays.append(self.table.values if sparse is None else sparse.data)
         some = (array[:: len(array) // _MARKED_ROWS + 1] for array in arrays if isinstance(array, np.ndarray))
         return [rows.tobytes() for rows in some]
 

@@ -112,14 +112,6 @@ def quick_dates(text: pl.Series) -> pl.Series | None:
     return times if times.null_count() == text.null_count() else None
 
 
-def are_seasons(text: pl.Series) -> bool:
-    """Whether cells such as 2004-05 span two years, since months do not keep in step with their year."""
-    if not 2 <= len(text) <= 1000 or not matching(text, "^[12][0-9]{3}[-/][0-9]{2}$").all():
-        return False
-    first, second = (text.str.slice(start, 2).cast(pl.Int32) for start in (2, 5))
-    return bool(((first + 1) % 100 == second).all()) and first.n_unique() > 1
-
-
 def placeholder_in(days: Floats) -> str | None:
     """The earliest date, if it is one that stands for none, and no other is within ten years of it."""
     first = np.fmin.reduce(days, initial=np.inf)
@@ -185,7 +177,9 @@ class Dates:
             readings = dict.fromkeys(DATE_ORDERS, days)
             if parts.columns[:3] == ["d", "m", "y"]:
                 first, month, last = (_field(parts, name) for name in "dmy")
-                self._swapped[spelled] = _days(self._in_full(first), month, last) + time
+                # The starts or ends of months over some decades would pass for the days of a few years.
+                if first.max() > 3 and np.median(first) < 29:
+                    self._swapped[spelled] = _days(self._in_full(first), month, last) + time
         for order, days in readings.items():
             self._by_order[order][spelled] = days + time
 

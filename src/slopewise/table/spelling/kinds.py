@@ -13,7 +13,7 @@ from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column, Label, beyond_floats
 from slopewise.table.forks import require_polars
 from slopewise.table.spelling.cells import Cells, Floats, Mask, factorize, matching
-from slopewise.table.spelling.dates import Dates, are_seasons
+from slopewise.table.spelling.dates import Dates
 from slopewise.table.spelling.numerals import Numerals
 from slopewise.table.spelling.rules import (
     CODES,
@@ -143,8 +143,6 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
         formatted = cells.text.cast(pl.Float64, strict=False).has_nulls()
         kind = CellType("number", decimal, percent=percent, formatted=formatted, currency=numerals.currency)
         return Column(cells.name, kind, cells.spread(values))
-    if are_seasons(cells.text):
-        return None
     dates = Dates(cells, rules.for_dates())
     if _mostly(cells, dates.found):
         _refuse_strays(cells, dates.found, "date", stored=False)

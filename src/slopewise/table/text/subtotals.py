@@ -48,7 +48,7 @@ def _labels(columns: Sequence[pl.Series], pattern: str) -> list[pl.Series]:
 @np.errstate(all="ignore")
 def _are_subtotals(columns: Sequence[pl.Series], rows: Rows) -> bool:
     """Whether in some column each of these rows sums the run of rows above it, or each the run below."""
-    for own, sums, lengths in _runs(columns, rows):
+    for own, _, sums, lengths in _runs(columns, rows):
         # A grand total has no run of its own, and a run of one row proves nothing.
         agree, proofs = np.isclose(own, sums, 5e-3, 0) | (lengths == 0), sums[lengths > 1]
         if agree.all() and np.count_nonzero(proofs) > 1 and not all(map(is_small_count, proofs)):
@@ -66,22 +66,27 @@ def _group_means(columns: Sequence[pl.Series]) -> list[int]:
         rows = np.flatnonzero(is_mean)
         # One is the grand mean.
         if is_beside.gather(rows).sum() >= max(len(rows) - 1, 2):
-            for own, sums, lengths in _runs(columns, rows):
-                if np.isclose(own, sums / lengths, 5e-3, 0)[lengths > 0].all() and np.ptp(own):
+            for own, nearest, sums, lengths in _runs(columns, rows):
+                means = np.where(lengths > 0, sums / lengths, sums.sum() / lengths.sum())
+                # A year or another key that a run shares is its mean too.
+                proofs = (lengths > 1) & (
+                    10 * np.abs(own - means) + 1e-9 * np.abs(own) < np.abs(nearest - means)
+                )
+                if np.isclose(own, means, 5e-3, 0).all() and np.count_nonzero(proofs) > 1:
                     return list(rows.tolist())
     return []
 
 
 def _runs(columns: Sequence[pl.Series], rows: Rows) -> Iterator[tuple[NDArray[np.float64], ...]]:
-    """For each column, these rows' values with the sums and lengths of the runs above them, then below."""
+    """For each column, these rows' values, with the nearest value, sum and length of a run beside them."""
     edges = np.concatenate([[-1], rows, [len(columns[0])]])
     lengths = np.diff(edges) - 1
     for reading in (reading for column in columns if len(rows) > 1 for reading in readings_of(column)):
         values = reading.fill_null(0).to_numpy()
         before = np.append(0, np.cumsum(values))
         sums = before[edges[1:]] - before[edges[:-1] + 1]
-        for side in (slice(-1), slice(1, None)):
-            yield values[rows], sums[side], lengths[side]
+        for side, step in (slice(-1), -1), (slice(1, None), 1):
+            yield values[rows], values.take(rows + step, mode="clip"), sums[side], lengths[side]
 
 
 @np.errstate(all="ignore")
