@@ -197,7 +197,7 @@ def test_a_sparse_matrix_that_scipy_has_put_in_order_is_unchanged():
     model = sw.fit(unsorted, Y)
     unsorted.sort_indices()
     dots = model.plot("predicted").axes[0].collections[0].get_offsets()
-    assert np.sort(dots[:, 0]) == pytest.approx(np.sort(model.predict(unsorted)))
+    assert np.sort(dots.data[:, 0]) == pytest.approx(np.sort(model.predict(unsorted)))
 
 
 @on_linux
