@@ -108,3 +108,13 @@ def test_words_that_nearly_always_come_together_are_settled_to_the_last_digits(n
     coef = fitted.coef_
     slopes = 10 * (np.eye(n_classes)[y] - fitted.predict_proba(X)).T[-len(coef) :] @ X
     assert np.abs(slopes).max() < 1 + 1e-7 and np.abs(slopes - np.sign(coef))[coef != 0].max() < 1e-7
+
+
+def test_sweeps_end_where_rounding_is_all_that_they_gain():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(60, 400))
+    y = (5 * X[:, :60] @ rng.normal(size=(60, 6))).argmax(axis=1)
+    fitted = sw.LogisticRegression(C=1e6, l1_ratio=0.5, fit_intercept=False).fit(X, y)
+    coef = fitted.coef_
+    slopes = 2e6 * (np.eye(6)[y] - fitted.predict_proba(X)).T @ X - coef
+    assert np.abs(slopes - np.sign(coef))[coef != 0].max() < 1e-5 and fitted.n_iter_[0] < 100

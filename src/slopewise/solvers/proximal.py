@@ -36,8 +36,6 @@ _WHOLE_STEP = 600
 _RIDGE_STEPS, _FIRST_RIDGE_STEPS = 4, 30
 # Gains below this share of the objective that no longer shrink are rounding.
 NOISE = 1e-11
-# The same for sweeps over the columns, whose gains can also be small from crawling.
-_SWEPT_NOISE = 1e-14
 # Where only the gradient doubts an answer, it stands once this many more steps on the whole Hessian gain
 # nothing.
 MOST_DOUBTING = 60
@@ -136,9 +134,9 @@ class Tracker:
             slope = float(gradient @ step) + penalty.change(centre, target)
             gain = abs(slope + 0.5 * model.bend(step))
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
-            rounding = max(NOISE * value, 1e-14 * noise) if model.is_whole else 0.0
-            rounding = _SWEPT_NOISE * value if isinstance(model, ColumnModel) else rounding
-            is_noise = last_gain / 2 < gain < rounding
+            is_noise = model.is_whole and last_gain / 2 < gain < max(NOISE * value, 1e-14 * noise)
+            # Sweeps over the columns may only be slow, so their gains must have all but stopped shrinking.
+            is_noise |= isinstance(model, ColumnModel) and 0.9 * least_gain < gain < NOISE * value
             converged, last_gain = bool(gain <= enough or is_noise), gain
             is_near = gain < STALLED * value
             if converged and isinstance(model, ColumnModel):
