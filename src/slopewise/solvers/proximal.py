@@ -135,8 +135,6 @@ class Tracker:
             gain = abs(slope + 0.5 * model.bend(step))
             # Rounding keeps the gains of an ill-conditioned fit from shrinking any further.
             is_noise = model.is_whole and last_gain / 2 < gain < max(NOISE * value, 1e-14 * noise)
-            # Sweeps over the columns may only be slow, so their gains must have all but stopped shrinking.
-            is_noise |= isinstance(model, ColumnModel) and 0.9 * least_gain < gain < NOISE * value
             converged, last_gain = bool(gain <= enough or is_noise), gain
             is_near = gain < STALLED * value
             if converged and isinstance(model, ColumnModel):
@@ -147,9 +145,10 @@ class Tracker:
                     continue
                 # The gradient must bear that out. This is its term of the duality gap.
                 converged |= bool(penalty.excess(centre, gradient) @ np.abs(target) < _STALLED_GAP * value)
-            idle_steps = idle_steps + 1 if gain >= least_gain and value >= least_value else 0
+            idle_steps = idle_steps + 1 if gain >= 0.999 * least_gain and value >= least_value else 0
             least_gain, least_value = min(gain, least_gain), min(value, least_value)
-            if model.is_whole and idle_steps >= _MOST_IDLE * (1 if is_near else 10):
+            has_true_hessian = model.is_whole or isinstance(model, ColumnModel)
+            if has_true_hessian and idle_steps >= _MOST_IDLE * (1 if is_near else 10):
                 return Stop(target.reshape(self.shape), is_near, steps)
             slack = max(tolerance, NOISE) * value
             if converged and self._is_level(penalty, target, slack):
