@@ -62,8 +62,8 @@ class ColumnModel:
         # A gain that the duality gap confirms needs no margin.
         self.trust = 1.0 if self.columns.may_repeat else 0.1
         self.width, self.sweeps_since_solve, self.least_wait = scaling.size, 0, float(_TRAIL)
-        # Columns, and sparse ones most, all lean on the intercept unless centred under each new curvature.
-        self.recentres = scaling.has_intercept
+        # Sparse columns all lean on the intercept unless they are centred, under each new curvature.
+        self.recentres = scaling.has_intercept and self.rows.x.sparse is not None
         self.damping = self.columns.heights * (0.0 if objective.loss.is_quadratic else 1 / _LONGEST_MOVE)
         self._measure(parameters)
 
@@ -132,8 +132,7 @@ class ColumnModel:
         for sweep in range(_MOST_SWEEPS):
             # As in `coordinate.descend`, but only once leaps, which need a fixed order, have had their turn.
             if sweep >= 2 * _TRAIL and self.rows.x.sparse is None:
-                for run in runs:
-                    random.shuffle(run[self.recentres :])
+                random.shuffle(runs[0])
             gain = sum(sweep_over(x, moves, run) for run in runs)
             total += gain
             # Between nearly equal columns a sweep gains too little to notice, but a leap does not.
