@@ -143,11 +143,13 @@ class Model:
             raise InputError(
                 "y and options apply to data that you pass; pass the data too, or leave them out."
             )
-        if self._fit is not None and self._fit.has_changed_rows():
+        if self._fit is None:
+            return {}
+        if self._fit.has_changed_rows():
             message = "The training table has been changed in place since the fit, so its rows are not used."
             warnings.warn(message, FindingWarning, stacklevel=3)
             return {}
-        return {} if self._fit is None else self._fit.rows()
+        return self._fit.rows()
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure of the fit, as `slopewise fit --json` prints it."""

@@ -183,10 +183,12 @@ class ColumnModel:
         classes, chosen = np.divmod(places[free], self.width)
         columns, residuals = self.columns.matrix.T[chosen], self._residuals(moves)
         slope = slope + weighted(columns, residuals, classes).sum(axis=1)
-        slope -= centres * residuals.sum(axis=1)[classes]
-        matrix, intercepts = self._hessian_among(columns, classes), np.searchsorted(classes, classes)
-        matrix -= centres[:, None] * matrix[intercepts]
-        matrix -= centres * matrix[:, intercepts]
+        matrix = self._hessian_among(columns, classes)
+        if self.recentres:
+            intercepts = np.searchsorted(classes, classes)
+            slope -= centres * residuals.sum(axis=1)[classes]
+            matrix -= centres[:, None] * matrix[intercepts]
+            matrix -= centres * matrix[:, intercepts]
         root, target = KeptRoot(matrix, l2 + 1e-12 * self.diagonal[places[free]]), x[free]
         root.free(np.ones(len(free), dtype=bool))
         signs = np.sign(l1 * target)
