@@ -6,8 +6,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
 import slopewise as sw
+from slopewise.cli import app
+from slopewise.options import DECLARED
 
 
 def test_fit_predict_evaluate_and_compare(command, penguins, tmp_path):
@@ -48,6 +51,9 @@ def test_a_new_level_gets_a_note_and_one_row_means_what_it_did(command, tmp_path
         (["fit", "absent.csv"], "Cannot read absent.csv"),
         (["fit", "data.csv", "--target", "yy"], "did you mean 'y'"),
         (["predict", "data.csv", "data.csv"], "not a slopewise model"),
+        (["fit", "data.csv", "--epoch", "3"], "'--epochs'"),
+        (["fit", "data.csv", "--lr", "fast"], "See slopewise fit --help"),
+        (["fit", "data.csv", "\x1b[2J"], "(\\x1b[2J)"),
     ],
 )
 def test_a_failure_is_one_line_and_leaves_the_output_alone(command, tmp_path, arguments, message):
@@ -57,6 +63,21 @@ def test_a_failure_is_one_line_and_leaves_the_output_alone(command, tmp_path, ar
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr
     assert (tmp_path / "out.csv").read_text() == "precious"
+
+
+def test_help_lists_every_flag_under_its_heading():
+    sections = CliRunner().invoke(app, ["fit", "--help"]).stdout.split("\n\n")
+    for name, declared in DECLARED.items():
+        (section,) = (text for text in sections if text.startswith(f"{declared.metadata['group']}:"))
+        assert (f"\n  --{name.replace('_', '-')} " in section) == (name != "callback")
+
+
+def test_an_interruption_ends_with_the_status_that_shells_expect(penguins):
+    script = (
+        "import slopewise.cli as c, signal; c.fit.fit_table = lambda *_: signal.raise_signal(2); c.main()"
+    )
+    result = subprocess.run([sys.executable, "-c", script, "fit", penguins], capture_output=True)
+    assert (result.returncode, result.stderr.strip()) == (130, b"")
 
 
 def test_the_input_is_never_the_output(command, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import slopewise as sw
 from slopewise.cli import app

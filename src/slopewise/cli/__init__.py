@@ -7,41 +7,29 @@ import gc
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from slopewise.cli import export, fit, lesson, score
 from slopewise.cli.terminal import remark
 from slopewise.errors import InputError
 
-app = typer.Typer(
-    help="Fit linear, logistic and softmax regression to a table.",
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order of their use."""
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[fit.fit, score.predict, score.evaluate, score.compare, export.export, lesson.lesson],
     epilog="Start with: slopewise fit FILE --target COLUMN",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+    context_settings={"max_content_width": 120},
 )
-for command in fit.fit, score.predict, score.evaluate, score.compare, export.export, lesson.lesson:
-    app.command()(command)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"slopewise {version('slopewise')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _common(
-    version: Annotated[
-        bool,
-        typer.Option("--version", metavar=" ", callback=_show_version, help="Show the version and exit."),
-    ] = False,
-) -> None:
-    pass
+@click.version_option(package_name="slopewise", message="%(prog)s %(version)s")
+def app() -> None:
+    """Fit linear, logistic and softmax regression to a table."""
 
 
 def main() -> None:
@@ -57,9 +45,18 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
-            app(prog_name="slopewise")
+            app(prog_name="slopewise", standalone_mode=False)
         finally:
             sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message())
+        sys.exit(2)
+    except click.UsageError as error:
+        _fail(
+            f"{error.format_message()} (See {error.ctx.command_path if error.ctx else 'slopewise'} --help.)"
+        )
+    except click.Abort:
+        sys.exit(130)
     except InputError as error:
         _fail(str(error))
     except MemoryError:

@@ -3,11 +3,11 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from slopewise.cli.flags import Effects, Json, TableFile, with_options
+from slopewise.cli.flags import Command, effects_flag, json_flag, table_file, with_options
 from slopewise.cli.terminal import print_figures, remark, showing_progress
 from slopewise.errors import InputError
 from slopewise.fitting.fit import fit_table
@@ -21,17 +21,17 @@ from slopewise.table.atomic import check_writable, expanded, refuse_overwrite
 from slopewise.table.parts.folders import list_files
 
 
+@click.command(cls=Command)
+@table_file
+@click.option("--out", type=Path, metavar="MODEL.json", help="Save the model here.")
+@click.option("--report", type=Path, metavar="REPORT.html", help="Write a report here.")
+@json_flag
+@effects_flag
 @with_options(DECLARED)
-def fit(
-    file: TableFile,
-    out: Annotated[Path | None, typer.Option(metavar="MODEL.json", help="Save the model here.")] = None,
-    report: Annotated[Path | None, typer.Option(metavar="REPORT.html", help="Write a report here.")] = None,
-    json: Json = False,
-    effects: Effects = False,
-    **given: Any,
-) -> None:
+def fit(file: str, out: Path | None, report: Path | None, json: bool, effects: bool, **given: Any) -> None:
     """Fit a model to a table and print its summary.
 
+    \b
     Examples:
       slopewise fit penguins.csv --target body_mass_g --out model.json
       slopewise fit penguins.csv --formula 'sex ~ species*body_mass_g' --report report.html

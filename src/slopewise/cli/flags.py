@@ -1,73 +1,84 @@
-"""Flags made from the declared options."""
+"""Arguments and flags that commands share, those made from the declared options among them."""
 
-import inspect
 from collections.abc import Callable, Iterable
-from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from slopewise.options import DECLARED
 
-Command = Callable[..., None]
+Function = Callable[..., None]
 
-_METAVARS = {bool: " ", int: "N", float: "NUMBER", str: "TEXT"}
-
-TableFile = Annotated[
-    str,
-    typer.Argument(
-        metavar="FILE", help="CSV, Excel, Parquet and the like; a folder or glob; or - for stdin."
-    ),
-]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A model saved by fit --out.")]
-Json = Annotated[
-    bool, typer.Option("--json", metavar=" ", help="Print the figures as JSON, and nothing else.")
-]
-Effects = Annotated[
-    bool, typer.Option("--effects", metavar=" ", help="Add each column's average marginal effect.")
-]
-Threshold = Annotated[
-    float | None, typer.Option(help="The probability above which a logistic model says yes; 0.5 by default.")
-]
+_METAVARS = {bool: None, int: "N", float: "NUMBER", str: "TEXT"}
 
 
-def with_options(names: Iterable[str]) -> Callable[[Command], Command]:
-    """Replace a command's **options by a flag for each.
+class Flag(click.Option):
+    """One that the help lists under a heading."""
 
-    A flag that is not given arrives as None, and one that is repeated as a single list with commas.
-    """
+    def __init__(self, *spellings: Any, heading: str, **settings: Any) -> None:
+        super().__init__(*spellings, **settings)
+        self.heading = heading
 
-    def decorate(command: Command) -> Command:
-        signature = inspect.signature(command, eval_str=True)
-        parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        parameters += [_parameter(name) for name in names if DECLARED[name].metadata["kind"].flag_type]
 
-        @wraps(command)
-        def joined(**given: Any) -> None:
-            lists = {
-                name: value for name, value in given.items() if name in DECLARED and isinstance(value, list)
-            }
-            command(**given | {name: ",".join(value) for name, value in lists.items()})
+class Command(click.Command):
+    def get_short_help_str(self, limit: int = 45) -> str:
+        """The whole first sentence, which the list of commands wraps."""
+        return super().get_short_help_str(limit=1000)
 
-        joined.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        joined.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return joined
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for flag in self.get_params(ctx):
+            if isinstance(flag, click.Option) and (line := flag.get_help_record(ctx)):
+                sections.setdefault(getattr(flag, "heading", "Options"), []).append(line)
+        for heading, lines in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(lines)
+
+
+def joined(_context: click.Context, _flag: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """A repeated flag is a single list with commas."""
+    return ",".join(values) if values else None
+
+
+table_file = click.argument(
+    "file", help="CSV, Excel, Parquet and the like; a folder or glob; or - for stdin."
+)
+model_file = click.argument("model", type=Path, metavar="MODEL.json", help="A model saved by fit --out.")
+json_flag = click.option("--json", is_flag=True, help="Print the figures as JSON, and nothing else.")
+effects_flag = click.option("--effects", is_flag=True, help="Add each column's average marginal effect.")
+threshold_flag = click.option(
+    "--threshold",
+    type=float,
+    metavar="NUMBER",
+    help="The probability above which a logistic model says yes; 0.5 by default.",
+)
+
+
+def with_options(names: Iterable[str]) -> Callable[[Function], Function]:
+    """A flag for each of these options. One that is not given arrives as None."""
+
+    def decorate(function: Function) -> Function:
+        for name in reversed([name for name in names if DECLARED[name].metadata["kind"].flag_type]):
+            function = _flag(name)(function)
+        return function
 
     return decorate
 
 
-def _parameter(name: str) -> inspect.Parameter:
+def _flag(name: str) -> Callable[[Function], Function]:
     declared, flag = DECLARED[name], name.replace("_", "-")
     kind = declared.metadata["kind"]
-    spelling = (
-        f"--{flag}/--no-{flag}" if kind.flag_type is bool and declared.default is not False else f"--{flag}"
-    )
-    option = typer.Option(
-        spelling,
+    is_switch = kind.flag_type is bool
+    return click.option(
+        f"--{flag}/--no-{flag}" if is_switch and declared.default is not False else f"--{flag}",
+        cls=Flag,
+        heading=declared.metadata["group"],
         help=declared.metadata["help"],
         metavar=kind.metavar or _METAVARS[kind.flag_type],
-        rich_help_panel=declared.metadata["group"],
+        type=kind.flag_type,
+        is_flag=is_switch or None,
+        default=None,
+        multiple=kind.repeats,
+        callback=joined if kind.repeats else None,
     )
-    annotation: Any = Annotated[(list[str] if kind.repeats else kind.flag_type) | None, option]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -1,13 +1,14 @@
 """slopewise lesson"""
 
-from typing import Annotated
-
-import typer
+import click
 
 from slopewise import lessons
+from slopewise.cli.flags import Command
 
 
-def lesson(name: Annotated[str | None, typer.Argument(help=", ".join(lessons.NAMES))] = None) -> None:
+@click.command(cls=Command)
+@click.argument("name", required=False, help=", ".join(lessons.NAMES))
+def lesson(name: str | None) -> None:
     """Run a short lesson, from a straight line to XOR. With no name, list them.
 
     Example: slopewise lesson linear

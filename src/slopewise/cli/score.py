@@ -3,11 +3,19 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from slopewise.cli.flags import Effects, Json, ModelFile, TableFile, Threshold, with_options
+from slopewise.cli.flags import (
+    Command,
+    effects_flag,
+    json_flag,
+    model_file,
+    table_file,
+    threshold_flag,
+    with_options,
+)
 from slopewise.cli.terminal import print_figures, print_json, remark, showing_progress
 from slopewise.design.choosing import resolve_columns
 from slopewise.findings import counted
@@ -30,28 +38,33 @@ from slopewise.table.atomic import refuse_overwrite
 from slopewise.table.parts.folders import list_files
 
 
+@click.command(cls=Command)
+@model_file
+@table_file
+@click.option("--out", type=Path, metavar="FILE", help="Write CSV, TSV, Parquet or xlsx here.")
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMNS",
+    help="Only these columns, and the prediction under the target's name.",
+)
+@click.option("--interval", metavar="confidence|prediction", help="Add the ends of an interval.")
+@click.option("--level", default=0.95, metavar="NUMBER", help="The level of the interval; 0.95 by default.")
+@threshold_flag
 @with_options(name for name in SCORING_OPTIONS if name not in ("weights", "offset"))
 def predict(
-    model: ModelFile,
-    file: TableFile,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write CSV, TSV, Parquet or xlsx here.")
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COLUMNS", help="Only these columns, and the prediction under the target's name."
-        ),
-    ] = None,
-    interval: Annotated[
-        str | None, typer.Option(metavar="confidence|prediction", help="Add the ends of an interval.")
-    ] = None,
-    level: Annotated[float, typer.Option(help="The level of the interval.")] = 0.95,
-    threshold: Threshold = None,
+    model: Path,
+    file: str,
+    out: Path | None,
+    keep: tuple[str, ...],
+    interval: str | None,
+    level: float,
+    threshold: float | None,
     **given: Any,
 ) -> None:
     """Add a model's predictions to every row of a table.
 
+    \b
     Example: slopewise predict model.json new.csv --out scored.csv
     """
     from slopewise.output.writing import Output, check_output_path, has_types, output_frame, write_frames
@@ -65,8 +78,8 @@ def predict(
 
     def output_of(rows: NewRows) -> Output:
         shown, scored = rows.table.echo(), rows.score()
-        added = _added_columns(scored, threshold, interval, level, brief=keep is not None)
-        names = shown.names if keep is None else resolve_columns(keep, shown.names)
+        added = _added_columns(scored, threshold, interval, level, brief=bool(keep))
+        names = resolve_columns(keep, shown.names) if keep else shown.names
         output = output_frame(shown, names, added, rows.numbers() if has_types(out) else ())
         accounts.append((scored.shortfall(), rows.table.note))
         return output
@@ -107,17 +120,19 @@ def _interval_columns(scored: Scored, interval: str, level: float) -> dict[str, 
     }
 
 
+@click.command(cls=Command)
+@model_file
+@table_file
+@json_flag
+@effects_flag
+@threshold_flag
 @with_options(name for name in SCORING_OPTIONS if name != "offset")
 def evaluate(
-    model: ModelFile,
-    file: TableFile,
-    json: Json = False,
-    effects: Effects = False,
-    threshold: Threshold = None,
-    **given: Any,
+    model: Path, file: str, json: bool, effects: bool, threshold: float | None, **given: Any
 ) -> None:
     """Score a model on a table that holds the true values.
 
+    \b
     Example: slopewise evaluate model.json test.csv
     """
     record = load_record(model)
@@ -140,12 +155,15 @@ def evaluate(
     print(as_text(sections))
 
 
-def compare(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL.json...", help="Two or more saved models.")],
-    json: Json = False,
-) -> None:
+@click.command(cls=Command)
+@click.argument(
+    "models", type=Path, nargs=-1, required=True, metavar="MODEL.json...", help="Two or more saved models."
+)
+@json_flag
+def compare(models: tuple[Path, ...], json: bool) -> None:
     """Compare models fitted on the same rows, by AIC and by likelihood-ratio or F tests.
 
+    \b
     Example: slopewise compare small.json large.json
     """
     rows = compare_records([load_record(path) for path in models], [str(path) for path in models])

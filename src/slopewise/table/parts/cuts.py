@@ -24,14 +24,21 @@ def row_start(file: BinaryIO, near: int, layout: Layout) -> int:
     start = file.tell()
     window = file.read(_WINDOW_BYTES) + file.readline()
     text, at = window.decode("latin-1").encode("ascii", "replace"), 0
-    widths = layout.named_width, layout.width
     while at < len(text):
-        try:
-            rows = (row.cells for row in records(text, layout.separator, at))
-            full = list(islice((row for row in rows if any(row) and not is_comment(row, layout.width)), 8))
-            if all(len(cells) in widths for cells in full):
-                return start + at if full else 0
-        except InputError:
-            pass
+        if (n_rows := _whole_rows(text, at, layout)) is not None:
+            return start + at if n_rows else 0
         at = text.find(b"\n", at) + 1 or len(text)
     return 0
+
+
+def _whole_rows(text: bytes, at: int, layout: Layout) -> int | None:
+    """How many of the next few rows there are, or None at the first that has not the table's width."""
+    rows, count = (row.cells for row in records(text, layout.separator, at)), 0
+    try:
+        for cells in islice((row for row in rows if any(row) and not is_comment(row, layout.width)), 8):
+            if len(cells) not in (layout.named_width, layout.width):
+                return None
+            count += 1
+    except InputError:
+        return None
+    return count
