@@ -60,6 +60,19 @@ def test_a_row_with_one_name_twice_is_refused():
         sw.fit(TABLE).predict(TABLE[["a", "b", "b"]].iloc[0])
 
 
+def test_columns_of_one_name_must_agree_unless_the_fit_had_them_too(tmp_path):
+    model, joined = sw.fit(TABLE), pd.concat([TABLE[["b"]] * 2, TABLE], axis=1)
+    joined.to_csv(path := tmp_path / "t.csv", index=False)
+    for rows in joined, path:
+        with pytest.raises(sw.InputError, match="Several columns are called 'b'"):
+            model.predict(rows)
+    with pytest.raises(sw.InputError, match="Several columns are called 'y'"):
+        model.evaluate(pd.concat([TABLE[["y"]] * 2, TABLE], axis=1))
+    assert model.predict(TABLE[["a", "b", "b"]]) == pytest.approx(TABLE.y)
+    twice = TABLE.set_axis(["a", "a", "y"], axis=1)
+    assert sw.fit(twice).predict(twice) == pytest.approx(TABLE.y)
+
+
 def test_a_model_of_one_input_tells_a_row_from_a_column():
     model = sw.fit(TABLE.assign(y=3 * TABLE.a), features=["a"])
     assert model.predict(TABLE.iloc[2]) == pytest.approx([9])

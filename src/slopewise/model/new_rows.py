@@ -16,12 +16,13 @@ from slopewise.design.encoding import Encoded, encode, gaps_in_matrix, suspect_r
 from slopewise.design.expressions import columns_in
 from slopewise.design.labels import label_text, match_labels, respelled
 from slopewise.design.matrix import Matrix
-from slopewise.design.recipe import Effect, Factor, Recipe, Source
+from slopewise.design.recipe import Effect, Factor, Source
 from slopewise.design.target import Target
 from slopewise.engines.memory import map_rows
 from slopewise.errors import InputError
 from slopewise.findings import Finding, counted, listing
 from slopewise.linalg import Array
+from slopewise.model.matching import Matching, is_design_matrix
 from slopewise.model.record import Record
 from slopewise.model.scoring import Scored
 from slopewise.options import FILE_OPTIONS, Options
@@ -42,8 +43,7 @@ class NewRows:
 
     record: Record
     table: Table
-    # The table's name for each of the training table's columns, where they are matched by position.
-    by_position: dict[str, str] | None
+    matching: Matching
     options: Options
     rules: Rules
     fill: bool
@@ -64,17 +64,7 @@ class NewRows:
                 known = refuse_infinite(_given_target(record.target, y, table.n_rows, rules), table)
             except InputError as error:
                 raise InputError(" ".join(map(str, [error, *skipped_lines(table.doubts)]))) from None
-        return cls(record, table, _match_by_position(record, table), options, rules, fill, known)
-
-    def name_of(self, name: str) -> str | None:
-        if self.by_position is not None:
-            return self.by_position.get(name)
-        return self._finder.find(name)
-
-    @cached_property
-    def _finder(self) -> Finder:
-        # Beside a column T, t is not another spelling of it.
-        return Finder(self.table.names, taken=self.record.recipe.columns)
+        return cls(record, table, Matching(record, table), options, rules, fill, known)
 
     @cached_property
     def idle(self) -> set[int]:
@@ -86,8 +76,8 @@ class NewRows:
         if self.idle:
             columns = dict.fromkeys((source.name for source in recipe.sources), _zeros(self.table.n_rows))
         for source in recipe.needed(self.idle):
-            name = self.name_of(source.name) or self._finder.require(source.name)
-            column = self.table.column(name, source.type)
+            name = self.matching.require(source.name)
+            column = self.matching.column(name, source.type)
             if source.type.kind == "text" and not column.is_complete and source.name in self._categories:
                 column = self._with_marks(column, self._categories[source.name].levels)
             columns[source.name] = column
@@ -115,7 +105,7 @@ class NewRows:
         return {
             ours: cells
             for name, cells in types.items()
-            if cells.kind == "number" and (ours := self.name_of(name))
+            if cells.kind == "number" and (ours := self.matching.find(name))
         }
 
     def numbers(self) -> Iterator[Column]:
@@ -148,7 +138,9 @@ class NewRows:
     def _whole_array(self) -> Any:
         """The table's array, if it is the design matrix as it stands."""
         table, recipe = self.table, self.record.recipe
-        return table.values if isinstance(table, ArrayTable) and _uses_whole_array(recipe, table) else None
+        if isinstance(table, ArrayTable) and is_design_matrix(recipe, table.names):
+            return table.values
+        return None
 
     def encode_columns(
         self, columns: dict[str, Column], n_rows: int, fill: bool, only: Sequence[int] | None = None
@@ -179,12 +171,12 @@ class NewRows:
         if given is not None and not isinstance(given, str):
             columns = number_columns("weights", given, self.table.n_rows, self.rules)
             return checked_weights(columns, self.table)
-        name = Finder(self.table.names).require(given) if given else name and self.name_of(name)
-        return checked_weights([self.table.column(name, NUMBER)], self.table) if name else None
+        name = Finder(self.table.names).require(given) if given else name and self.matching.find(name)
+        return checked_weights([self.matching.column(name, NUMBER)], self.table) if name else None
 
     def lacking_weights(self) -> list[Finding]:
         name = self.record.recipe.weights
-        if not name or self.options.weights is not None or self.name_of(name):
+        if not name or self.options.weights is not None or self.matching.find(name):
             return []
         message = (
             f"The model was fitted with the weights {name}, which this table lacks, so each row counts once; "
@@ -206,10 +198,10 @@ class NewRows:
             return self.known
         if any(source.name == target.value for source in self.record.recipe.sources):
             raise InputError(f"Scoring needs the true values; the column {quoted(target.name)} is an input.")
-        found = {name: self.name_of(name) for name in columns_in(target.value)}
+        found = {name: self.matching.find(name) for name in columns_in(target.value)}
         if lacking := [name for name, ours in found.items() if ours is None]:
             raise InputError(f"Scoring needs the true values, but the data has no column {listed(lacking)}.")
-        columns = {name: self.table.column(str(ours), target.type) for name, ours in found.items()}
+        columns = {name: self.matching.column(str(ours), target.type) for name, ours in found.items()}
         if target.type.kind == "text":
             columns = {name: self._with_marks(column, target.classes) for name, column in columns.items()}
         return computed_column(target.name, target.value, columns, self.table)
@@ -264,43 +256,3 @@ def _on_zeros(effect: Effect) -> Effect:
     if not effect.is_categorical:
         return Effect((Factor(effect.name, _ZEROS),))
     return Effect((Factor(effect.name, _ZEROS, [*range(effect.width + 1)], baseline=0),))
-
-
-def _match_by_position(record: Record, table: Table) -> dict[str, str] | None:
-    recipe = record.recipe
-    sources = [source.name for source in recipe.sources]
-    if table.named and (recipe.named or set(sources) <= set(table.names)):
-        return None
-    names = [name for name in table.names if name not in table.index_names]
-    without_target = [name for name in recipe.columns if name != record.target.value or name in sources]
-    # Columns without names keep their places even where the model reads them in another order.
-    layouts = [sources, without_target, recipe.columns][:: 1 if recipe.named else -1]
-    fitting = [layout for layout in layouts if len(layout) == len(names)]
-    if not fitting:
-        raise InputError(
-            f"The model needs {counted(len(sources), 'column')} ({listed(sources, 8)}), "
-            f"but the new rows have {len(names):,}."
-        )
-    rivals = [layout for layout in layouts if 0 <= len(layout) - len(names) <= table.n_trailing]
-    for rival in rivals if recipe.named else ():
-        if rival[: len(names)] != fitting[0]:
-            raise InputError(
-                f"The new rows' columns could be {listed(fitting[0], 8)} or {listed(rival, 8)}; "
-                "give them names, as in a frame, a dictionary or a header."
-            )
-    return dict(zip(fitting[0], names, strict=True))
-
-
-def _uses_whole_array(recipe: Recipe, table: ArrayTable) -> bool:
-    return (
-        not recipe.offsets
-        and len(recipe.effects) == len(recipe.sources) == len(table.names)
-        and (recipe.named or [source.name for source in recipe.sources] == table.names)
-        and all(
-            len(effect.factors) == 1
-            and effect.factors[0].levels is None
-            and effect.factors[0].value == source.name
-            and source.type.kind != "date"
-            for effect, source in zip(recipe.effects, recipe.sources, strict=True)
-        )
-    )

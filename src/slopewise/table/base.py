@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -111,6 +113,8 @@ class Table(ABC):
     named: bool = True
     # Columns that only number the rows, such as the unnamed index that pandas and R write.
     index_names: tuple[str, ...] = ()
+    # For each name that the source repeats, what the later columns are called here.
+    repeats: Mapping[str, Sequence[str]] = MappingProxyType({})
     # Of a file without a header: the empty columns at the end that were left out.
     n_trailing: int = 0
     # One line on anything unusual in how a file was read.

@@ -83,10 +83,12 @@ class SeriesTable(Table):
         self._held = [series.alias(str(place)) for place, series in enumerate(held)]
         self._remarks: list[str] = []
         self._clues: dict[str, frozenset[str]] = {}
-        if renamed := [
-            name for name, label in zip(self.names, labels, strict=True) if label and name != label
-        ]:
-            self.remark(f"repeated column names numbered, as in {quoted(renamed[0])}")
+        self.repeats: dict[str, list[str]] = {}
+        for name, label in zip(self.names, labels, strict=True):
+            if label and name != label:
+                if not self.repeats:
+                    self.remark(f"repeated column names numbered, as in {quoted(name)}")
+                self.repeats.setdefault(label, []).append(name)
 
     def remark(self, *remarks: str) -> None:
         """Add to the line that says how the table was read."""
@@ -222,7 +224,7 @@ class KeyedTable(SeriesTable):
         super().__init__([*keys, *table.names], table.n_rows, table.rules, held)
         self._table, self._keys = table, keys
         self.named, self.index_names, self.is_text = table.named, table.index_names, table.is_text
-        self.doubts = table.doubts
+        self.doubts, self.repeats = table.doubts, table.repeats
         self.remark(*table._remarks)
 
     def column(self, name: str, stored: CellType | None = None, *, as_category: bool = False) -> Column:
