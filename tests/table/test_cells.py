@@ -1,6 +1,7 @@
 import math
 from datetime import date, timedelta
 
+import numpy as np
 import pytest
 
 from slopewise.errors import InputError
@@ -311,8 +312,27 @@ def test_own_missing_markers(table_of, cells):
     assert table_of(["NA", "EU", "AS"], na=["NA"]).column("v").levels == ("AS", "EU")
 
 
-def test_a_leading_zero_far_down_makes_codes(read):
-    assert read("zip,y\n" + "90210,1\n" * 500 + "01234,2\n").column("zip").levels == ("01234", "90210")
+def whole_numbers_and_then(late, n_others):
+    """The ways of finding a leading zero differ between narrow and wide tables."""
+    header, others = ",".join(f"c{at}" for at in range(n_others)), ",".join(["1.5"] * n_others)
+    return f"zip,{header}\n" + f"90210,{others}\n" * 500 + f"{late},{others}\n"
+
+
+@pytest.mark.parametrize("n_others", [1, 12])
+@pytest.mark.parametrize("late", ["01234", " 01234", '"01234"'])
+def test_a_leading_zero_far_down_makes_codes(read, late, n_others):
+    assert read(whole_numbers_and_then(late, n_others)).column("zip").levels == ("01234", "90210")
+
+
+@pytest.mark.parametrize("n_others", [1, 12])
+@pytest.mark.parametrize(
+    ("late", "value"),
+    [("0", 0), ("0.5", 0.5), (" 7 ", 7), ("1e3", 1000), ("NA", np.nan), ("?", np.nan), ("", np.nan)],
+)
+def test_any_number_or_gap_may_follow_whole_numbers(read, late, value, n_others):
+    np.testing.assert_equal(
+        read(whole_numbers_and_then(late, n_others)).column("zip").values[-2:], [90210, value]
+    )
 
 
 def test_long_whole_numbers_stay_distinct_as_categories(read):

@@ -29,6 +29,7 @@ from slopewise.table.text.records import Record, is_comment, records
 
 # polars is given text after a line that it skips, so that a cell such as x^2 cannot pass for zlib data.
 _SKIPPED_LINE = b"\n"
+_FIELDS_PER_SEARCH = 10
 REPEATS = "skipped repeats of the header"
 
 
@@ -86,7 +87,10 @@ class Rows:
             )
         # Where a point may separate thousands, polars would still take it for a decimal mark.
         safe = layout.rules.point_is_decimal or data.find(b".", layout.start, stop) < 0
-        numeric = layout.numeric if safe else {}
+        numeric = dict(layout.numeric) if safe else {}
+        # Reading a few whole numbers as text costs less than searching every byte for a leading zero.
+        are_few = _FIELDS_PER_SEARCH * len(layout.whole) <= layout.width
+        markers = {at: numeric.pop(at) for at in layout.whole if are_few and safe}
         try:
             self.columns = self._source.columns(numeric)
         except pl.exceptions.PolarsError:
@@ -103,7 +107,9 @@ class Rows:
             self.columns = self._source.columns(numeric)
         if quotes and layout.separator == "\t":
             self._refuse_swallowed_rows()
-        if layout.whole and may_have_leading_zero(data, layout.separator, layout.start):
+        for at, marker in markers.items():
+            self.columns[at] = _floats_unless_codes(self.columns[at], marker)
+        if not are_few and may_have_leading_zero(data, layout.separator, layout.start):
             self._restore_codes()
 
     def text(self, positions: Sequence[int]) -> list[pl.Series]:
@@ -150,6 +156,12 @@ class Rows:
         for position, text in zip(positions, self.text(positions), strict=True):
             if text.str.strip_chars(PADDING).str.contains(LEADING_ZERO).any():
                 self.columns[position] = text
+
+
+def _floats_unless_codes(text: pl.Series, marker: str) -> pl.Series:
+    floats = text.cast(pl.Float64, strict=False)
+    are_numbers = floats.null_count() == text.null_count() + (text == marker).sum()
+    return floats if are_numbers and not text.str.contains(LEADING_ZERO).any() else text
 
 
 def _is_regular(
