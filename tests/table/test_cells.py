@@ -402,3 +402,9 @@ def test_a_marked_date_beyond_all_others_may_have_its_midnight_written(table_of)
     written = ["9999-12-31 00:00:00", "2024-03-05 00:00:00", "2024-03-06 00:00:00"]
     first, *rest = table_of(written, na=["9999-12-31"]).column("v").values.tolist()
     assert math.isnan(first) and rest == [DAY, DAY + 1]
+
+
+def test_ones_and_zeros_beside_true_and_false_are_booleans(table_of):
+    column = table_of(["TRUE", "0", "false", "1"]).column("v")
+    assert (column.type.kind, column.values.tolist()) == ("boolean", [1, 0, 0, 1])
+    assert table_of(["true", "0", "false", "maybe"]).column("v").type.kind == "text"

@@ -2,6 +2,7 @@ import csv
 import datetime
 import gzip
 import io
+import json
 import subprocess
 import sys
 import zipfile
@@ -286,3 +287,19 @@ def test_an_unnamed_column_of_an_arrow_file_labels_its_rows(tmp_path):
     frame = pl.DataFrame({"": [7, 3, 9, 4, 1], "x": [1.0, 2, 4, 3, 6], "y": [1.5, 2, 3, 5, 4]})
     frame.write_ipc(tmp_path / "a.arrow")
     assert list(sw.fit(tmp_path / "a.arrow").to_dict()["coef"]) == ["(Intercept)", "x"]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_rows_are_found_inside_a_wrapper(read, contents, indent):
+    rows = pl.DataFrame(TABLE).to_dicts()
+    assert contents(read(json.dumps({"count": 2, "data": rows, "links": {}}, indent=indent))) == TABLE
+    assert read(json.dumps({"age": 3, "items": rows}, indent=indent), expected=["age"]).n_rows == 1
+    with pytest.raises(InputError, match="orient='records'"):
+        read(json.dumps(TABLE, indent=indent))
+
+
+def test_a_nested_json_value_is_no_level(read):
+    table = read(json.dumps([{"geo": {"lat": at}, "y": at} for at in range(3)]))
+    with pytest.raises(InputError, match="'geo' holds lists, records or bytes"):
+        table.column("geo")
+    assert table.column("y").values.tolist() == [0, 1, 2]

@@ -25,7 +25,10 @@ class Matching:
         return self._finder.find(name) if self._by_position is None else self._by_position.get(name)
 
     def require(self, name: str) -> str:
-        return self.find(name) or self._finder.require(name)
+        if found := self.find(name):
+            return found
+        with self._table.naming_the_choice():
+            return self._finder.require(name)
 
     def column(self, name: str, cells: CellType) -> Column:
         """By the new table's name for it. If that repeats, as after a join, the columns must agree."""

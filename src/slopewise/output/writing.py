@@ -7,7 +7,7 @@ import sys
 import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -318,6 +318,8 @@ def _write_sheet(frame: pl.DataFrame, file: BinaryIO) -> None:
             sheet = book.add_worksheet()
             # Left to itself, xlsxwriter makes formulas and links of some strings.
             sheet.add_write_handler(str, type(sheet).write_string)
+            with_time = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+            sheet.add_write_handler(datetime, lambda own, *cell: own.write_datetime(*cell[:3], with_time))
             sheet.write_row(0, 0, names)
             for number, row in enumerate(frame.iter_rows(), 1):
                 sheet.write_row(number, 0, row)
@@ -335,6 +337,8 @@ def _for_sheet(column: pl.Series) -> pl.Series:
         fits = (digits.str.len_bytes() <= 15).all()
     elif column.dtype == pl.Date:
         fits = column.is_between(*_SHEET_DAYS).all()
+    elif isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is None:
+        fits = column.dt.date().is_between(*_SHEET_DAYS).all() and not column.dt.nanosecond().max()
     else:
         fits = column.dtype.is_float() or column.dtype == pl.Boolean
     return column if fits else as_text(column)

@@ -46,6 +46,8 @@ def check_writable(path: PathLike) -> None:
     with explained("write", path):
         if is_stream(path):
             return
+        if path == Path("-"):
+            raise OSError("that stands for standard input, so give a file name")
         if path.is_dir():
             raise OSError("it is a folder, so add a file name")
         if not Path(os.path.realpath(path)).parent.is_dir():

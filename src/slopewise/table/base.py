@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -12,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from slopewise.errors import InputError
 from slopewise.table.distinct import distinct
 
 Label = str | int | float | bool
@@ -119,6 +121,8 @@ class Table(ABC):
     n_trailing: int = 0
     # One line on anything unusual in how a file was read.
     note: str | None = None
+    # Which of the file's several tables this is, where the user did not say.
+    chosen: str | None = None
     # Their remarks are part of the note.
     doubts: tuple[Doubt, ...] = ()
     # The decimal mark that the first rows of a text file show.
@@ -142,6 +146,16 @@ class Table(ABC):
     def echo(self) -> Table:
         """The columns to repeat beside predictions."""
         return self
+
+    @contextmanager
+    def naming_the_choice(self) -> Iterator[None]:
+        """A cover sheet fails in many ways, none of which shows that another sheet was meant."""
+        try:
+            yield
+        except InputError as error:
+            if self.chosen is None:
+                raise
+            raise InputError(f"{error} This is {self.chosen}.") from None
 
     def place(self, row: int) -> str:
         """Where a row, counted from 0, stands in its source: "row 5", or "line 7" of a text file."""

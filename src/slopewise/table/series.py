@@ -42,6 +42,10 @@ def series_of(objects: Sequence[object]) -> pl.Series:
     return pl.Series([None if x is None else str(x) for x in objects], dtype=pl.String)
 
 
+def nested_cells(name: str) -> InputError:
+    return InputError(f"Column {quoted(name)} holds lists, records or bytes; leave it out with --drop.")
+
+
 def in_days(series: pl.Series) -> pl.Series:
     """Durations, or dates and times counted from 1970."""
     per_day = _TICKS_PER_DAY[getattr(series.dtype, "time_unit", "d")]
@@ -143,9 +147,7 @@ class SeriesTable(Table):
                 series = series if (times := quick_dates(series)) is None else times
         dtype = series.dtype
         if dtype.is_nested() or dtype == pl.Binary:
-            raise InputError(
-                f"Column {quoted(name)} holds lists, records or bytes; leave it out with --drop."
-            )
+            raise nested_cells(name)
         if dtype in (pl.Date, pl.Datetime) and kind in (None, "date"):
             days = in_days(series).to_numpy()
             return self._finished(Column(name, stored or self.rules.for_dates(), days), stored)

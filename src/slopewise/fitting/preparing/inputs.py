@@ -108,7 +108,13 @@ def gather_inputs(data: Any, y: Any, options: Options) -> Inputs:
         raise InputError(
             f"The data has no {'columns' if table.n_rows else 'rows'}, so there is nothing to fit."
         )
-    beside = Beside.of(data, table, options, y, options.weights, options.offset)
+    with table.naming_the_choice():
+        return _inputs_of(
+            table, Beside.of(data, table, options, y, options.weights, options.offset), y, options
+        )
+
+
+def _inputs_of(table: Table, beside: Beside, y: Any, options: Options) -> Inputs:
     roles = assign_roles(table, beside.target_name, options)
     check_target_apart(y, roles.candidates or ())
     with naming_all_strays(table, roles.columns):

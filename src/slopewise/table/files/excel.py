@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import io
 import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
 import fastexcel
+import numpy as np
 import polars as pl
 
 from slopewise.errors import InputError
+from slopewise.table.files.markup import Markup
 from slopewise.table.names import check_width, folded, listed, quoted
 from slopewise.table.series import in_days
+from slopewise.table.spelling.rules import UNCALCULATED, Rules
+from slopewise.table.text.delimited import TextTable
+from slopewise.table.text.layout import find_layout
 
 
-def sheet_as_csv(data: bytes, sheet: str | int | None, decimal: str | None) -> tuple[bytes, list[str]]:
-    """The chosen sheet, or the first visible one with a table, a line for each row; and a remark on which."""
+def read_sheet(
+    data: bytes, sheet: str | int | None, rules: Rules, header: bool | None, expected: Sequence[str]
+) -> TextTable:
+    """The chosen sheet, or the first visible one with a table."""
     try:
         book = fastexcel.read_excel(data)
         names = book.sheet_names
         name = _first_table(book) if sheet is None else _named(names, sheet)
-        columns = _cells(book, name, decimal, data)
+        columns = _cells(book, name, rules.decimal, data)
     except fastexcel.FastExcelError as error:
         raise InputError(
             "The file is not a workbook that can be read; if it is a zip archive, unpack it, "
@@ -28,8 +37,34 @@ def sheet_as_csv(data: bytes, sheet: str | int | None, decimal: str | None) -> t
         ) from error
     if not columns:
         raise InputError(f"Sheet {quoted(name)} is empty.")
-    remarks = [f"sheet {quoted(name)} of {len(names)} (--sheet picks another)"] if len(names) > 1 else []
-    return pl.DataFrame(columns).write_csv(include_header=False).encode(), remarks
+    chosen = f"sheet {quoted(name)} of {len(names)} (--sheet picks another)" if len(names) > 1 else None
+    markup = Markup.of(data, name)
+    remarks = filter(None, [chosen, "merged cells filled downwards" if markup.merged else None])
+    text = pl.DataFrame(_as_seen(columns, markup)).write_csv(include_header=False).encode()
+    layout = find_layout(text, replace(rules, shown=rules.decimal or "."), ",", header, expected, sheet=True)
+    summing = tuple(row + 1 for row in markup.summing)
+    layout = replace(layout, remarks=(*remarks, *layout.remarks), summing=summing)
+    table = TextTable(text, layout, None, expected)
+    table.chosen = chosen if sheet is None else None
+    return table
+
+
+def _as_seen(columns: dict[int, pl.Series], markup: Markup) -> list[pl.Series]:
+    """With a merged cell's value in each of its rows, and a mark for each formula that has no result."""
+    columns, n_rows = dict(columns), len(next(iter(columns.values())))
+    for at in columns.keys() & markup.uncalculated.keys():
+        rows = [row for row in markup.uncalculated[at] if row < n_rows]
+        columns[at] = columns[at].clone().scatter(rows, UNCALCULATED)
+    if merged := columns.keys() & markup.merged.keys():
+        # Where nothing else stands beside a merged cell, it only makes one row look taller.
+        is_row = np.any([column.is_not_null().to_numpy() for column in columns.values()], axis=0)
+        for at in merged:
+            source = np.arange(n_rows)
+            for first, last in markup.merged[at]:
+                source[first : last + 1] = first
+            source[~is_row] = np.flatnonzero(~is_row)
+            columns[at] = columns[at].fill_null(columns[at].gather(source))
+    return list(columns.values())
 
 
 def _first_table(book: fastexcel.ExcelReader) -> str:
@@ -58,18 +93,23 @@ def _named(names: list[str], sheet: str | int) -> str:
     )
 
 
-def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None, data: bytes) -> list[pl.Series]:
-    def load(dtype: fastexcel.DType) -> pl.DataFrame:
-        return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None, data: bytes) -> dict[int, pl.Series]:
+    """The columns as text, by their place in the sheet."""
+
+    def load(dtype: fastexcel.DType) -> fastexcel.ExcelSheet:
+        return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
 
     # As text, fastexcel rounds numbers to nine decimals; as floats, it loses the words.
-    texts, floats = load("string"), load("float")
+    sheet = load("string")
+    texts, places = sheet.to_polars(), [column.absolute_index for column in sheet.selected_columns]
+    del sheet
+    floats = load("float").to_polars()
     check_width(texts.width)
     # Only cells that are not text can be read as booleans.
-    natives = load("boolean") if decimal == "," else None
+    natives = load("boolean").to_polars() if decimal == "," else None
     # Times and durations come as dates near the start of Excel's calendar.
     early = {text.name: text.str.contains("^(?:1[0-8][0-9]|190)[0-9]-..-.. ") for text in texts}
-    spans = load("duration") if any(found.any() for found in early.values()) else None
+    spans = load("duration").to_polars() if any(found.any() for found in early.values()) else None
     is_by_openpyxl = spans is not None and _is_by_openpyxl(data)
     columns = []
     for text, value in zip(texts, floats, strict=True):
@@ -91,7 +131,7 @@ def _cells(book: fastexcel.ExcelReader, name: str, decimal: str | None, data: by
                 else:
                     cells = text.str.slice(11).zip_with(days.is_between(0, 1, "left").fill_null(False), cells)
         columns.append(cells.alias(text.name))
-    return columns
+    return dict(zip(places, columns, strict=True))
 
 
 def _is_by_openpyxl(data: bytes) -> bool:

@@ -52,13 +52,9 @@ def read_table(
     magic = data[:8]
     table: Table
     if magic.startswith(_WORKBOOK):
-        from slopewise.table.files.excel import sheet_as_csv
+        from slopewise.table.files.excel import read_sheet
 
-        text, remarks = sheet_as_csv(data[:], sheet, rules.decimal)
-        layout = find_layout(
-            text, replace(rules, shown=rules.decimal or "."), ",", header, expected, sheet=True
-        )
-        table = TextTable(text, replace(layout, remarks=(*remarks, *layout.remarks)), None, expected)
+        table = read_sheet(data[:], sheet, rules, header, expected)
     elif sheet is not None:
         raise InputError("--sheet is for Excel workbooks, and this file is not one.")
     elif is_columnar(magic, data[-4:]):
@@ -122,7 +118,7 @@ def _read_text(
     if bracket := json_opening(text):
         from slopewise.table.files.json_rows import JsonTable
 
-        table = JsonTable(text, rules, is_array=bracket == b"[")
+        table = JsonTable(text, rules, expected, is_array=bracket == b"[")
         table.remark(*remarks)
         return table
     opening = text[:1000].removeprefix(b"\xef\xbb\xbf").lstrip()

@@ -25,6 +25,8 @@ def list_files(source: str | os.PathLike[str]) -> list[Path] | None:
     """The files that a path names, or None for standard input and for what `read_table` will refuse."""
     name = os.path.expanduser(source)  # noqa: PTH111 (Path's version fails on Excel's ~$book.xlsx)
     path = Path(name)
+    if not name:
+        raise InputError("The name of the file is empty; give . for all tables in this folder.")
     if name == "-" or path.is_file():
         return None if name == "-" else [path.absolute()]
     if path.is_dir():

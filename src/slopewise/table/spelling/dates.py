@@ -191,12 +191,27 @@ class Dates:
         """Each cell's value, and how it was read. All cells must be dates."""
         order = self._checked_order() if self._needs_order.any() else self._given
         days = self._by_order[order or "ymd"]
+        if self._needs_order.any():
+            self._check_none_were_swapped(days)
         if self._lacks_century.any():
             self._check_day_is_first(days)
             self._check_century(days)
         if order == self._given:
             return days, self._known
         return days, replace(self._known, date_order=order, order_is_inferred=True)
+
+    def _check_none_were_swapped(self, days: Floats) -> None:
+        """A spreadsheet set for the other order converts just the dates that it can misread."""
+        dates = np.floor(days).astype("datetime64[D]")
+        day = (dates - dates.astype("datetime64[M]")).astype(int) + 1
+        converted = ~self._needs_order
+        is_enough = len(np.unique(dates[converted])) >= 8 and len(np.unique(day[converted])) >= 3
+        if is_enough and np.array_equal(day <= 12, converted):
+            raise self._cells.fault(
+                converted,
+                "whose day and month a spreadsheet seems to have swapped, as only the dates with a day above "
+                "12 are still text; use the original file, or write all dates one way",
+            )
 
     def _check_day_is_first(self, days: Floats) -> None:
         """A day before a month's name is by far the commoner, so only a strong sign makes that doubtful."""

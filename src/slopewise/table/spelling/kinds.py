@@ -22,6 +22,7 @@ from slopewise.table.spelling.rules import (
     MISSING_AMONG_VALUES,
     PADDING,
     RANGES,
+    UNCALCULATED,
     VALUE_OPENING,
     Rules,
     iso_moment,
@@ -31,6 +32,8 @@ from slopewise.table.spelling.rules import (
 from slopewise.table.spelling.strays import StrayError
 
 _FEW_CELLS = 2000
+# The spellings of true and false in any mix of cases, with 1 and 0.
+_MOST_TRUTHS = 50
 _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
 
 
@@ -72,6 +75,11 @@ def quick_text(name: str, text: pl.Series, rules: Rules, stored: CellType) -> Co
 
 def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category: bool) -> Column:
     """Type a column of tidied cells, as `Table.column` describes."""
+    if UNCALCULATED not in rules.na and (formulas := cells.text == UNCALCULATED).any():
+        raise cells.fault(
+            formulas.to_numpy(),
+            "a formula with no stored result; open the workbook in Excel or LibreOffice and save it",
+        )
     if stored and stored.kind == "text":
         return _text(cells, rules, stored)
     moments = (str(moment) for moment in map(iso_moment, rules.na) if moment)
@@ -126,9 +134,13 @@ def _by_own_cells(cells: Cells, rules: Rules) -> Column | None:
     """None where the cells are categories."""
     if cells.text.is_empty():
         return Column(cells.name, CellType("number"), cells.spread(np.empty(0)))
+    # Beside true and false, 1 and 0 are no numbers.
+    if len(cells.text) <= _MOST_TRUTHS and not np.isnan(truth := _truth(cells)).all():
+        truth = np.select([matching(cells.text, f"^{bit}$") for bit in (0, 1)], [0.0, 1.0], truth)
+        if not np.isnan(truth).any():
+            return Column(cells.name, CellType("boolean"), cells.spread(truth))
     if not matching(cells.text, r"\d").any():
-        truth = _truth(cells)
-        return None if np.isnan(truth).any() else Column(cells.name, CellType("boolean"), cells.spread(truth))
+        return None
     if not matching(cells.text, VALUE_OPENING).any():
         return None
     numerals = Numerals(cells)

@@ -25,6 +25,8 @@ _SHEET_ERRORS = (
 MISSING = frozenset(
     ("", "NA", "N/A", "n/a", "?", "null", "NULL", "NaN", "nan", "<NA>", r"\N", *_SHEET_ERRORS)
 )
+# Stands in a sheet's cell for a formula that has no stored result.
+UNCALCULATED = "#NOT_CALCULATED"
 # Stands among clues for a column with too many words to be place codes.
 MANY_WORDS = "many words"
 # Remarks that are also clues, as they bear on how the numbers in a table's other parts are read.

@@ -61,7 +61,9 @@ class TextTable(SeriesTable):
         self._rows = rows = Rows(data, layout, stop, path, keep_empty=bool(expected))
         self._unit = "row" if layout.sheet else "line"
         self._text: dict[int, pl.Series] = {}
-        self.totals, self.has_footnotes = Totals.among(rows.columns), NOTES_BELOW in footnotes
+        summing = np.flatnonzero(np.isin(rows.lines, layout.summing)).tolist() if layout.summing else []
+        self.totals = Totals.among(rows.columns, rows.after_gaps(), summing)
+        self.has_footnotes = NOTES_BELOW in footnotes
         labels = column_names(layout)
         self._fields = _fields_in_use(labels, rows, layout, expected)
         super().__init__([labels[i] for i in self._fields], len(self.totals.kept), layout.rules)

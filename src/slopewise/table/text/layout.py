@@ -43,6 +43,8 @@ class Layout:
     filled: frozenset[int] = frozenset()
     # Of the lines above the rows; see `Table.doubts`.
     doubts: tuple[Doubt, ...] = ()
+    # Of a sheet: the lines on which a formula sums up its own column.
+    summing: tuple[int, ...] = ()
 
     @property
     def named_width(self) -> int:

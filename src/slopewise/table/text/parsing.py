@@ -129,6 +129,13 @@ class Rows:
                 heights += column.str.count_matches("\n", literal=True).fill_null(0).to_numpy()
         return self._layout.line + np.cumsum(heights) - heights
 
+    def after_gaps(self) -> list[int]:
+        """The rows that follow a blank or skipped line."""
+        if self._rewritten_lines is None:
+            return []
+        is_blank = pl.select(pl.all_horizontal(c.is_null() for c in self.columns)).to_series().to_numpy()
+        return list((np.flatnonzero((np.diff(self._rewritten_lines) > 1) | is_blank[1:]) + 1).tolist())
+
     def _as_text(self, positions: list[int]) -> list[pl.Series]:
         scan, wanted = self._source.scan({}), [str(i) for i in positions]
         # Skipping fields follows other rules for quotes than reading them does.

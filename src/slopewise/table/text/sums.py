@@ -10,10 +10,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from slopewise.table.spelling.rules import is_number, is_plain
+from slopewise.table.spelling.rules import PADDING, is_number, is_plain
 
+Cell = str | float | None
+
+TOTAL = re.compile(
+    r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|(?:over)?all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
+    r"|[合総总][計计]|平均):?"
+)
 # A sum is looked for in this many columns. One that is this many times each of its parts stands out.
 MOST_SUMMED, MULTIPLE = 30, 3
+
+
+def cells_of(columns: Sequence[pl.Series], row: int) -> list[Cell]:
+    cells = (column[row] for column in columns)
+    return [cell.strip(PADDING) or None if isinstance(cell, str) else cell for cell in cells]
 
 
 def readings_of(column: pl.Series) -> list[pl.Series]:
@@ -24,7 +35,7 @@ def readings_of(column: pl.Series) -> list[pl.Series]:
     return [text.cast(pl.Float64, strict=False) for text in bare]
 
 
-def is_word(cell: str | float | None) -> bool:
+def is_word(cell: Cell) -> bool:
     return isinstance(cell, str) and not is_number(cell)
 
 
@@ -55,10 +66,10 @@ def columns_that_sum(
     return found
 
 
-def _outweighs(own: str | float, others: list[str | float | None]) -> bool:
+def _outweighs(own: str | float, others: list[Cell]) -> bool:
     """Under either decimal mark. `readings_of` would cost far more for a handful of cells."""
 
-    def size(cell: str | float | None, mark: str) -> float:
+    def size(cell: Cell, mark: str) -> float:
         if not isinstance(cell, str):
             return abs(cell or 0.0)
         digits = re.sub(f"[^0-9{mark}]", "", cell).replace(",", ".")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +12,13 @@ from numpy.typing import NDArray
 from slopewise.table.names import folded
 from slopewise.table.spelling.rules import PADDING, is_value
 from slopewise.table.text.subtotals import find_subtotals
+from slopewise.table.text.summaries import is_labelled, start_of_summary, statistics_called
 from slopewise.table.text.sums import (
     MOST_SUMMED,
     MULTIPLE,
+    TOTAL,
+    Cell,
+    cells_of,
     columns_that_sum,
     is_small_count,
     is_telling,
@@ -23,12 +26,6 @@ from slopewise.table.text.sums import (
     readings_of,
 )
 
-_TOTAL = re.compile(
-    r"(?:(?:grand)?totals?|totale|totaal|sum|summe|suma|gesamt|(?:over)?all|average|mean|[총합]?계|총?합계?|전체|전국|평균"
-    r"|[合総总][計计]|平均):?"
-)
-# Below totals or means, these are not rows either.
-_STATISTIC = re.compile(r"(?:count|n|median|min(?:imum)?|max(?:imum)?|sd|se|std?(?:dev)?|var(?:iance)?):?")
 _MOST_BESIDE = 12
 # A total with no known label needs less proof if it has this many parts.
 _MANY_PARTS = 10
@@ -45,7 +42,20 @@ class Totals:
     doubtful: list[int]
 
     @classmethod
-    def among(cls, columns: Sequence[pl.Series]) -> Totals:
+    def among(
+        cls, columns: Sequence[pl.Series], after_gaps: Iterable[int] = (), summing: Iterable[int] = ()
+    ) -> Totals:
+        """Some rows come `after_gaps` in the file, and some have formulas `summing` up their columns."""
+        n_rows, stop = len(columns[0]), start_of_summary(columns, after_gaps)
+        found = cls._by_their_sums(columns if stop == n_rows else [column[:stop] for column in columns])
+        # Such a formula adds up only the rows that a filter shows, and may never have been calculated.
+        told = [row for row in summing if row in found.doubtful or is_labelled(columns, row)]
+        skipped = sorted({*found.skipped, *told, *range(stop, n_rows)})
+        kept = np.setdiff1d(found.kept, told) if told else found.kept
+        return cls(kept, skipped, [row for row in found.doubtful if row not in told])
+
+    @classmethod
+    def _by_their_sums(cls, columns: Sequence[pl.Series]) -> Totals:
         every, (subtotals, labelled) = range(len(columns[0])), find_subtotals(columns)
         rest = np.delete(every, subtotals) if subtotals else every
         inner = _rows_within_totals([take(column, rest) for column in columns])
@@ -66,26 +76,25 @@ def _rows_within_totals(columns: Sequence[pl.Series]) -> range:
     if stop < 3:
         return range(stop)
     first = stop - 1
-    while first > max(stop - _MOST_BESIDE, 2) and _may_follow_totals(_cells(columns, first)):
+    while first > max(stop - _MOST_BESIDE, 2) and _may_follow_totals(cells_of(columns, first)):
         first -= 1
     for row in range(first, stop):
         if _sums_up(columns, row, slice(0, row)) or _is_plainly_a_sum(columns, row, slice(0, row)):
             stop = row
             break
-    while start < min(stop - 2, _MOST_BESIDE) and _label(_cells(columns, start)) is not None:
+    while start < min(stop - 2, _MOST_BESIDE) and _label(cells_of(columns, start)) is not None:
         start += 1
     while start and not all(_sums_up(columns, row, slice(start, stop)) for row in range(start)):
         start -= 1
     return range(start or int(stop >= 3 and _is_plainly_a_sum(columns, 0, slice(1, stop))), stop)
 
 
-def _may_follow_totals(cells: list[str | float | None]) -> bool:
+def _may_follow_totals(cells: list[Cell]) -> bool:
     """Whether a row is a note, or is labelled as another summary."""
     filled = [cell for cell in cells if cell is not None]
     if len(filled) <= 1 < len(cells) and all(map(is_word, filled)):
         return True
-    word = folded(str(next(filter(is_word, filled), "")))
-    return bool(_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))
+    return bool(statistics_called(next(filter(is_word, filled), None)))
 
 
 @np.errstate(all="ignore")
@@ -111,9 +120,11 @@ def _sums_those_above(columns: Sequence[pl.Series], row: int) -> bool:
 
 def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
     """Whether a row alone has a label of totals, or has numbers far beyond all others."""
-    cells = _cells(columns, row)
+    cells = cells_of(columns, row)
     if (label := _label(cells)) is not None:
         return bool((columns[label].str.strip_chars(PADDING) == cells[label]).sum() == 1)
+    if row and is_labelled(columns, row) and is_labelled(columns, row - 1):
+        return bool(columns[0].is_unique()[row])
     # A row with a gap and no word needs less to show it.
     is_bare, n_far = None in cells and not any(map(is_word, cells)), 0
     if len(columns[0]) < 30:
@@ -127,20 +138,15 @@ def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
     return n_far >= 2
 
 
-def _cells(columns: Sequence[pl.Series], row: int) -> list[str | float | None]:
-    cells = (column[row] for column in columns)
-    return [cell.strip(PADDING) or None if isinstance(cell, str) else cell for cell in cells]
-
-
-def _label(cells: list[str | float | None]) -> int | None:
+def _label(cells: list[Cell]) -> int | None:
     """Where a row's first word stands, if that word is Total or the like."""
     first = next((i for i, cell in enumerate(cells) if is_word(cell)), None)
-    return first if first is not None and _TOTAL.fullmatch(folded(str(cells[first]))) else None
+    return first if first is not None and TOTAL.fullmatch(folded(str(cells[first]))) else None
 
 
 @np.errstate(all="ignore")
 def _sums_up(columns: Sequence[pl.Series], row: int, rest: slice) -> bool:
-    cells = _cells(columns, row)
+    cells = cells_of(columns, row)
     label = _label(cells)
     if label is not None:
         beside = columns[label][rest].drop_nulls().str.strip_chars(PADDING)
