@@ -26,6 +26,7 @@ from slopewise.model.streaming import each_part, evaluate_data
 from slopewise.options import DECLARED, Options
 from slopewise.output import layout
 from slopewise.output.summary import summary
+from slopewise.table.atomic import refuse_overwrite
 from slopewise.table.base import Label
 
 if TYPE_CHECKING:
@@ -131,6 +132,7 @@ class Model:
         """The model as sql or onnx, or its coefficient table as csv, md or latex."""
         from slopewise.output.export import caution, export
 
+        self._spare_training_file(options.get("out"))
         result = export(self._record, to, **options)
         if message := caution(self._record, to):
             warnings.warn(message, FindingWarning, stacklevel=2)
@@ -157,7 +159,12 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. A file already there is replaced only once the new one is whole."""
+        self._spare_training_file(path)
         save_record(self._record, path)
+
+    def _spare_training_file(self, output: Any) -> None:
+        if self._fit and self._fit.training and isinstance(output, str | os.PathLike):
+            refuse_overwrite(output, [self._fit.training.inputs.table.source])
 
     def _score(self, data: Any, options: dict[str, Any], read: Callable[[Scored], Array]) -> Array:
         if "weights" in options:

@@ -7,6 +7,7 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from slopewise.errors import InputError
 from slopewise.losses import LOSSES
 
+DEFAULT_FOLDS = 5
 FIRST_YEARS = range(1000, 2900)
 
 
@@ -22,13 +24,12 @@ FIRST_YEARS = range(1000, 2900)
 class Kind:
     """What an option accepts."""
 
-    # The type of its flag, or None for an option that only Python can give.
-    flag_type: type | None
     # Completes "must be ...".
     expected: str = ""
     # Returns the value to use, or raises ValueError or TypeError. It is given a flag's text too.
     convert: Callable[[Any], Any] = lambda value: value
-    metavar: str | None = None
+    # What its flag's help shows for the value, or None for an option that only Python can give.
+    metavar: str | None = "TEXT"
     # Whether its flag takes a list, and so may be given more than once.
     repeats: bool = False
 
@@ -44,7 +45,8 @@ def _to_number(value: Any) -> float:
 
 
 def _to_whole(value: Any) -> int:
-    return int(_require(_to_number(value).is_integer(), value))
+    _require(_to_number(value).is_integer(), value)
+    return int(Decimal(value) if isinstance(value, str) else value)
 
 
 def _to_list(value: Any) -> list[Any]:
@@ -79,7 +81,7 @@ def _to_alpha(value: Any) -> str | float:
 
 def _to_widths(value: Any) -> list[int]:
     widths = value.split(",") if isinstance(value, str) else _to_list(value)
-    return [_require(_to_whole(width) >= 1, int(width)) for width in widths]
+    return [_require(_to_whole(width) >= 1, _to_whole(width)) for width in widths]
 
 
 def _to_init(value: Any) -> Any:
@@ -103,31 +105,30 @@ def _to_device(value: Any) -> Any:
 
 
 def number(expected: str, allowed: Callable[[float], bool]) -> Kind:
-    return Kind(float, expected, lambda value: _require(allowed(_to_number(value)), float(value)))
+    return Kind(expected, lambda value: _require(allowed(_to_number(value)), float(value)), "NUMBER")
 
 
 def whole(least: int) -> Kind:
     expected = f"a whole number, {least} or more"
-    return Kind(int, expected, lambda value: _require(_to_whole(value) >= least, int(value)))
+    return Kind(expected, lambda value: _require(_to_whole(value) >= least, _to_whole(value)), "N")
 
 
 def choice(*words: str) -> Kind:
     expected = f"{', '.join(words[:-1])} or {words[-1]}"
     return Kind(
-        str,
         expected,
         lambda value: _require(str(value).lower() in words, str(value).lower()),
         "|".join(words),
     )
 
 
-SWITCH = Kind(bool, "True or False", lambda value: bool(_require(value in (True, False), value)))
-TEXT = Kind(str, "text", lambda value: _require(isinstance(value, str), value))
-COLUMN = Kind(str, "a column name", lambda v: _require(isinstance(v, str | numbers.Integral), v), "COLUMN")
-COLUMNS = Kind(str, "a list of column names", _to_list, "COLUMNS", repeats=True)
+SWITCH = Kind("True or False", lambda value: bool(_require(value in (True, False), value)), "")
+TEXT = Kind("text", lambda value: _require(isinstance(value, str), value))
+COLUMN = Kind("a column name", lambda v: _require(isinstance(v, str | numbers.Integral), v), "COLUMN")
+COLUMNS = Kind("a list of column names", _to_list, "COLUMNS", repeats=True)
 # A column name, or the values themselves.
-WEIGHTS = Kind(str, convert=_to_weights, metavar="COLUMN")
-VALUES = Kind(str, metavar="COLUMN")
+WEIGHTS = Kind(convert=_to_weights, metavar="COLUMN")
+VALUES = Kind(metavar="COLUMNS", repeats=True)
 
 
 def option(group: str, kind: Kind, help: str, default: Any = None) -> Any:
@@ -142,16 +143,14 @@ class Options:
     categorical: list[str | int] | None = option("Columns", COLUMNS, "Treat these numbers as categories.")
     reference: str | dict[Any, Any] | None = option(
         "Columns",
-        Kind(str, "pairs such as race=3", _to_references, "COLUMN=LEVEL", repeats=True),
+        Kind("pairs such as race=3", _to_references, "COLUMN=LEVEL", repeats=True),
         "The baseline level of a category, or softmax's base class.",
     )
     formula: str | None = option("Columns", TEXT, "The model as a formula, such as 'y ~ a*b + log(c)'.")
     weights: Any = option("Columns", WEIGHTS, "How many rows each row stands for.")
     class_weight: str | dict[Any, float] | None = option(
         "Columns",
-        Kind(
-            str, "balanced, or positive weights such as yes=5,no=1", _to_class_weight, "WEIGHTS", repeats=True
-        ),
+        Kind("balanced, or positive weights such as yes=5,no=1", _to_class_weight, "WEIGHTS", repeats=True),
         "'balanced', or a weight for each class: yes=5,no=1.",
     )
     offset: Any = option("Columns", VALUES, "A term whose coefficient is 1 (softmax: one for each class).")
@@ -163,19 +162,19 @@ class Options:
     )
 
     model: str | None = option("Model", choice(*LOSSES), "By default the model follows the target.")
-    positive: Any = option("Model", Kind(str, metavar="LABEL"), "The class to model, against all others.")
+    positive: Any = option("Model", Kind(metavar="LABEL"), "The class to model, against all others.")
     intercept: bool = option("Model", SWITCH, "Fit an intercept.", True)
     firth: bool = option("Model", SWITCH, "Use Firth's bias-reduced logistic estimate.", False)
     hidden: list[int] | None = option(
         "Model",
-        Kind(str, "layer widths of 1 or more, such as 8 or 8,8", _to_widths, "WIDTHS"),
+        Kind("layer widths of 1 or more, such as 8 or 8,8", _to_widths, "WIDTHS", repeats=True),
         "Fit a small neural network with hidden layers this wide: 8, or 8,8.",
     )
     robust: str | None = option("Model", choice("hc1", "hc3"), "Heteroskedasticity-robust standard errors.")
 
     alpha: Any = option(
         "Penalty",
-        Kind(str, "cv or a number, 0 or more", _to_alpha, "NUMBER|cv"),
+        Kind("cv or a number, 0 or more", _to_alpha, "NUMBER|cv"),
         "The strength of the penalty, or cv to choose it by cross-validation.",
         0.0,
     )
@@ -211,13 +210,13 @@ class Options:
     )
     init: Any = option(
         "Training",
-        Kind(str, "zeros, random or a pair (coef, intercept)", _to_init, "zeros|random"),
+        Kind("zeros, random or a pair (coef, intercept)", _to_init, "zeros|random"),
         "Where descent starts: zeros, random or, in Python, (coef, intercept).",
     )
     log_every: int | None = option("Training", whole(1), "Log the cost every so many epochs.")
     callback: Any = option(
         "Training",
-        Kind(None, "a function of one argument", lambda value: _require(callable(value), value)),
+        Kind("a function of one argument", lambda value: _require(callable(value), value), None),
         "Called with each epoch of descent (or every log_every); return True to stop.",
     )
     seed: int = option("Training", whole(0), "Seeds everything that is random.", 0)
@@ -230,7 +229,6 @@ class Options:
     na: list[str] | None = option(
         "Files",
         Kind(
-            str,
             "a list of words",
             lambda v: v.split(",") if isinstance(v, str) else [*map(str, _to_list(v))],
             repeats=True,
@@ -243,23 +241,23 @@ class Options:
     dates: str | None = option("Files", choice("dmy", "mdy", "ymd"), "The order in dates such as 01/02/2024.")
     first_year: int | None = option(
         "Files",
-        Kind(int, "a year such as 1930", lambda v: _require(_to_whole(v) in FIRST_YEARS, int(v)), "YEAR"),
+        Kind("a year such as 1930", lambda v: _require(_to_whole(v) in FIRST_YEARS, _to_whole(v)), "YEAR"),
         "The earliest year that two digits can mean: with 1930, 55 is 1955 and 24 is 2024.",
     )
     header: bool | None = option("Files", SWITCH, "Whether the first row names the columns.")
-    sheet: str | int | None = option("Files", Kind(str), "The sheet of an Excel file.")
+    sheet: str | int | None = option("Files", Kind(), "The sheet of an Excel file.")
 
     threads: int | None = option("Machine", whole(1), "By default, one for each core.")
     memory: int | None = option(
         "Machine",
-        Kind(str, "a size such as 500MB or 2GB", _to_bytes, "SIZE"),
+        Kind("a size such as 500MB or 2GB", _to_bytes, "SIZE"),
         "Larger tables are read in parts. By default, a quarter of the free memory.",
     )
     device: Any = option(
-        "Machine", Kind(str, "cpu, cuda or auto", _to_device, "cpu|cuda|auto"), "Where to compute.", "cpu"
+        "Machine", Kind("cpu, cuda or auto", _to_device, "cpu|cuda|auto"), "Where to compute.", "cpu"
     )
     scheduler: str | None = option(
-        "Machine", Kind(str, "an address", TEXT.convert, "ADDRESS"), "A Dask scheduler."
+        "Machine", Kind("an address", TEXT.convert, "ADDRESS"), "A Dask scheduler."
     )
 
     @classmethod

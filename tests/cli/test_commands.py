@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import slopewise as sw
 from slopewise.cli import app
-from slopewise.options import DECLARED
+from slopewise.options import DECLARED, Options
 
 
 def test_fit_predict_evaluate_and_compare(command, penguins, tmp_path):
@@ -52,7 +52,10 @@ def test_a_new_level_gets_a_note_and_one_row_means_what_it_did(command, tmp_path
         (["fit", "data.csv", "--target", "yy"], "did you mean 'y'"),
         (["predict", "data.csv", "data.csv"], "not a slopewise model"),
         (["fit", "data.csv", "--epoch", "3"], "'--epochs'"),
-        (["fit", "data.csv", "--lr", "fast"], "See slopewise fit --help"),
+        (["fit", "data.csv", "--lr", "fast"], "lr must be a step size above 0, such as 0.1, not 'fast'"),
+        (["fit", "data.csv", "--sed", "1"], "See slopewise fit --help"),
+        (["fit", ""], "name of the file is empty"),
+        (["predict", "m.json", "data.csv", "--level", "0.9"], "give --interval"),
         (["fit", "data.csv", "\x1b[2J"], "(\\x1b[2J)"),
     ],
 )
@@ -78,6 +81,44 @@ def test_an_interruption_ends_with_the_status_that_shells_expect(penguins):
     )
     result = subprocess.run([sys.executable, "-c", script, "fit", penguins], capture_output=True)
     assert (result.returncode, result.stderr.strip()) == (130, b"")
+
+
+def test_a_whole_number_may_be_typed_as_a_program_prints_it():
+    assert Options.checked({"epochs": "1e3", "folds": "3.0", "seed": str(2**60 + 1)}) == Options(
+        epochs=1000, folds=3, seed=2**60 + 1
+    )
+
+
+def test_repeated_offsets_and_kept_columns_add_up(penguins, tmp_path):
+    def run(*words):
+        return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+
+    with pytest.raises(sw.InputError, match="takes 1 offset"):
+        run("fit", penguins, "--target", "body_mass_g", "--offset", "year", "--offset", "bill_depth_mm")
+    sw.fit(penguins, formula="body_mass_g ~ sex").save(model := tmp_path / "m.json")
+    assert run("export", model, "--to", "sql", "--keep", "id", "--keep", "year") == run(
+        "export", model, "--to", "sql", "--keep", "id,year"
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a process is ended there without a signal")
+def test_being_told_to_stop_leaves_no_draft(penguins, tmp_path):
+    script = (
+        "import os, signal, slopewise.cli as c; "
+        "os.fsync = lambda _: signal.raise_signal(signal.SIGTERM); c.main()"
+    )
+    words = [sys.executable, "-c", script, "fit", penguins, "--target", "sex", "--out", tmp_path / "m.json"]
+    assert subprocess.run(words, capture_output=True).returncode == 143
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_spares_the_file_that_it_was_fitted_on(tmp_path):
+    (path := tmp_path / "data.csv").write_text(text := "a,y\n1,2\n2,5\n3,6\n")
+    model = sw.fit(path)
+    for write in model.save, lambda out: model.export("csv", out=out):
+        with pytest.raises(sw.InputError, match="also an input"):
+            write(path)
+    assert path.read_text() == text
 
 
 def test_the_input_is_never_the_output(command, tmp_path):

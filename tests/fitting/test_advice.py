@@ -94,3 +94,24 @@ def test_an_identifier_with_repeats_is_offered_for_dropping(shards):
     for meant in {"features": "case id"}, {"formula": "y ~ ."}, {"categorical": "case id"}:
         assert "possible_identifier" not in messages(table, **meant)
     assert "possible_identifier" not in messages(table, weights=np.full(60, 5))
+
+
+def test_a_strong_ridge_on_a_weak_common_factor_has_signal():
+    rng = np.random.default_rng(0)
+    factor = rng.normal(size=1500)
+    x = factor[:, None] + rng.normal(size=(1500, 100))
+    for y in 0.17 * factor + rng.normal(size=1500), 0.45 * factor + rng.logistic(size=1500) > 1:
+        assert "no_signal" not in messages(x, y=y, alpha=10)
+        assert "no_signal" in messages(x, y=rng.permutation(y), alpha=10)
+
+
+def test_class_weights_do_not_make_noise_look_like_signal():
+    rng = np.random.default_rng(0)
+    tables = ((rng.normal(size=(2000, 5)), rng.random(2000) < 0.03) for _ in range(20))
+    assert sum("no_signal" in messages(x, y=y, class_weight="balanced") for x, y in tables) >= 16
+
+
+@pytest.mark.parametrize(("copies", "offered"), [(2, False), (5, True)])
+def test_cross_validation_is_offered_only_where_it_can_run(copies, offered):
+    y = np.repeat([*"abc"], copies)
+    assert ("--alpha cv" in messages(np.arange(len(y)), y=y)["separation"]) == offered

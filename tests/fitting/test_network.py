@@ -9,6 +9,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
 import slopewise as sw
+from slopewise.fitting.preparing.splitting import assign_folds
+from slopewise.fitting.selection import validation
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
 
@@ -90,3 +92,13 @@ def test_a_step_that_silences_the_units_is_blamed():
     model = sw.fit(*noisy_line(), hidden=4, lr=10)
     assert not model.converged and "too large, so try --lr 0.03" in model.findings[0].message
     assert "smaller --alpha" in sw.fit(*noisy_line(), hidden=4, alpha=3).findings[0].message
+
+
+def test_a_folds_network_learns_nothing_from_its_held_out_rows(monkeypatch):
+    rng, layers, score = np.random.default_rng(0), [], validation._scores
+    monkeypatch.setattr(validation, "_scores", lambda rows, own: layers.append(own[0]) or score(rows, own))
+    x, y = rng.normal(size=(2, 100))
+    for far in 0, 999:
+        x[assign_folds(100, None, 2, 0, []).argmin()] = far
+        sw.fit(x, y, hidden=3, epochs=20, folds=2)
+    np.testing.assert_allclose(layers[0], layers[2], rtol=1e-6)

@@ -175,3 +175,14 @@ def test_ranges_are_told_from_negative_numbers_by_all_parts(same_fit, tmp_path, 
     (tmp_path / "whole.csv").write_text("age,y\n" + "".join(texts))
     same_fit(model := sw.fit(folder), sw.fit(tmp_path / "whole.csv"))
     assert len(model.coefficients()) == n_terms
+
+
+@pytest.mark.parametrize("rows_each", [1, 40])
+def test_a_class_that_is_rare_in_every_part_is_held_out_in_proportion(tmp_path, rows_each):
+    rng, n_rows = np.random.default_rng(0), 30 * rows_each
+    is_rare = np.arange(n_rows) % max(rows_each, 3) == 0
+    table = pl.DataFrame({"x": rng.normal(size=n_rows), "y": np.where(is_rare, "fraud", "ok")})
+    for number, part in enumerate(table.iter_slices(rows_each)):
+        part.write_parquet(tmp_path / f"{number}.parquet")
+    held = sw.fit(tmp_path, test_size=0.2, memory="1kB").to_dict()["test"]
+    assert np.sum(held["confusion"], axis=1).tolist() == [is_rare.sum() / 5, (~is_rare).sum() / 5]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -37,6 +38,10 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Being told to stop then removes drafts and spilled rows, as Ctrl-C does. nohup has its way.
+    for stop in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+        if signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     # A stream that the caller has closed is None.
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         setattr(sys, name, getattr(sys, name) or Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
@@ -46,15 +51,13 @@ def main() -> None:
     try:
         try:
             app(prog_name="slopewise", standalone_mode=False)
+        except click.exceptions.NoArgsIsHelpError as error:
+            print(error.format_message())
+            sys.exit(2)
         finally:
             sys.stdout.flush()
-    except click.exceptions.NoArgsIsHelpError as error:
-        print(error.format_message())
-        sys.exit(2)
     except click.UsageError as error:
-        _fail(
-            f"{error.format_message()} (See {error.ctx.command_path if error.ctx else 'slopewise'} --help.)"
-        )
+        _fail(f"{error.format_message()} (See {error.ctx.command_path + ' ' if error.ctx else ''}--help.)")
     except click.Abort:
         sys.exit(130)
     except InputError as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from slopewise.cli.flags import Command, Flag, model_file, threshold_flag, with_options
+from slopewise.cli.flags import Command, Flag, joined, model_file, threshold_flag, with_options
 from slopewise.cli.terminal import remark
 from slopewise.model.storage import load_record
 from slopewise.output import export as exports
@@ -29,6 +29,8 @@ _DIALECTS = (
 @_sql_flag("--table", metavar="NAME", help="The table or view to score; data by default.")
 @_sql_flag(
     "--keep",
+    multiple=True,
+    callback=joined,
     metavar="COLUMNS",
     help="Columns to return beside the predictions, such as a key; the model's by default.",
 )

@@ -6,11 +6,9 @@ from typing import Any
 
 import click
 
-from slopewise.options import DECLARED
+from slopewise.options import DECLARED, SWITCH
 
 Function = Callable[..., None]
-
-_METAVARS = {bool: None, int: "N", float: "NUMBER", str: "TEXT"}
 
 
 class Flag(click.Option):
@@ -56,11 +54,12 @@ threshold_flag = click.option(
 
 
 def with_options(names: Iterable[str]) -> Callable[[Function], Function]:
-    """A flag for each of these options. One that is not given arrives as None."""
+    """A flag for each of these options. It arrives as text, which `Options` checks, or as None."""
 
     def decorate(function: Function) -> Function:
-        for name in reversed([name for name in names if DECLARED[name].metadata["kind"].flag_type]):
-            function = _flag(name)(function)
+        for name in reversed(list(names)):
+            if DECLARED[name].metadata["kind"].metavar is not None:
+                function = _flag(name)(function)
         return function
 
     return decorate
@@ -69,14 +68,13 @@ def with_options(names: Iterable[str]) -> Callable[[Function], Function]:
 def _flag(name: str) -> Callable[[Function], Function]:
     declared, flag = DECLARED[name], name.replace("_", "-")
     kind = declared.metadata["kind"]
-    is_switch = kind.flag_type is bool
+    is_switch = kind is SWITCH
     return click.option(
         f"--{flag}/--no-{flag}" if is_switch and declared.default is not False else f"--{flag}",
         cls=Flag,
         heading=declared.metadata["group"],
         help=declared.metadata["help"],
-        metavar=kind.metavar or _METAVARS[kind.flag_type],
-        type=kind.flag_type,
+        metavar=kind.metavar,
         is_flag=is_switch or None,
         default=None,
         multiple=kind.repeats,

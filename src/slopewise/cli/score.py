@@ -18,6 +18,7 @@ from slopewise.cli.flags import (
 )
 from slopewise.cli.terminal import print_figures, print_json, remark, showing_progress
 from slopewise.design.choosing import resolve_columns
+from slopewise.errors import InputError
 from slopewise.findings import counted
 from slopewise.model.comparison import compare_records
 from slopewise.model.effects import marginal_effects
@@ -49,7 +50,7 @@ from slopewise.table.parts.folders import list_files
     help="Only these columns, and the prediction under the target's name.",
 )
 @click.option("--interval", metavar="confidence|prediction", help="Add the ends of an interval.")
-@click.option("--level", default=0.95, metavar="NUMBER", help="The level of the interval; 0.95 by default.")
+@click.option("--level", type=float, metavar="NUMBER", help="The level of the interval; 0.95 by default.")
 @threshold_flag
 @with_options(name for name in SCORING_OPTIONS if name not in ("weights", "offset"))
 def predict(
@@ -58,7 +59,7 @@ def predict(
     out: Path | None,
     keep: tuple[str, ...],
     interval: str | None,
-    level: float,
+    level: float | None,
     threshold: float | None,
     **given: Any,
 ) -> None:
@@ -69,6 +70,8 @@ def predict(
     """
     from slopewise.output.writing import Output, check_output_path, has_types, output_frame, write_frames
 
+    if level is not None and interval is None:
+        raise InputError("--level is that of an interval; give --interval confidence or prediction too.")
     refuse_overwrite(out, [model, file, *(list_files(file) or ())])
     check_output_path(out)
     record = load_record(model)
@@ -78,7 +81,9 @@ def predict(
 
     def output_of(rows: NewRows) -> Output:
         shown, scored = rows.table.echo(), rows.score()
-        added = _added_columns(scored, threshold, interval, level, brief=bool(keep))
+        added = _added_columns(
+            scored, threshold, interval, 0.95 if level is None else level, brief=bool(keep)
+        )
         names = resolve_columns(keep, shown.names) if keep else shown.names
         output = output_frame(shown, names, added, rows.numbers() if has_types(out) else ())
         accounts.append((scored.shortfall(), rows.table.note))

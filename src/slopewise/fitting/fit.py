@@ -21,6 +21,7 @@ from slopewise.fitting.exact.maximum import fit_exact
 from slopewise.fitting.inference import Assessment
 from slopewise.fitting.preparing.inputs import gather_inputs
 from slopewise.fitting.preparing.labelled import Labelled, Prepared, label_rows, prepare
+from slopewise.fitting.preparing.splitting import held_out_counts
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.model.aliases import undetermined_rows
 from slopewise.model.new_rows import NewRows
@@ -77,7 +78,9 @@ def fit_table(data: Any, y: Any, options: Options) -> Fit:
             data = join_shards([part.shard for part in shards], whole.outline)
     training, testing = label_rows(gather_inputs(data, y, options), options), None
     if options.test_size is not None:
-        training, testing = training.split(options.test_size, options.seed)
+        training, testing = training.split(
+            held_out_counts(options.test_size, training.class_sizes()), options.seed
+        )
     record = fit_prepared(prepare(training, testing, options), options, training)
     return Fit(record, training, testing, training.inputs.fingerprint())
 

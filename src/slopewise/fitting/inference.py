@@ -21,7 +21,7 @@ from slopewise.fitting.profiling import with_profiles
 from slopewise.linalg import Covariance
 from slopewise.losses import Loss
 from slopewise.model.aliases import Alias, aliases_of
-from slopewise.model.record import Inference
+from slopewise.model.record import Inference, Penalty
 from slopewise.model.selection import Selection
 from slopewise.objectives.curvature import Full, Hessian
 from slopewise.stats.covariance import MOST_ROOTED, covariance_of
@@ -228,21 +228,34 @@ class Assessment:
         if self.df_model and self.estimate.method != "descent" and not beats_constant:
             # A penalized fit keeps its constant columns, which explain nothing by chance.
             n_varying = self.problem.scaling().size - self.problem.intercept
-            df = min(self.df_model, n_varying * max(self.problem.loss.n_scores - 1, 1))
+            df: float = min(self.df_model, n_varying * max(self.problem.loss.n_scores - 1, 1))
             penalty = self.estimate.penalty
             if penalty and penalty.l1_ratio:
                 # By chance, each slope that a lasso lets in gains twice as much as one that was not chosen.
                 df = min(df, 2 * int(np.count_nonzero(self.estimate.coef[:, 1:])) + 1)
-            findings += no_signal(self.problem, self.fit_loss, df, self.n, penalty is not None)
+            if penalty:
+                df = min(df, _ridge_freedom(self.problem, penalty))
+            findings += no_signal(self.problem, self.fit_loss, df, penalty is not None)
         return findings
 
 
-def no_signal(problem: Problem, fit_loss: float, df: int, n: float, is_penalized: bool) -> list[Finding]:
+def _ridge_freedom(problem: Problem, penalty: Penalty) -> float:
+    """The most that chance gives shrunken slopes, which is where all directions are shrunk alike."""
+    moments, n_free = problem.moments, max(problem.loss.n_scores - 1, 1)
+    variances = np.square(moments.spread[moments.spread > 0])
+    if not (ridge := penalty.alpha * (1 - penalty.l1_ratio)) or not len(variances):
+        return math.inf
+    curvature = problem.loss.second_derivatives(moments.target_mean[:, None])[..., 0].trace() / n_free
+    curvature *= 1.0 if penalty.standardize else variances.mean()
+    return max(float(n_free * len(variances) * (1 - (ridge / (ridge + curvature)) ** 2)), 1.0)
+
+
+def no_signal(problem: Problem, fit_loss: float, df: float, is_penalized: bool) -> list[Finding]:
     """A finding if the fit explains little, and no more than chance gives this many coefficients."""
     gain = problem.null_loss - fit_loss
     share = gain / problem.null_loss if problem.null_loss > 0 else 1.0
-    statistic = n * (share if problem.loss.is_quadratic else 2 * gain / problem.moments.total_weight)
-    if share >= 0.05 or statistic > df + 2 * math.sqrt(2 * df):
+    by_each = share if problem.loss.is_quadratic else 2 * gain / problem.moments.total_weight
+    if share >= 0.05 or problem.n_effective * by_each > df + 2 * math.sqrt(2 * df):
         return []
     message = (
         f"The model does no better than {'its offset alone' if problem.has_offset else 'a constant'}; "

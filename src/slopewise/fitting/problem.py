@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -145,6 +145,12 @@ class Problem:
         return float(self.engine.n_rows if n_fractional else total)
 
     @cached_property
+    def n_effective(self) -> float:
+        """Kish's number of equal observations that would tell as much, where whole weights count rows."""
+        are_counts = not self.engine.sum(_count_rows)[1]
+        return 1 / self.engine.sum(partial(_squared_shares, self.moments.total_weight, are_counts))
+
+    @cached_property
     def mean_offset(self) -> Array:
         if not self.has_offset:
             return np.zeros(self.loss.n_scores)
@@ -154,6 +160,13 @@ class Problem:
 
 def _without_columns(block: Block) -> Block:
     return block.with_x(Matrix.of_ones(block.x.n_rows))
+
+
+def _squared_shares(total: float, are_counts: bool, block: Block) -> float:
+    if block.weights is None:
+        return block.x.n_rows / total**2
+    copies = np.maximum(block.given_weights, 1) if are_counts and block.given_weights is not None else 1
+    return float(np.sum((block.weights / total) ** 2 / copies))
 
 
 def _count_rows(block: Block) -> tuple[float, int]:

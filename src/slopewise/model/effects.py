@@ -85,6 +85,8 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
             f"There is no average effect of {listing(undetermined)}, as the training rows do not cover "
             f"every combination of {listing(aliased_inputs(rows.record))} that it needs."
         )
+    if rows.record.inference is not None and rows.record.inference.root is None:
+        notes.append("Marginal effects have standard errors only in models of up to 1,000 coefficients.")
     notes += [finding.message for finding in rows.lacking_weights()]
     return MarginalEffects(_table(rows.record, effects, given.centre, level), " ".join(notes) or None)
 

@@ -108,10 +108,10 @@ class Scored:
         record, inference = self.record, self.record.inference
         if kind not in ("confidence", "prediction"):
             raise InputError(f"interval must be confidence or prediction, not {kind!r}.")
-        if inference is None or inference.root is None:
-            raise InputError(
-                "Intervals need standard errors: an unpenalized fit of up to 1,000 coefficients."
-            )
+        if inference is None:
+            raise InputError("Intervals need standard errors, which only an exact, unpenalized fit has.")
+        if inference.root is None:
+            raise InputError("Intervals of predictions are for models of up to 1,000 coefficients.")
         if kind == "prediction" and "sigma" not in record.figures:
             raise InputError("Prediction intervals are for linear models; ask for a confidence interval.")
         roots = np.stack(np.split(inference.root, len(record.coef)))

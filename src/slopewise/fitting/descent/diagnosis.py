@@ -209,8 +209,8 @@ class Diagnosis:
         return mean_loss > line.loss + 0.05 * self.problem.null_loss / self.cost.total_weight
 
     def _no_signal(self, mean_loss: float, df: int) -> list[Finding]:
-        total_loss, n = mean_loss * self.cost.total_weight, self.problem.n_observations
-        return no_signal(self.problem, total_loss, df, n, is_penalized=self.cost.ridge is not None)
+        total_loss = mean_loss * self.cost.total_weight
+        return no_signal(self.problem, total_loss, df, is_penalized=self.cost.ridge is not None)
 
 
 def _safe_advice(step: float, scales: str = "") -> str:

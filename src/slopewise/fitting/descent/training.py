@@ -8,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from slopewise.design.basis import Scaling
+from slopewise.design.block import Block
 from slopewise.engines.memory import MemoryEngine
 from slopewise.errors import InputError
 from slopewise.fitting.descent.diagnosis import Diagnosis
 from slopewise.fitting.descent.start import safe_step, starting_point, target_unit, usual_epochs
 from slopewise.fitting.descent.watching import watcher_for
 from slopewise.fitting.problem import Estimate, Problem
+from slopewise.linalg import Array
 from slopewise.model.descent import Descent
 from slopewise.model.record import Penalty
 from slopewise.objectives.cost import Cost
@@ -77,6 +79,13 @@ def _schedule(problem: Problem, options: Options) -> tuple[int | None, int | Non
     return batch_size, epochs
 
 
+def _ranges(block: Block) -> list[Array]:
+    """Without the rows that a fold holds out, which weigh nothing."""
+    if block.weights is None or block.weights.all():
+        return [block.x.ranges()]
+    return [block.x.take(np.flatnonzero(block.weights)).ranges()] if block.weights.any() else []
+
+
 def pose_cost(problem: Problem, hidden: tuple[int, ...], penalty: Penalty | None) -> Cost:
     moments, width = problem.moments, problem.engine.width
     cost = Cost(problem.engine, problem.loss, moments.total_weight, hidden, problem.intercept)
@@ -87,7 +96,7 @@ def pose_cost(problem: Problem, hidden: tuple[int, ...], penalty: Penalty | None
         varying, centre = moments.scaling(True), moments.mean.copy()
         centre[varying.kept], scale[varying.kept] = varying.centre, varying.scale
         # By its SD alone, a column that is rarely anything but zero would dwarf the others when it is.
-        ranges = np.vstack(problem.engine.sum(lambda block: [block.x.ranges()]))
+        ranges = np.vstack(problem.engine.sum(_ranges))
         spreads = np.clip(np.ptp(ranges, axis=0) / 2 / scale, 1, _MOST_SPREADS)
         varies = moments.spread > 0
         scale[varies] *= spreads[varies] / spreads[varies].min(initial=_MOST_SPREADS)

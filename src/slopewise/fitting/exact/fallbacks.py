@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from slopewise.design.basis import Scaling
+from slopewise.engines.memory import MemoryEngine
 from slopewise.findings import Finding, listing
 from slopewise.fitting.exact.firth import fit_firth
 from slopewise.fitting.far_rows import no_errors, solve_despite_far_rows, stretched_terms
@@ -19,6 +20,7 @@ from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full, Hessian
 from slopewise.objectives.likelihood import MOST_MATRIX_TERMS, Likelihood
+from slopewise.options import DEFAULT_FOLDS
 from slopewise.solvers.newton import Solution
 from slopewise.stats.separation import (
     Separation,
@@ -163,12 +165,19 @@ def _fit_separated(problem: Problem, objective: Likelihood, separation: Separati
     return weak_ridge(problem, "separation", terms, reason)
 
 
+def _has_folds(problem: Problem) -> bool:
+    """Whether the rows are in memory, and enough of each class for cross-validation."""
+    shares = problem.moments.target_mean
+    rarest = min(shares.min(), 1 - shares.max()) if problem.loss.classifies else 1.0
+    return (
+        isinstance(problem.engine, MemoryEngine) and round(rarest * problem.n_observations) >= DEFAULT_FOLDS
+    )
+
+
 def weak_ridge(problem: Problem, kind: str, terms: list[str], reason: str) -> Estimate:
     alpha = _WEAK_RIDGE / problem.n_observations
     estimate = fit_ridge(problem, Penalty(alpha))
-    message = (
-        f"{reason}; this fit uses a weak ridge (alpha = {alpha:.3g}) and has no p-values, "
-        "and --alpha cv would choose the penalty that predicts best."
-    )
+    message = f"{reason}; this fit uses a weak ridge (alpha = {alpha:.3g}) and has no p-values, and --alpha "
+    message += "cv would choose the penalty that predicts best." if _has_folds(problem) else "sets another."
     estimate.findings.insert(0, Finding(kind, terms, message))
     return estimate

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from slopewise.fitting.first_pass import linear_pass
 from slopewise.fitting.preparing.compiling import compiled_if_worthwhile
 from slopewise.fitting.preparing.inputs import Inputs
 from slopewise.fitting.preparing.roles import Roles
-from slopewise.fitting.preparing.splitting import Dealer, deal_cases, held_out_rows
+from slopewise.fitting.preparing.splitting import Dealer, deal_cases, held_out_rows, lumps_of
 from slopewise.fitting.preparing.usable import flattened, usable_rows
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
@@ -79,8 +80,9 @@ class Labelled:
     def strata(self) -> Array | None:
         return None if self.target.classes is None or self.target.proportions else self.y.astype(np.intp)
 
-    def split(self, share: float, seed: int) -> tuple[Labelled, Labelled]:
-        dealt, held = self.dealt(lambda n_rows, strata: held_out_rows(n_rows, strata, share, seed))
+    def split(self, counts: Array, seed: int) -> tuple[Labelled, Labelled]:
+        """The training rows and the held-out ones, of which `counts` has the number in each class."""
+        dealt, held = self.dealt(partial(held_out_rows, counts=counts, seed=seed))
         return dealt.take(np.flatnonzero(held == 0)), dealt.take(np.flatnonzero(held))
 
     def dealt(self, deal: Dealer) -> tuple[Labelled, Array]:
@@ -89,17 +91,28 @@ class Labelled:
         A table of counts has its cases dealt, and gets a row for those of each cell in each part. Holding
         out a cell's successes while its failures train would score worse than chance.
         """
-        counts, strata = self.weights, self.strata
-        if counts is None or not self.counts or self.target.proportions or not self._lists_cells():
-            return self, deal(len(self.y), strata)
-        cells, parts, sizes = deal_cases(counts, strata, deal)
+        if (counts := self._cases()) is None:
+            return self, deal(len(self.y), self.strata)
+        cells, parts, sizes = deal_cases(counts, self.strata, deal)
         return replace(self.take(cells), weights=sizes), parts
 
-    def _lists_cells(self) -> bool:
+    def class_sizes(self) -> Array:
+        """How many of each class there are to deal."""
+        dealt = np.ones(len(self.y), np.intp) if (counts := self._cases()) is None else lumps_of(counts)
+        if (strata := self.strata) is None:
+            return np.array([dealt.sum()])
+        return np.bincount(strata, dealt, len(self.target.classes or [])).astype(np.intp)
+
+    def _cases(self) -> Array | None:
+        """The number in each row, if this is a table of counts."""
+        if self.weights is None or not self.counts or self.target.proportions:
+            return None
         inputs, roles = self.inputs, self.inputs.roles
         known = {*inputs.columns, *roles.target_columns, roles.weights, *inputs.table.index_names}
         unread = [name for name in inputs.table.names if name not in known]
-        return is_table_of_counts(inputs.table, inputs.columns, inputs.target, unread)
+        return (
+            self.weights if is_table_of_counts(inputs.table, inputs.columns, inputs.target, unread) else None
+        )
 
     @property
     def counts(self) -> bool:

@@ -18,7 +18,6 @@ from slopewise.design.recipe import Recipe, Source
 from slopewise.design.tally import Tally
 from slopewise.design.target import Target, encode_target, is_grouped
 from slopewise.engines.stores import Store, StoreEngine
-from slopewise.errors import InputError
 from slopewise.fitting.preparing.inputs import Inputs, start_inputs, with_columns
 from slopewise.fitting.preparing.labelled import (
     Labelled,
@@ -33,6 +32,7 @@ from slopewise.fitting.preparing.labelled import (
 )
 from slopewise.fitting.preparing.parts import Part
 from slopewise.fitting.preparing.roles import Roles
+from slopewise.fitting.preparing.splitting import held_out_by_part
 from slopewise.fitting.preparing.usable import Account, usable_rows
 from slopewise.linalg import Array
 from slopewise.losses import loss_for
@@ -58,9 +58,11 @@ def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, 
 
     plan = replace(plan, model=model, target=target, step=-(-account.n_usable // MEDIAN_ROWS))
     places = range(len(parts))
+    if options.test_size is not None:
+        filled_places, class_sizes = zip(*parts.sum(plan.class_sizes, places), strict=True)
+        counts = held_out_by_part(options.test_size, np.array(class_sizes), options.seed)
+        plan = replace(plan, held_out=dict(zip(filled_places, counts, strict=True)))
     learned: _Learned = parts.sum(plan.learn, places)
-    if options.test_size is not None and not learned.n_held:
-        raise InputError(f"test_size {options.test_size:g} leaves no rows to test on.")
     sources = [learn_source(column, None) for column in learned.sample.values()]
     # The fit depends on the medians that fill its own gaps, so these are exact.
     gaps = account.gaps if options.missing == "fill" else ()
@@ -78,9 +80,8 @@ def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, 
     sizes[list(learned.sizes)] = list(learned.sizes.values())
     starts = (np.cumsum(sizes) - sizes).tolist()
     engine = StoreEngine(parts.map(partial(plan.training_block, recipe, class_weight), places, starts))
-    held_out = (
-        StoreEngine(parts.map(partial(plan.held_out_block, recipe), places)) if learned.n_held else None
-    )
+    n_held = 0 if plan.held_out is None else parts.sum(plan.n_held, places)
+    held_out = StoreEngine(parts.map(partial(plan.held_out_block, recipe), places)) if n_held else None
     loss = loss_for(model, len(target.classes or []))
     return Prepared(
         problem=problem_of(engine, loss, roles.formula.intercept, recipe, learned.sample),
@@ -95,7 +96,7 @@ def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, 
         digest=learned.digest % 2**32,
         reading=whole.note,
         held_out=held_out if held_out is not None and held_out.n_rows else None,
-        n_held=learned.n_held,
+        n_held=n_held,
     )
 
 
@@ -109,7 +110,6 @@ class _Learned:
     # Evenly spaced rows of every column.
     sample: dict[str, Column]
     class_totals: Array
-    n_held: int
     # Parts whose weights are not whole, and parts that leave no true likelihood.
     n_fractional: int
     n_unlikely: int
@@ -121,7 +121,6 @@ class _Learned:
             {name: tally + other.categories[name] for name, tally in self.categories.items()},
             {name: join_columns([column, other.sample[name]]) for name, column in self.sample.items()},
             self.class_totals + other.class_totals,
-            self.n_held + other.n_held,
             self.n_fractional + other.n_fractional,
             self.n_unlikely + other.n_unlikely,
             self.digest + other.digest,
@@ -137,6 +136,8 @@ class _Plan:
     model: str = ""
     target: Target | None = None
     step: int = 1
+    # By part, the rows of each class to hold out.
+    held_out: Mapping[int, Array] | None = None
 
     def inputs(self, part: Part) -> Inputs:
         inputs = replace(start_inputs(part.shard, self.roles, part.beside), is_part=True)
@@ -150,24 +151,31 @@ class _Plan:
         tally = replace(target_tally(inputs, rows), most=MAX_CLASSES + 1)
         return account, tally.condensed(), not is_grouped(tally.column.values, tally.weights)
 
-    def split(self, part: Part, place: int) -> tuple[Labelled | None, Labelled | None]:
-        """The part's training and held-out rows."""
+    def labelled(self, part: Part) -> Labelled | None:
         assert self.target is not None
         inputs = self.inputs(part)
         rows, account = usable_rows(inputs, self.options)
         if not account.n_usable:
-            return None, None
+            return None
         tally = target_tally(inputs, rows)
         y = encode_target(self.target, self.model, tally.column)
-        labelled = Labelled(inputs, self.model, self.target, rows, y, tally.weights, [])
-        try:
-            share = self.options.test_size
-            return (labelled, None) if share is None else labelled.split(share, self.options.seed + place)
-        except InputError:
-            return labelled, None  # The part is too small to spare a row.
+        return Labelled(inputs, self.model, self.target, rows, y, tally.weights, [])
+
+    def class_sizes(self, part: Part, place: int) -> list[tuple[int, Array]]:
+        return [] if (rows := self.labelled(part)) is None else [(place, rows.class_sizes())]
+
+    def split(self, part: Part, place: int) -> tuple[Labelled | None, Labelled | None]:
+        """The part's training and held-out rows. A small part may lack either."""
+        if (rows := self.labelled(part)) is None or self.held_out is None:
+            return rows, None
+        training, testing = rows.split(self.held_out[place], self.options.seed + place)
+        return training if len(training.y) else None, testing if len(testing.y) else None
+
+    def n_held(self, part: Part, place: int) -> int:
+        return 0 if (testing := self.split(part, place)[1]) is None else len(testing.y)
 
     def learn(self, part: Part, place: int) -> _Learned | None:
-        training, testing = self.split(part, place)
+        training = self.split(part, place)[0]
         if training is None:
             return None
         columns, strata = training.columns(), training.strata
@@ -178,7 +186,6 @@ class _Plan:
             {name: tally.condensed() for name, tally in tallies.items()},
             {name: _sampled(column, self.step) for name, column in columns.items()},
             np.empty(0) if strata is None else np.bincount(strata, training.weights, n_classes),
-            0 if testing is None else len(testing.y),
             not training.counts,
             not training.is_likelihood(self.options),
             training.digest(),

@@ -23,10 +23,8 @@ from slopewise.fitting.preparing.labelled import Labelled, pose_problem
 from slopewise.fitting.preparing.splitting import assign_folds
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
-from slopewise.options import Options
+from slopewise.options import DEFAULT_FOLDS, Options
 from slopewise.table.names import quoted
-
-DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True)
