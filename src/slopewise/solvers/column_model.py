@@ -144,6 +144,8 @@ class ColumnModel:
                 self.sweeps_since_solve += _TRAIL
                 if (free := self._worth_solving(given, trail, is_slow=gain > 0.6 * before)) is not None:
                     way, self.sweeps_since_solve = self._newton_way(free, places, given, x, moves), 0
+                    # Where that is needed again and again, the crawl is not a few columns' alone.
+                    self.least_wait *= 1.5
                 else:
                     way = _heading(np.array(trail)) - x
                 self._leap(way, places, given, x, moves)
@@ -166,8 +168,6 @@ class ColumnModel:
         busiest = np.argsort(-gains)[: min(_BUSIEST, np.count_nonzero(gains))]
         if gains[busiest].sum() <= gains.sum() / 2:
             return None
-        # Where that is needed again and again, the crawl is not theirs alone, and leaps do better.
-        self.least_wait *= 1.5
         return np.union1d(busiest, np.flatnonzero(is_unheld))
 
     def _sweeps_in_a_solve(self, x: Array) -> float:
