@@ -25,6 +25,10 @@ class Covariance:
     # Beside those, a sandwich has no slim root. It has the symmetric part of shared @ partner.T instead.
     partner: Array | None = None
 
+    @classmethod
+    def of_root(cls, root: Array) -> "Covariance":
+        return cls(root, np.zeros(len(root)))
+
     def mapped(self, function: Callable[[Array], Array]) -> "Covariance":
         """After a linear function of the rows, which mixes no row that has its `own` into another."""
         partner = None if self.partner is None else function(self.partner)

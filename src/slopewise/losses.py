@@ -5,7 +5,8 @@ Scores have the shape (scores per row, rows), so that sums over classes run alon
 A loss's `terms` is a function of an array namespace `xp`, so that one source runs on NumPy, on PyTorch and
 inside the compiled loops. There all but softmax are given one number at a time.
 
-A new model is one subclass of `Loss` in this file. The rest of the code asks it, and never its name.
+A new model is one subclass of `Loss` in this file. The rest of the code asks it, and goes by its name only
+for what is one model's own, such as Firth's fit.
 """
 
 from __future__ import annotations
@@ -89,6 +90,11 @@ class Loss(ABC):
     def couplings(self, mean: Array) -> Iterator[tuple[int, int, Array]]:
         """Minus the second derivative across each pair of scores."""
         return iter(())
+
+    @property
+    def n_free(self) -> int:
+        """Of the scores. Softmax's may all move together and change nothing."""
+        return max(self.n_scores - 1, 1)
 
     def second_derivatives(self, mean: Array) -> Array:
         """Of shape (scores, scores, rows). They are also the first derivatives of the mean."""

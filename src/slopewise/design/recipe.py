@@ -109,6 +109,9 @@ class Recipe(msgspec.Struct, frozen=True):
         """The intercept always has the first place, even in a model that holds it at zero."""
         return [INTERCEPT, *(name for effect in self.effects for name in effect.term_names())]
 
+    def source_names(self) -> list[str]:
+        return [source.name for source in self.sources]
+
     def places(self) -> Iterator[tuple[Effect, range]]:
         start = 1
         for effect in self.effects:
@@ -122,11 +125,6 @@ class Recipe(msgspec.Struct, frozen=True):
     def categories(self) -> dict[str, Factor]:
         """By the name of their column."""
         return {str(factor.value): factor for factor in self.factors() if factor.levels is not None}
-
-    def idle(self, left_out: Collection[int]) -> set[int]:
-        """The places in `effects` of those with no coefficient at all, as constant or collinear ones."""
-        gone = set(left_out)
-        return {at for at, (_, places) in enumerate(self.places()) if gone.issuperset(places)}
 
     def inputs(self, but: Collection[int] = ()) -> list[str]:
         """The columns that the effects read, `but` for the effects at these places."""

@@ -16,7 +16,6 @@ from slopewise.design.block import Block
 from slopewise.design.matrix import Matrix
 from slopewise.engines.base import Engine
 from slopewise.engines.views import View
-from slopewise.findings import Finding
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full, centred
@@ -24,7 +23,6 @@ from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.newton import Plan, Solution, minimize
 from slopewise.stats.moments import counts_and_logs, measure
 from slopewise.stats.sampling import spaced
-from slopewise.stats.separation import find_separation
 
 # How far a value may lie, in typical distances from its column's middle, given how many are off the middle.
 Limit = Callable[[Array], Array | float]
@@ -39,11 +37,6 @@ _NARROW, _GROUPS, _VALUES_PER_GROUP = 1 / 30, 8, 8
 _STRETCHED = 1e3
 
 
-def no_errors() -> Finding:
-    message = "Rounding error hides the standard errors, so none are given; "
-    return Finding("no_errors", [], message + "look for far-out values, such as a code for missing.")
-
-
 def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood, Solution] | None:
     """The search for a maximum on `like`'s columns, if the near rows have one: more rows cannot remove it."""
     middle, limits = _limits(problem, lambda _: _FAR)
@@ -53,10 +46,10 @@ def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood,
     inner, whole, start = near.likelihood(scaling), problem.likelihood(scaling), near.start(scaling)
 
     def is_separated(parameters: Array) -> bool:
-        return find_separation(inner, parameters, problem.term_names(), problem.categories) is not None
+        return problem.separation(inner, parameters) is not None
 
     first = minimize(inner, start, Plan(), is_separated)
-    if first.status != "converged":
+    if not first.converged:
         return None
     if whole.evaluate(first.parameters).value * whole.total_weight <= (
         first.point.value * inner.total_weight * (1 + 1e-12)
@@ -73,7 +66,7 @@ def solve_despite_far_rows(problem: Problem, like: Scaling) -> tuple[Likelihood,
     # A slope that a drawn-in row holds near zero is far too steep for the true row, so it restarts at zero.
     for begin in (start, np.where(abs(nearer.parameters) < 1e-6, 0, nearer.parameters)):
         tries.append(last := _solve(whole, begin, reach))
-        if last.status == "converged" and abs(centred(last.parameters - nearer.parameters)).max() < 3e-7:
+        if last.converged and abs(centred(last.parameters - nearer.parameters)).max() < 3e-7:
             return whole, last
     if (point := whole.evaluate(nearer.parameters)).value <= nearer.point.value * (1 + 1e-9):
         return whole, replace(nearer, point=point)

@@ -100,17 +100,7 @@ def fit_prepared(prepared: Prepared, options: Options, training: Labelled | None
         quality_on = partial(measure_quality, loss=problem.loss, layers=layers, centred=problem.intercept)
         quality = quality_on(problem.engine)
         held_out = None if prepared.held_out is None else quality_on(prepared.held_out)
-        assessment = Assessment(
-            problem,
-            estimate,
-            prepared.recipe,
-            target,
-            quality,
-            prepared.counts,
-            prepared.is_likelihood,
-            options.robust,
-            selection,
-        )
+        assessment = Assessment(problem, estimate, prepared, quality, options.robust, selection)
         moments = problem.moments if options.class_weight is None else _moments_as_given(problem)
         record = Record(
             model=prepared.model,

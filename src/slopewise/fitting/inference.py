@@ -11,13 +11,12 @@ import numpy as np
 
 from slopewise.design.basis import log_stretch
 from slopewise.design.block import Block
-from slopewise.design.recipe import Recipe
-from slopewise.design.target import Target
 from slopewise.findings import Finding, listing
-from slopewise.fitting.far_rows import no_errors
 from slopewise.fitting.joint_tests import JointTests
+from slopewise.fitting.preparing.labelled import Prepared
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.profiling import with_profiles
+from slopewise.fitting.shortfalls import no_errors
 from slopewise.linalg import Covariance
 from slopewise.losses import Loss
 from slopewise.model.aliases import Alias, aliases_of
@@ -27,7 +26,7 @@ from slopewise.objectives.curvature import Full, Hessian
 from slopewise.stats.covariance import MOST_ROOTED, covariance_of
 from slopewise.stats.metrics import Quality, block_scores
 from slopewise.stats.robust import Sandwich
-from slopewise.stats.significance import Test
+from slopewise.stats.significance import Test, nested_test
 
 # Relative to the size of its terms.
 _SCORE_ROUNDING = 5e-16
@@ -37,38 +36,35 @@ _SCORE_ROUNDING = 5e-16
 class Assessment:
     problem: Problem
     estimate: Estimate
-    recipe: Recipe
-    target: Target
+    prepared: Prepared
     quality: Quality
-    # The given weights are copies of rows.
-    counts: bool
-    # The weights, if any, leave the objective a true likelihood.
-    is_likelihood: bool
     robust: str | None
     selection: Selection | None
 
     @cached_property
     def aliases(self) -> list[Alias]:
         estimate, moments = self.estimate, self.problem.moments
-        return aliases_of(self.recipe, estimate.left_out, estimate.combinations, moments.mean, moments.spread)
+        return aliases_of(
+            self.prepared.recipe, estimate.left_out, estimate.combinations, moments.mean, moments.spread
+        )
 
     @cached_property
     def n(self) -> float:
-        return self.quality.total_weight if self.counts else float(self.quality.n_rows)
+        return self.quality.total_weight if self.prepared.counts else float(self.quality.n_rows)
 
     @cached_property
     def n_parameters(self) -> int:
         terms = self.problem.engine.width - len(self.estimate.left_out) - (not self.problem.intercept)
-        return terms * max(self.problem.loss.n_scores - 1, 1)
+        return terms * self.problem.loss.n_free
 
     @cached_property
     def df_model(self) -> int:
-        return self.n_parameters - self.problem.intercept * max(self.problem.loss.n_scores - 1, 1)
+        return self.n_parameters - self.problem.intercept * self.problem.loss.n_free
 
     @cached_property
     def fit_loss(self) -> float:
         """The total loss, weighted as the fit is."""
-        if self.is_likelihood or self.problem.loss.is_quadratic:
+        if self.prepared.is_likelihood or self.problem.loss.is_quadratic:
             return self.quality.total_loss
         loss, layers = self.problem.loss, [*self.estimate.hidden, self.estimate.coef]
         return self.problem.engine.sum(
@@ -81,7 +77,7 @@ class Assessment:
             return figures
         n, k, total = self.n, self.n_parameters, self.quality.total_loss
         # Redundant terms go unnoticed where there is no Hessian, and must not be counted.
-        if is_counted := self.estimate.is_full_rank:
+        if is_counted := self.estimate.is_rank_known:
             figures["parameters"] = k
         if self.problem.has_offset:
             figures["offset_total"] = float(f"{self.problem.mean_offset.sum():.10g}")
@@ -93,19 +89,19 @@ class Assessment:
                 figures["sigma"] = math.sqrt(2 * total / self.quality.total_weight * n / (n - k))
                 if (r2 := self.quality.figures.get("r2")) is not None:
                     figures["adj_r2"] = 1 - (1 - r2) * (n - self.problem.intercept) / (n - k)
-            if not self.is_likelihood:
+            if not self.prepared.is_likelihood:
                 return figures
             figures |= {"deviance": 2 * total, "null_deviance": 2 * self.problem.null_loss}
             if self.is_perfect:
                 return figures
             # As in R, sigma counts as a parameter.
             loglik, k = -n / 2 * (math.log(4 * math.pi * total / n) + 1), k + 1
-        elif not self.is_likelihood:
+        elif not self.prepared.is_likelihood:
             return figures
         else:
             ways = saturated = 0.0
             # Each row of a class is certain under a perfect fit, and can come about in one way.
-            if self.target.proportions or not self.problem.loss.classifies:
+            if self.prepared.target.proportions or not self.problem.loss.classifies:
                 ways, saturated = self.problem.engine.sum(partial(_constant_and_saturated, self.problem.loss))
             figures |= {
                 "deviance": 2 * (total - saturated),
@@ -154,7 +150,7 @@ class Assessment:
 
     @property
     def robust_kind(self) -> str | None:
-        return self.robust or (None if self.is_likelihood else "hc1")
+        return self.robust or (None if self.prepared.is_likelihood else "hc1")
 
     @property
     def _seeks_errors(self) -> bool:
@@ -170,13 +166,15 @@ class Assessment:
         assert likelihood is not None and hessian is not None
         if robust:
             rounding = self.residual_rounding
-            sandwich = Sandwich(likelihood, estimate.coef, robust, self.counts, self.n, rounding, is_maximum)
+            sandwich = Sandwich(
+                likelihood, estimate.coef, robust, self.prepared.counts, self.n, rounding, is_maximum
+            )
         if robust == "hc3" and is_maximum and estimate.parameters is not None:
             # That Hessian is from before the last step, whose size a leverage near 1 would magnify.
             latest = likelihood.evaluate(estimate.parameters, "exact").curvature
             assert isinstance(latest, Hessian)
             hessian = latest
-        base = self.target.base if self.problem.loss.n_scores > 1 else None
+        base = self.prepared.target.base if self.problem.loss.n_scores > 1 else None
         return covariance_of(likelihood, hessian, base, sandwich)
 
     def inference(self) -> Inference | None:
@@ -189,7 +187,7 @@ class Assessment:
         se = np.sqrt(covariance.variances()).reshape(estimate.coef.shape)
         root = covariance.root() if self.n_parameters <= MOST_ROOTED else None
         inference = Inference(np.where(se > 0, se, np.nan), df, robust, root)
-        tests = JointTests(self.recipe, estimate.coef, inference, covariance, self.aliases)
+        tests = JointTests(self.prepared.recipe, estimate.coef, inference, covariance, self.aliases)
         is_firth = estimate.method == "firth"
         null_test = tests.of_slopes() if robust or is_firth else self._null_test(df)
         inference = msgspec.structs.replace(inference, null_test=null_test, joint_tests=tests.of_categories())
@@ -200,10 +198,7 @@ class Assessment:
     def _null_test(self, df: float | None) -> Test | None:
         if not self.df_model:
             return None
-        gain = max(self.problem.null_loss - self.fit_loss, 0.0)
-        if df is None:
-            return Test("likelihood ratio", 2 * gain, self.df_model)
-        return Test("F", gain / self.df_model / (self.fit_loss / df), self.df_model, df)
+        return nested_test(2 * self.problem.null_loss, 2 * self.fit_loss, self.df_model, df)
 
     def _perfect_fit(self) -> Finding:
         """It names the terms that do it, if others have no part."""
@@ -228,7 +223,7 @@ class Assessment:
         if self.df_model and self.estimate.method != "descent" and not beats_constant:
             # A penalized fit keeps its constant columns, which explain nothing by chance.
             n_varying = self.problem.scaling().size - self.problem.intercept
-            df: float = min(self.df_model, n_varying * max(self.problem.loss.n_scores - 1, 1))
+            df: float = min(self.df_model, n_varying * self.problem.loss.n_free)
             penalty = self.estimate.penalty
             if penalty and penalty.l1_ratio:
                 # By chance, each slope that a lasso lets in gains twice as much as one that was not chosen.
@@ -241,7 +236,7 @@ class Assessment:
 
 def _ridge_freedom(problem: Problem, penalty: Penalty) -> float:
     """The most that chance gives shrunken slopes, which is where all directions are shrunk alike."""
-    moments, n_free = problem.moments, max(problem.loss.n_scores - 1, 1)
+    moments, n_free = problem.moments, problem.loss.n_free
     variances = np.square(moments.spread[moments.spread > 0])
     if not (ridge := penalty.alpha * (1 - penalty.l1_ratio)) or not len(variances):
         return math.inf

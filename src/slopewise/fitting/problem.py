@@ -27,7 +27,7 @@ from slopewise.objectives.quadratic import Sums
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.levels import levels_to_absorb
 from slopewise.stats.moments import Moments, measure
-from slopewise.stats.separation import Category
+from slopewise.stats.separation import Category, Separation, find_separation
 from slopewise.table.names import quoted
 
 # The leanest solver holds about six arrays of the coefficients' size, and others several times that.
@@ -79,6 +79,9 @@ class Problem:
         if not scaling.size:
             raise InputError("With no intercept, the rows being fitted need a column that is not all zero.")
         return scaling
+
+    def separation(self, objective: Likelihood, parameters: Array) -> Separation | None:
+        return find_separation(objective, parameters, self.term_names(), self.categories)
 
     def levels_to_absorb(self) -> Array | None:
         categories = (category.columns for category in self.categories.values())
@@ -188,7 +191,7 @@ class Estimate:
     # Each of those that is not constant, as coefficients of the other terms.
     combinations: dict[int, Array] = field(default_factory=dict)
     # False if the terms were too many to look for redundant ones.
-    is_full_rank: bool = True
+    is_rank_known: bool = True
     penalty: Penalty | None = None
     hidden: list[Array] = field(default_factory=list)
     descent: Descent | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,6 @@ from slopewise.design.basis import Scaling
 from slopewise.design.block import Block
 from slopewise.engines.base import Engine
 from slopewise.engines.memory import MemoryEngine
-from slopewise.findings import Finding, listing
 from slopewise.fitting.problem import Problem
 from slopewise.linalg import Array
 from slopewise.objectives.curvature import Full, Proportional, centred
@@ -119,7 +118,7 @@ def _finish_least_squares(problem: Problem, objective: Likelihood, start: Array,
     # Conjugate gradients go on until they have cost as much as factoring a matrix would.
     most_products = engine.width**3 / engine.n_stored / 90 if has_room else np.inf
     solution = judged(solve_without_matrix(objective, start, replace(plan, most_steps=8), most_products))
-    if solution.status == "converged" or not has_room:
+    if solution.converged or not has_room:
         return solution
     matrix = objective.with_hessian(start)[1]
     matrix.flat[:: len(matrix) + 1] += 1e-10
@@ -181,7 +180,7 @@ def solve_without_matrix(
             estimate_cost=1.0,
         )
         solution = minimize(DiagonalOnly(objective), start, first)
-        if solution.status == "converged" and first.gap_tolerance == plan.gap_tolerance:
+        if solution.converged and first.gap_tolerance == plan.gap_tolerance:
             return solution
         start, steps = solution.parameters, solution.steps
     solution = minimize(
@@ -220,7 +219,7 @@ def _start_from_sample(
     solution = minimize(on_sample, start, plan)
     # A clipped step moves all classes together, which a Hessian by class could never undo.
     found, start = solution.point.curvature, centred(solution.parameters)
-    if not isinstance(found, Full) or solution.status != "converged":
+    if not isinstance(found, Full) or not solution.converged:
         return start, Plan()
     found.exact = False
     # Near the minimum the Hessian hardly changes, so it is seldom estimated again.
@@ -268,26 +267,3 @@ def _fourth_powers(scaling: Scaling, block: Block) -> Array:
         squares = (p.with_x(scaling.prepare(p).x.shifted(centre).squared()) for p in block.in_cache())
         sums = np.sum([column_sums(piece)[1] for piece in squares], axis=0)
         return np.asarray(np.nan_to_num(sums[scaling.kept] / scaling.scale**4, posinf=0.0))
-
-
-def unfinished(solution: Solution, far: Sequence[str] = ()) -> list[Finding]:
-    return (
-        [] if solution.status == "converged" else [fell_short("The fit", far, solution.status == "blurred")]
-    )
-
-
-def fell_short(subject: str, far: Sequence[str] = (), is_blurred: bool = False) -> Finding:
-    """`far` names the terms whose far-out values are the cause, if any are."""
-    if far:
-        rest = (
-            f" because of far-out values in {listing(far)}, so its coefficients may be well off; correct "
-            "those values, or give them to --na if they mean missing."
-        )
-    elif is_blurred:
-        rest = (
-            ", as the penalty is too weak to tell apart columns that repeat others in all but their last "
-            "digits; standardize the columns, or use a larger --alpha."
-        )
-    else:
-        rest = ", so its coefficients are approximate; a larger --alpha or fewer columns would help."
-    return Finding("not_converged", list(far), f"{subject} stopped short of the optimum{rest}")

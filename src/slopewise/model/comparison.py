@@ -9,7 +9,7 @@ from slopewise.errors import InputError
 from slopewise.findings import listing
 from slopewise.model.nesting import is_nested
 from slopewise.model.record import Record
-from slopewise.stats.significance import Test
+from slopewise.stats.significance import Test, nested_test
 
 
 def compare_records(records: Sequence[Record], names: Sequence[str]) -> list[dict[str, Any]]:
@@ -83,8 +83,5 @@ def _difference(first: Record, second: Record) -> str:
 
 def _test(small: Record, large: Record) -> Test:
     df = large.figures["parameters"] - small.figures["parameters"]
-    gain = max(small.figures["deviance"] - large.figures["deviance"], 0.0)
-    if not large.loss.is_quadratic:
-        return Test("likelihood ratio", gain, df)
-    df_residual = large.training.total_weight - large.figures["parameters"]
-    return Test("F", gain / df / (large.figures["deviance"] / df_residual), df, df_residual)
+    spare = large.training.total_weight - large.figures["parameters"] if large.loss.is_quadratic else None
+    return nested_test(small.figures["deviance"], large.figures["deviance"], df, spare)

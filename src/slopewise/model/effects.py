@@ -28,6 +28,7 @@ from slopewise.model.figures import label_columns
 from slopewise.model.new_rows import NewRows
 from slopewise.model.record import Record
 from slopewise.model.scoring import scores_from
+from slopewise.stats.covariance import MOST_ROOTED
 from slopewise.stats.significance import wald_figures
 from slopewise.table.arrays import NUMBER
 from slopewise.table.base import Column
@@ -86,14 +87,16 @@ def marginal_effects(rows: NewRows, level: float) -> MarginalEffects:
             f"every combination of {listing(aliased_inputs(rows.record))} that it needs."
         )
     if rows.record.inference is not None and rows.record.inference.root is None:
-        notes.append("Marginal effects have standard errors only in models of up to 1,000 coefficients.")
+        notes.append(
+            f"Marginal effects have standard errors only in models of up to {MOST_ROOTED:,} coefficients."
+        )
     notes += [finding.message for finding in rows.lacking_weights()]
     return MarginalEffects(_table(rows.record, effects, given.centre, level), " ".join(notes) or None)
 
 
 def _absorbed_but_in_use(record: Record) -> set[str]:
     """Columns whose own term is left out while others read them, as `treated` in unit + treated*post."""
-    idle = (record.recipe.effects[at] for at in record.recipe.idle(record.left_out))
+    idle = (record.recipe.effects[at] for at in record.idle())
     alone = {str(effect.factors[0].value) for effect in idle if effect.width and len(effect.factors) == 1}
     return alone.intersection(record.active_inputs())
 

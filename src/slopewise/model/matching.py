@@ -53,7 +53,7 @@ def _is_same(column: Column, other: Column) -> bool:
 
 def _by_position(record: Record, table: Table) -> dict[str, str] | None:
     recipe = record.recipe
-    sources = [source.name for source in recipe.sources]
+    sources = recipe.source_names()
     if table.named and (recipe.named or set(sources) <= set(table.names)):
         return None
     names = [name for name in table.names if name not in table.index_names]
@@ -81,7 +81,7 @@ def is_design_matrix(recipe: Recipe, names: list[str]) -> bool:
     return (
         not recipe.offsets
         and len(recipe.effects) == len(recipe.sources) == len(names)
-        and (recipe.named or [source.name for source in recipe.sources] == names)
+        and (recipe.named or recipe.source_names() == names)
         and all(
             len(effect.factors) == 1
             and effect.factors[0].levels is None

@@ -53,7 +53,7 @@ class NewRows:
     @classmethod
     def open(cls, record: Record, data: Any, given: Mapping[str, Any], y: Any = None) -> NewRows:
         recipe, options = record.recipe, scoring_options(record, given)
-        expected = [source.name for source in recipe.sources]
+        expected = recipe.source_names()
         table = open_table(data, options.reading(), expected, has_names=recipe.named)
         fill = recipe.fill if given.get("missing") is None else options.missing == "fill"
         y = table.labels if y is None else y
@@ -68,13 +68,13 @@ class NewRows:
 
     @cached_property
     def idle(self) -> set[int]:
-        return self.record.recipe.idle(self.record.left_out)
+        return self.record.idle()
 
     def columns(self) -> dict[str, Column]:
         """One for each source. Those that the fit left out are not read, and hold zeros."""
         recipe, columns = self.record.recipe, {}
         if self.idle:
-            columns = dict.fromkeys((source.name for source in recipe.sources), _zeros(self.table.n_rows))
+            columns = dict.fromkeys(recipe.source_names(), _zeros(self.table.n_rows))
         for source in recipe.needed(self.idle):
             name = self.matching.require(source.name)
             column = self.matching.column(name, source.type)
@@ -130,7 +130,7 @@ class NewRows:
         """None where the columns must be read one by one, as those of a dense array with gaps are."""
         if (values := self._whole_array) is None:
             return None
-        x, names = Matrix.of(values), [source.name for source in self.record.recipe.sources]
+        x, names = Matrix.of(values), self.record.recipe.source_names()
         gaps = gaps_in_matrix(x, names, map_rows(suspect_rows, x, threads=self.options.threads))
         return None if gaps and not is_sparse(values) else Encoded(x, None, gaps)
 

@@ -97,9 +97,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         has_base = self.model == "softmax" and self.method == "mle"
         return self.target.class_names()[self.target.base] if has_base else None
 
+    def idle(self) -> set[int]:
+        """The places of the effects with no coefficient at all, as constant or collinear ones."""
+        gone = set(self.left_out)
+        return {at for at, (_, places) in enumerate(self.recipe.places()) if gone.issuperset(places)}
+
     def active_inputs(self) -> list[str]:
         """The input columns, less those that the fit left out."""
-        return self.recipe.inputs(but=self.recipe.idle(self.left_out))
+        return self.recipe.inputs(but=self.idle())
 
     def listed_scores(self) -> list[int]:
         """The rows of `coef` that users see: all but the base class."""

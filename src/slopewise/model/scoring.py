@@ -20,6 +20,7 @@ from slopewise.losses import Logistic, class_probabilities
 from slopewise.model.aliases import probes, undetermined, why_undetermined
 from slopewise.model.record import Record
 from slopewise.predictors.network import layer_scores, silu
+from slopewise.stats.covariance import MOST_ROOTED
 from slopewise.stats.metrics import block_scores, predicted_class
 from slopewise.stats.significance import critical_value
 
@@ -111,7 +112,9 @@ class Scored:
         if inference is None:
             raise InputError("Intervals need standard errors, which only an exact, unpenalized fit has.")
         if inference.root is None:
-            raise InputError("Intervals of predictions are for models of up to 1,000 coefficients.")
+            raise InputError(
+                f"Intervals of predictions are for models of up to {MOST_ROOTED:,} coefficients."
+            )
         if kind == "prediction" and "sigma" not in record.figures:
             raise InputError("Prediction intervals are for linear models; ask for a confidence interval.")
         roots = np.stack(np.split(inference.root, len(record.coef)))

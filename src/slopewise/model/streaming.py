@@ -96,7 +96,7 @@ def evaluate_data(
 def _pieces(
     record: Record, data: Any, y: Any, given: Mapping[str, Any]
 ) -> AbstractContextManager[Store | None]:
-    expected = [source.name for source in record.recipe.sources]
+    expected = record.recipe.source_names()
     return open_pieces(data, y, scoring_options(record, given), expected)
 
 

@@ -50,7 +50,7 @@ class Full(Hessian):
         return step.astype(np.float64, copy=False).reshape(gradient.shape)
 
     def inverse(self) -> Covariance:
-        return Covariance(self.root, np.zeros(len(self.root)))
+        return Covariance.of_root(self.root)
 
 
 class Proportional:

@@ -149,7 +149,7 @@ class _TrueHessian(Hessian):
         return np.asarray(gradient @ self._root @ self._root.T)
 
     def inverse(self) -> Covariance:
-        return Covariance(self._root, np.zeros(len(self._root)))
+        return Covariance.of_root(self._root)
 
 
 def _along(directions: Array | None, rows: Array) -> Array:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from slopewise.table.names import printable
 
@@ -37,20 +36,6 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def p_value(value: float | None) -> str:
     return "" if value is None else "<0.0001" if value < 1e-4 else f"{value:.4f}"
-
-
-def grid_of(table: Mapping[str, Sequence[Any]], headers: Mapping[str, str] | None = None) -> Grid:
-    """Columns of text, figures and p-values, each set in its usual way."""
-    columns = [
-        [
-            cell if isinstance(cell, str) else (p_value if name in ("p", "p_lr") else number)(cell)
-            for cell in cells
-        ]
-        for name, cells in table.items()
-    ]
-    n_labels = sum(name in ("class", "term", "model") for name in table)
-    header = [(headers or {}).get(name, name) for name in table]
-    return Grid(header, [list(row) for row in zip(*columns, strict=True)], n_labels)
 
 
 def as_text(sections: Sequence[Section]) -> str:

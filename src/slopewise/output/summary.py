@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from slopewise.model.effects import MarginalEffects
 from slopewise.model.figures import coefficient_table
 from slopewise.model.record import Record
 from slopewise.output.descent import descent_lines
-from slopewise.output.layout import Grid, Section, grid_of, number, p_value
+from slopewise.output.layout import Grid, Section, number, p_value
 from slopewise.output.penalty import penalty_parts, penalty_phrase
 from slopewise.output.shortlist import shortlist
 from slopewise.stats.metrics import Quality
@@ -20,7 +20,7 @@ from slopewise.stats.significance import Test
 
 _MOST_ROWS = 80
 _MOST_CONFUSION_CLASSES = 12
-HEADERS = {"low": "95% low", "high": "95% high", "odds_ratio": "odds ratio", "delta_aic": "Δaic"}
+_HEADERS = {"low": "95% low", "high": "95% high", "odds_ratio": "odds ratio", "delta_aic": "Δaic"}
 _FIGURE_NAMES = {
     "r2": "R²",
     "rmse": "RMSE",
@@ -129,7 +129,7 @@ def coefficients_section(record: Record, *, wide: bool = False) -> Section:
         baselines.insert(0, f"{record.target.name}={record.base_class}")
     if baselines:
         notes.append(f"Measured against {listing(list(dict.fromkeys(baselines)), 10)}.")
-    return Section("Coefficients", [grid_of(table, HEADERS), *notes, *coefficient_notes(record)])
+    return Section("Coefficients", [_grid_of(table), *notes, *coefficient_notes(record)])
 
 
 def coefficient_notes(record: Record) -> list[str]:
@@ -198,7 +198,7 @@ def likelihood_line(record: Record) -> list[str]:
 
 
 def effects_section(effects: MarginalEffects) -> Section:
-    grids = [grid_of(effects.table, HEADERS)] if effects.table["term"] else []
+    grids = [_grid_of(effects.table)] if effects.table["term"] else []
     return Section("Average marginal effects", [*grids, *filter(None, [effects.note])])
 
 
@@ -211,4 +211,18 @@ def comparison_section(rows: list[dict[str, Any]]) -> Section:
         notes.append("Going by their terms, no model is a special case of another, so there is no test.")
     for name in "loglik", "aic", "bic", "delta_aic":
         table[name] = [f"{value:,.2f}" for value in table[name]]
-    return Section(None, [grid_of(table, HEADERS), *notes])
+    return Section(None, [_grid_of(table), *notes])
+
+
+def _grid_of(table: Mapping[str, Sequence[Any]]) -> Grid:
+    """Columns of text, figures and p-values, each set in its usual way."""
+    columns = [
+        [
+            cell if isinstance(cell, str) else (p_value if name in ("p", "p_lr") else number)(cell)
+            for cell in cells
+        ]
+        for name, cells in table.items()
+    ]
+    n_labels = sum(name in ("class", "term", "model") for name in table)
+    header = [_HEADERS.get(name, name) for name in table]
+    return Grid(header, [list(row) for row in zip(*columns, strict=True)], n_labels)

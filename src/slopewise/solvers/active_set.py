@@ -14,6 +14,7 @@ from slopewise.linalg import Array, factor_of
 from slopewise.objectives.likelihood import Likelihood, Point
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.local_model import ElasticNet
+from slopewise.solvers.proximal import is_rough
 
 _MOST_STEPS = 100
 # Past this many columns they enter together, since each turn costs a QR.
@@ -46,7 +47,7 @@ class ComponentLasso:
 
     def solve(self, penalty: ElasticNet, tolerance: float) -> Reached:
         """From where the last solve ended."""
-        ridge_rows, is_rough = np.diag(np.sqrt(penalty.l2)), tolerance > 1e-8
+        ridge_rows = np.diag(np.sqrt(penalty.l2))
         steps, gain = 0, np.inf
         while steps < _MOST_STEPS:
             x, steps, value = self.x, steps + 1, self._value(penalty)
@@ -61,7 +62,7 @@ class ComponentLasso:
             if is_done or (self.is_fresh and not has_moved):
                 break
             is_slow = gain > _SLOW * last_gain or self.point.value < _STALE * self.measured_value
-            if not self.is_fresh and (is_slow or not (is_rough and has_moved)):
+            if not self.is_fresh and (is_slow or not (is_rough(tolerance) and has_moved)):
                 self._measure(self.point.parameters)
         return Reached(self.x, value, gain if has_ended else np.inf, steps)
 

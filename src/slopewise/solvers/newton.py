@@ -73,10 +73,14 @@ class Solution:
     # The last point evaluated. When converged it is one negligible step from `parameters`.
     point: Point
 
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
     def is_blurred(self, most_variance: float = _MOST_VARIANCE) -> bool:
         """Whether the fit failed or lost digits, as it does on a scale that a far row has set."""
         hessian = self.point.curvature
-        if self.status != "converged":
+        if not self.converged:
             return True
         return isinstance(hessian, Hessian) and float(hessian.inverse().variances().sum()) > most_variance
 

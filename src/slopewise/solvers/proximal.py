@@ -46,6 +46,11 @@ _SHARE = 1e-2
 _FAR, _NEAR = 0.1, 0.01
 
 
+def is_rough(tolerance: float) -> bool:
+    """Whether it asks for the objective to about 1e-6, as along a large path, and not to rounding."""
+    return tolerance > 1e-8
+
+
 @dataclass(frozen=True)
 class Stop:
     """The answer at one alpha."""
@@ -116,7 +121,7 @@ class Tracker:
         share, noise = (0.0, self.objective.value) if isinstance(self.objective, Quadratic) else (_SHARE, 0.0)
         last_gain = least_gain = least_value = doubted = doubted_at = np.inf
         is_far, idle_steps, patience = False, 0, (guess.size / _WHOLE_STEP) ** 2
-        if tolerance > 1e-8 and self.l2.any():
+        if is_rough(tolerance) and self.l2.any():
             patience += _RIDGE_STEPS if self.trail else _FIRST_RIDGE_STEPS
         for steps in range(1, self.most_steps + 1):
             model, centre, gradient = self.model, self.point.parameters.ravel(), self.point.gradient.ravel()
@@ -169,7 +174,7 @@ class Tracker:
                 return Stop(self.point.parameters, converged, steps)
             # Where a class's own block makes sweeps crawl, steps crawl too for want of the rest.
             crawls = isinstance(model, KeptHessian) and model.has_crawled and steps > patience
-            if crawls or steps == _MOST_BLOCK_STEPS * (1 if tolerance > 1e-8 else 4):
+            if crawls or steps == _MOST_BLOCK_STEPS * (1 if is_rough(tolerance) else 4):
                 self._take_whole_hessian()
             guess = self.point.parameters.ravel()
         return Stop(target.reshape(self.shape), converged, steps)

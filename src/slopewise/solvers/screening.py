@@ -18,7 +18,7 @@ from slopewise.objectives.hessians import has_room_for_blocks, is_mostly_zero
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.column_model import suits_columns
-from slopewise.solvers.proximal import Stop, Tracker
+from slopewise.solvers.proximal import Stop, Tracker, is_rough
 from slopewise.solvers.tied_slopes import FarRowTracker, SplitHessian
 
 # With no more columns than this, screening them costs more than it saves.
@@ -44,15 +44,17 @@ def tracker_for(
     unit: Array,
     l1_ratio: float,
     tolerance: float,
-    may_tie: bool = False,
-    n_alphas: int = 1,
+    may_tie: bool,
+    n_alphas: int,
 ) -> Tracker:
     """`may_tie` says that far rows may tie slopes together, in the scaling of the near ones."""
     if may_tie and isinstance(objective, Likelihood) and (n_far := SplitHessian.count(objective)):
         return FarRowTracker(objective, start, unit, l1_ratio, n_far)
     if isinstance(objective, Likelihood) and objective.loss.is_quadratic and has_room_for_blocks(objective):
         objective = Quadratic.of(objective, start)
-    return Tracker(objective, start, unit, l1_ratio, rough=tolerance > 1e-8, is_path=n_alphas >= _LONG_PATH)
+    return Tracker(
+        objective, start, unit, l1_ratio, rough=is_rough(tolerance), is_path=n_alphas >= _LONG_PATH
+    )
 
 
 def screened_path(
@@ -71,7 +73,7 @@ def screened_path(
     parameters, entry = start, _entry_alphas(objective.evaluate(start).gradient, unit * l1_ratio)
     queue = _with_lead_in(alphas, float(entry[unit > 0].max(initial=0)), tolerance)
     unscreened = _is_better_whole(objective, len(queue) - len(alphas)) or (
-        tolerance < 1e-8 and _is_crowded(objective, entry, alphas[0])
+        not is_rough(tolerance) and _is_crowded(objective, entry, alphas[0])
     )
     if unscreened:
         queue = [(alpha, tolerance, True) for alpha in alphas]
@@ -88,7 +90,7 @@ def screened_path(
             return
         part = _WorkingSet(objective, places)
         # A set that must grow is solved again, which to the last digits costs more than screening saves.
-        if tolerance < 1e-8 and part.is_heavy:
+        if not is_rough(tolerance) and part.is_heavy:
             unscreened = True
             continue
         tracker = track(part.objective, parameters[:, places], unit[places])

@@ -12,6 +12,7 @@ from slopewise.design.block import Block
 from slopewise.engines.memory import MemoryEngine
 from slopewise.engines.views import View
 from slopewise.linalg import Array, lower_pairs
+from slopewise.objectives.curvature import centred
 from slopewise.objectives.likelihood import Likelihood
 from slopewise.solvers.local_model import ElasticNet
 from slopewise.solvers.proximal import MOST_DOUBTING, NOISE, STALLED, Stop, Tracker, has_room_for_whole
@@ -64,7 +65,7 @@ class FarRowTracker(Tracker):
         while (steps := steps + 1) <= _MOST_STEPS_APART:
             centre, gradient = self.point.parameters.ravel(), self.point.gradient
             # Softmax's classes sum to no pull, but for rounding that far rows magnify.
-            gradient = (gradient - gradient.mean(axis=0) * (len(gradient) > 1)).ravel()
+            gradient = centred(gradient).ravel()
             value = self.point.value + penalty.value(centre)
             model.measure(self.point.parameters, _STALE if steps % _STALE_STEPS else 0.0)
             with np.errstate(all="ignore"):

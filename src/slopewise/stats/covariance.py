@@ -32,7 +32,7 @@ def covariance_of(
         assert isinstance(hessian, Full)
         places = (free[:, None] * basis.size + np.arange(basis.size)).ravel()
         root = inverse_root(hessian.matrix[np.ix_(places, places)])
-        inverse = None if root is None else Covariance(root, np.zeros(len(root)))
+        inverse = None if root is None else Covariance.of_root(root)
     if inverse is None:
         return None
 
@@ -55,7 +55,7 @@ def covariance_of(
         if found[0]:
             covariance, moves = sandwich.around(bread, hessian, free, found[0])[0], found[1]
     if covariance.partner is not None and basis.size <= MOST_ROOTED:
-        covariance = Covariance(covariance.root(), np.zeros(basis.size))
+        covariance = Covariance.of_root(covariance.root())
     covariance = covariance.mapped(in_user_units)
     if moves is None:
         return covariance

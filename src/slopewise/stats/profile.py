@@ -144,7 +144,7 @@ class Profile:
             restricted = _Restricted(self._evaluate, origin, directions)
             solution = minimize(restricted, np.zeros((1, len(directions))), self.plan)
             height = math.sqrt(max(2 * self.objective.n * (solution.point.value - self.best.value), 0.0))
-            return height, restricted.whole(solution.parameters), solution.status == "converged"
+            return height, restricted.whole(solution.parameters), solution.converged
 
         yield (first := fit_near(start))
         # Where classes are separated the likelihood is a long valley that points away from zero.

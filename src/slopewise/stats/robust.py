@@ -77,7 +77,7 @@ class Sandwich:
             values, vectors = np.linalg.eigh(shares)
             unknown = vectors[:, values > 1 - _LEAST_SHARE]
             meat += meat.trace() / max(len(root) - unknown.shape[1], 1) * unknown @ unknown.T
-        return Covariance(root @ root_of(meat), np.zeros(len(root))), far
+        return Covariance.of_root(root @ root_of(meat)), far
 
     def _beside_levels(self, bread: Covariance, rows: _Rows, hessian: Absorbed) -> tuple[Covariance, Far]:
         """(S S' + D) M (S S' + D), where the levels' block of the meat M is diagonal too."""

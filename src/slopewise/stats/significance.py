@@ -38,6 +38,14 @@ class Test(msgspec.Struct, frozen=True):
         return {**msgspec.structs.asdict(self), "p": self.p}
 
 
+def nested_test(small: float, large: float, df: float, df_residual: float | None) -> Test:
+    """From two models' deviances. Only a linear model has a `df_residual`."""
+    gain = max(small - large, 0.0)
+    if df_residual is None:
+        return Test("likelihood ratio", gain, df)
+    return Test("F", gain / df / (large / df_residual), df, df_residual)
+
+
 def wald_test(
     coef: Array, covariance: Covariance, df_residual: float | None, excused: Array | None = None
 ) -> Test | None:

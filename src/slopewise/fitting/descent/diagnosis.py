@@ -91,7 +91,7 @@ class Diagnosis:
             optimum.reached and self.cost.loss.cost_factor * optimum.gap <= _CONVERGED * self.plateau.baseline
         )
         # The optimum is judged, not the run, which may only be slow.
-        df = (self.problem.engine.width - 1) * max(self.problem.loss.n_scores - 1, 1)
+        df = (self.problem.engine.width - 1) * self.problem.loss.n_free
         findings = self._no_signal(optimum.loss, df) if optimum.reached and df else []
         return converged, findings + ([] if converged else [self._shortfall(optimum)])
 

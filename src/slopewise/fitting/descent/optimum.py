@@ -9,10 +9,11 @@ import numpy as np
 from slopewise.fitting.problem import Problem
 from slopewise.fitting.smooth import has_room_for_hessian, sample_for
 from slopewise.linalg import Array
+from slopewise.objectives.curvature import centred
 from slopewise.objectives.likelihood import Detail, Likelihood, Point
 from slopewise.solvers.newton import Plan, minimize
 from slopewise.stats.metrics import measure_quality
-from slopewise.stats.separation import Separation, find_separation
+from slopewise.stats.separation import Separation
 
 # Multiply-adds in a Hessian that takes about a millisecond.
 _CHEAP_HESSIAN = 3e7
@@ -56,7 +57,7 @@ def find_optimum(problem: Problem, ridge: Array | None, coef: Array, epochs: int
     scaling, waste = problem.moments.scaling(problem.intercept), 0.0
     baseline = problem.null_loss / problem.moments.total_weight
     # What all classes share, and what a constant column adds, changes no fit, but is penalized.
-    unshared = coef - coef.mean(axis=0) * (len(coef) > 1)
+    unshared = centred(coef)
     if ridge is not None:
         idle = coef.copy()
         idle[:, scaling.kept] -= unshared[:, scaling.kept]
@@ -77,8 +78,7 @@ def find_optimum(problem: Problem, ridge: Array | None, coef: Array, epochs: int
 
     def is_separated(parameters: Array) -> bool:
         if problem.loss.classifies and ridge is None:
-            names = problem.term_names()
-            found.extend(filter(None, [find_separation(objective, parameters, names, problem.categories)]))
+            found.extend(filter(None, [problem.separation(objective, parameters)]))
         return bool(found)
 
     # Far uphill, the best constant is the better start.
@@ -107,5 +107,5 @@ def find_optimum(problem: Problem, ridge: Array | None, coef: Array, epochs: int
         gap = min(promised, 1e-9 * baseline)
     shrinkage = 0.0 if ridge is None else 0.5 * float(np.vdot(ridge * end.parameters, end.parameters))
     # Redundant columns keep the solver from calling its answer unique, but the cost is as low as it gets.
-    reached = solution.status == "converged" or float(np.abs(end.gradient).max()) ** 2 < 1e-16 * baseline
+    reached = solution.converged or float(np.abs(end.gradient).max()) ** 2 < 1e-16 * baseline
     return Optimum(max(gap, 0.0) + waste, least - shrinkage, reached, found[0] if found else None)

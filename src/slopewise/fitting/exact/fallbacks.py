@@ -12,10 +12,11 @@ from slopewise.design.basis import Scaling
 from slopewise.engines.memory import MemoryEngine
 from slopewise.findings import Finding, listing
 from slopewise.fitting.exact.firth import fit_firth
-from slopewise.fitting.far_rows import no_errors, solve_despite_far_rows, stretched_terms
+from slopewise.fitting.far_rows import solve_despite_far_rows, stretched_terms
 from slopewise.fitting.penalized.ridge import fit_ridge
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.fitting.smooth import has_room_for_hessian, solve, unfinished
+from slopewise.fitting.shortfalls import no_errors, unfinished
+from slopewise.fitting.smooth import has_room_for_hessian, solve
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.curvature import Full, Hessian
@@ -24,7 +25,6 @@ from slopewise.options import DEFAULT_FOLDS
 from slopewise.solvers.newton import Solution
 from slopewise.stats.separation import (
     Separation,
-    find_separation,
     lowest_as_a_class,
     separation_by_one_column,
 )
@@ -56,12 +56,12 @@ def maximize_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | 
     if drift.separation is None and solution.is_blurred() and drift.despite_far_rows:
         return _estimate_beside_far_rows(problem, *drift.despite_far_rows)
     # Among so many terms, it is the fit's end that shows a separation.
-    is_unsettled = solution.status != "converged" and objective.basis.size > MOST_FIRTH_TERMS
+    is_unsettled = not solution.converged and objective.basis.size > MOST_FIRTH_TERMS
     if drift.separation is None and (is_unsettled or not has_room_for_hessian(objective)):
         drift.is_explained(solution.parameters)
     if drift.separation is not None:
         return _fit_separated(problem, objective, drift.separation)
-    if solution.status == "converged":
+    if solution.converged:
         return _estimate(objective, solution)
     reason = "The coefficients keep growing, as they do when classes are separated, so no maximum was found"
     return weak_ridge(problem, "separation", [], reason)
@@ -69,10 +69,9 @@ def maximize_or_fall_back(problem: Problem, objective: Likelihood, gram: Full | 
 
 def _fit_amounts(problem: Problem, objective: Likelihood, gram: Full | None) -> Estimate:
     solution, lowest = solve(problem, objective, gram), problem.loss.lowest
-    if solution.status == "converged" or np.isinf(lowest):
+    if solution.converged or np.isinf(lowest):
         return _estimate(objective, solution)
-    names, categories = problem.term_names(), problem.categories
-    separation = find_separation(lowest_as_a_class(objective), solution.parameters, names, categories)
+    separation = problem.separation(lowest_as_a_class(objective), solution.parameters)
     if separation is None:
         return _estimate(objective, solution)
     reason = (
@@ -98,9 +97,8 @@ class _Drift:
 
     def is_explained(self, parameters: Array) -> bool:
         if self.despite_far_rows is not None:
-            return self.despite_far_rows[1].status == "converged"
-        names, categories = self.problem.term_names(), self.problem.categories
-        self.separation = find_separation(self.objective, parameters, names, categories)
+            return self.despite_far_rows[1].converged
+        self.separation = self.problem.separation(self.objective, parameters)
         return self.separation is not None
 
 
@@ -126,13 +124,13 @@ def _estimate_beside_far_rows(problem: Problem, objective: Likelihood, solution:
 
 def _estimate(objective: Likelihood, solution: Solution, far: Sequence[str] = ()) -> Estimate:
     coef, curvature = objective.basis.to_user(solution.parameters), solution.point.curvature
-    converged, findings = solution.status == "converged", unfinished(solution, far)
-    estimate = Estimate(coef, "mle", converged, solution.steps, findings, likelihood=objective)
+    findings = unfinished(solution, far)
+    estimate = Estimate(coef, "mle", solution.converged, solution.steps, findings, likelihood=objective)
     if isinstance(curvature, Hessian) and curvature.exact:
         estimate.hessian, estimate.parameters = curvature, solution.parameters
     elif not has_room_for_hessian(objective):
-        estimate.is_full_rank = objective.engine.width <= MOST_MATRIX_TERMS
-        unknown = " or AIC, and redundant columns are not named" * (not estimate.is_full_rank)
+        estimate.is_rank_known = objective.engine.width <= MOST_MATRIX_TERMS
+        unknown = " or AIC, and redundant columns are not named" * (not estimate.is_rank_known)
         message = (
             f"With more than {MOST_MATRIX_TERMS:,} coefficients there are no standard errors{unknown}, "
             "unless most are the levels of one category and no column nearly repeats others; --alpha cv "

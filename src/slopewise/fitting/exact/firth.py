@@ -32,7 +32,7 @@ class _Maximum:
 
     @property
     def converged(self) -> bool:
-        return self.solution.status == "converged"
+        return self.solution.converged
 
     @property
     def coef(self) -> Array:

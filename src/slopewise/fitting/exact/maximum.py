@@ -32,7 +32,7 @@ from slopewise.stats.levels import without_redundant
 from slopewise.stats.sampling import quarter_of
 
 
-def fit_exact(problem: Problem, firth: bool = False) -> Estimate:
+def fit_exact(problem: Problem, firth: bool) -> Estimate:
     scaling = problem.scaling()
     constant = (
         np.setdiff1d(np.arange(1, scaling.width), scaling.kept).tolist()

@@ -116,7 +116,7 @@ class ColumnSpan:
                 # The floor does not grow with alpha, so each needs components of its own.
                 for alpha in run:
                     found = self.solve_ridge(alpha * unit**2)
-                    yield Stop(found.parameters, found.status == "converged", found.steps)
+                    yield Stop(found.parameters, found.converged, found.steps)
             else:
                 components, ridge = self._for_ridge(run[-1] * unit**2)
                 rows = components.problem.likelihood(components.scaling)
@@ -129,7 +129,7 @@ class ColumnSpan:
         from slopewise.solvers.active_set import ComponentLasso
 
         hard, floor = self._hard(self._floor), np.tile(self._floor, len(start))
-        triangle = self._factors(self._floor, hard)[1]
+        triangle = factor_of(self._stacked(self._floor, hard))
         components = self._components(hard, np.linalg.inv(triangle).T)
         to_components = np.eye(self.scaling.size)
         to_components[np.ix_(hard, hard)] = triangle
@@ -144,7 +144,7 @@ class ColumnSpan:
     def _for_ridge(self, ridge: Array) -> tuple[_Components, Array]:
         """The components, and the ridge on them."""
         hard = self._hard(ridge)
-        orthogonal, triangle = self._factors(ridge, hard)
+        orthogonal, triangle = np.linalg.qr(self._stacked(ridge, hard))
         # Along these axes both the ridge and X'X are diagonal, and they add up to 1.
         _, roots, axes = np.linalg.svd(orthogonal[: len(hard)])
         components = self._components(hard, np.linalg.solve(triangle, axes.T).T)
@@ -162,13 +162,12 @@ class ColumnSpan:
         return np.asarray(floor * matters)
 
     def _variances(self, ridge: Array) -> Array:
-        slopes = self._slopes
-        triangle = factor_of(np.vstack([np.diag(np.sqrt(ridge[slopes])), self._triangle[:, slopes]]))
+        triangle = factor_of(self._stacked(ridge, self._slopes))
         return np.asarray(np.square(np.linalg.inv(triangle)).sum(axis=1))
 
-    def _factors(self, ridge: Array, places: Array) -> tuple[Array, Array]:
-        """The QR factors of the ridge's roots above the columns at these places."""
-        return np.linalg.qr(np.vstack([np.diag(np.sqrt(ridge[places])), self._triangle[:, places]]))
+    def _stacked(self, ridge: Array, places: Array) -> Array:
+        """The ridge's roots above the columns at these places."""
+        return np.vstack([np.diag(np.sqrt(ridge[places])), self._triangle[:, places]])
 
     def _components(self, hard: Array, combinations: Array) -> _Components:
         problem, source, size = self.problem, self.problem.engine, self.scaling.size

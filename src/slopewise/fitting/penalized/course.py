@@ -17,7 +17,7 @@ from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.penalized.ridge import cheaply_absorbed, fit_ridge, penalty_scales
 from slopewise.fitting.penalized.ridge_path import absorbing_path, ridge_path
 from slopewise.fitting.problem import Estimate, Problem
-from slopewise.fitting.smooth import fell_short
+from slopewise.fitting.shortfalls import fell_short
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
 from slopewise.objectives.likelihood import Likelihood
@@ -26,7 +26,7 @@ from slopewise.objectives.repeats import without_repeats
 from slopewise.objectives.single import in_single_precision
 from slopewise.options import Options
 from slopewise.solvers.local_model import ElasticNet
-from slopewise.solvers.proximal import Stop
+from slopewise.solvers.proximal import Stop, is_rough
 from slopewise.solvers.screening import FEW_COLUMNS, screened_path
 from slopewise.solvers.together import unscreened_path
 
@@ -78,7 +78,7 @@ class Course:
 
     @classmethod
     def of(cls, problem: Problem, options: Options, *, many: bool = True, sums: Sums | None = None) -> Course:
-        """`many` says that it will be. `sums` are those of all rows at the start, if already taken."""
+        """For `many` alphas or one. `sums` are those of all rows at the start, if already taken."""
         is_wide_ridge = not options.l1_ratio and problem.engine.width > _MOST_TIED_RIDGE
         may_tie = not (options.standardize or is_wide_ridge or sums) and has_large_columns(problem)
         near = near_scaling(problem, may_tie)
@@ -129,7 +129,12 @@ class Course:
 
     def sped_up(self, n_alphas: int) -> Course:
         """The same course, with a copy of the rows if a path this long gains from one."""
-        if n_alphas < 20 or self.tolerance < 1e-8 or self.scaling.width > FEW_COLUMNS or not self.l1_ratio:
+        if (
+            n_alphas < 20
+            or not is_rough(self.tolerance)
+            or self.scaling.width > FEW_COLUMNS
+            or not self.l1_ratio
+        ):
             return self
         objective = self.objective
         return (

@@ -12,6 +12,7 @@ from slopewise.design.basis import Scaling
 from slopewise.engines.memory import MemoryEngine
 from slopewise.fitting.penalized.column_span import ColumnSpan
 from slopewise.fitting.problem import Estimate, Problem
+from slopewise.fitting.shortfalls import unfinished
 from slopewise.fitting.smooth import (
     CHEAP_HESSIAN,
     LARGEST_MATRIX,
@@ -21,7 +22,6 @@ from slopewise.fitting.smooth import (
     solve,
     solve_on_exact_hessian,
     solve_without_matrix,
-    unfinished,
 )
 from slopewise.linalg import Array
 from slopewise.model.record import Penalty
@@ -69,14 +69,15 @@ def fit_ridge(problem: Problem, penalty: Penalty) -> Estimate:
     objective = problem.likelihood(scaling, ridge)
     solution = _solve_ridge(problem, objective)
     coef = centred(scaling.to_user(solution.parameters))
-    converged = solution.status == "converged"
-    return Estimate(coef, "penalized", converged, solution.steps, unfinished(solution), penalty=penalty)
+    return Estimate(
+        coef, "penalized", solution.converged, solution.steps, unfinished(solution), penalty=penalty
+    )
 
 
 def _solve_ridge(problem: Problem, objective: Likelihood) -> Solution:
     start = problem.start(objective.basis)
     for method in _methods(problem, objective):
-        if (solution := method(problem, objective, start)).status == "converged":
+        if (solution := method(problem, objective, start)).converged:
             break
         start = solution.parameters
     return solution
@@ -199,8 +200,8 @@ def _is_faster_by_rows(objective: Likelihood) -> bool:
 
 
 def _absorbing(problem: Problem, objective: Likelihood, start: Array, levels: Array) -> Solution:
-    centred = objective.basis.scaling
-    scaling = centred.absorbing(levels)
+    plain = objective.basis.scaling
+    scaling = plain.absorbing(levels)
     plan = Plan(0, 1e-6 * score_unit(problem), ridge=objective.ridge, most_steps=50)
     if problem.loss.is_quadratic:
         plan = replace(plan, is_quadratic=True)
@@ -211,7 +212,7 @@ def _absorbing(problem: Problem, objective: Likelihood, start: Array, levels: Ar
         heights = np.where(problem.moments.is_flag[scaling.kept], 1 / scaling.scale, 1.0)
         plan = replace(plan, reach=heights, longest_step=2.0)
     solution = minimize(replace(objective, basis=scaling), start, plan)
-    return replace(solution, parameters=centred.recentred(solution.parameters, scaling))
+    return replace(solution, parameters=plain.recentred(solution.parameters, scaling))
 
 
 def _with_matrix(problem: Problem, objective: Likelihood, _: Array) -> Solution:

@@ -20,7 +20,7 @@ from slopewise.objectives.few_rows import (
 from slopewise.objectives.likelihood import MOST_FULL_PARAMETERS, Likelihood
 from slopewise.objectives.quadratic import Quadratic
 from slopewise.solvers.newton import Plan, minimize
-from slopewise.solvers.proximal import Stop
+from slopewise.solvers.proximal import Stop, is_rough
 from slopewise.solvers.screening import FEW_COLUMNS
 from slopewise.solvers.shifted import shifted_minima
 from slopewise.solvers.signs import MOST_SIGNS
@@ -46,7 +46,7 @@ def ridge_path(
 ) -> Iterator[Stop]:
     """`unit` turns parameters into what the penalty sees."""
     if isinstance(objective, Quadratic):
-        is_large = len(unit) > (FEW_COLUMNS if tolerance < 1e-8 else MOST_SIGNS)
+        is_large = len(unit) > (MOST_SIGNS if is_rough(tolerance) else FEW_COLUMNS)
         # Eigenvalues cost five factorizations, but a lone one may crawl where the ridge is near rounding.
         is_lone = len(alphas) == 1 and alphas[0] * np.min(unit[unit > 0], initial=1.0) ** 2 > 1e-8
         if is_large and not is_lone and _are_of_like_size(unit[unit > 0]):
@@ -55,7 +55,7 @@ def ridge_path(
         # A far row would set the scale of a component, as it no longer does that of its column.
         if not has_far_rows and _repays_components(objective, len(alphas)):
             return _on_components(objective, start, unit, alphas, tolerance)
-        shares = tolerance > 1e-8 and _can_share_products(objective, unit, len(alphas))
+        shares = is_rough(tolerance) and _can_share_products(objective, unit, len(alphas))
         return (_by_shared_products if shares else _by_steps)(objective, start, unit, alphas, tolerance)
     return unscreened_path(objective, start, unit, 0.0, alphas, tolerance)
 
@@ -115,7 +115,7 @@ def _on_components(
     objective: Likelihood, start: Array, unit: Array, alphas: list[float], tolerance: float
 ) -> Iterator[Stop]:
     """The rows' principal components serve every alpha. They are few, and no two are correlated."""
-    is_weak = tolerance < 1e-8 or is_too_weak(replace(objective, ridge=min(alphas) * unit**2))
+    is_weak = not is_rough(tolerance) or is_too_weak(replace(objective, ridge=min(alphas) * unit**2))
     span = (RowSpan if is_weak else RoughSpan)(replace(objective, ridge=unit**2))
     small = span.likelihood
     assert small.ridge is not None
@@ -156,13 +156,13 @@ def _by_steps(
             solution = minimize(ridged, start, opening)
         elif most_products := _products_before_matrix(objective):
             solution = solve_without_matrix(ridged, start, replace(plan, most_steps=12), most_products)
-            if solution.status != "converged":
+            if not solution.converged:
                 yield from _from_matrix(objective, first, unit, alphas[place:], tolerance)
                 return
         else:
             solution = solve_without_matrix(ridged, start, plan)
         sums = None if solution.point.value < stale_below else sums
-        yield Stop(solution.parameters, solution.status == "converged", solution.steps)
+        yield Stop(solution.parameters, solution.converged, solution.steps)
         if solution.steps > _CRAWL and _has_room_for_matrix(objective):
             # As the ridge weakens, ever fewer rows have any curvature, and only a matrix sees which.
             has_matrix = True

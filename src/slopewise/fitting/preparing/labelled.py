@@ -77,6 +77,10 @@ class Labelled:
         return None if unusable.all() else block.take(np.flatnonzero(~unusable)) if unusable.any() else block
 
     @property
+    def loss(self) -> Loss:
+        return loss_for(self.model, len(self.target.classes or []))
+
+    @property
     def strata(self) -> Array | None:
         return None if self.target.classes is None or self.target.proportions else self.y.astype(np.intp)
 
@@ -141,6 +145,7 @@ class Prepared:
     target: Target
     # The given weights are copies of rows.
     counts: bool
+    # The weights, if any, leave the objective a true likelihood.
     is_likelihood: bool
     findings: list[Finding]
     # Columns of numbers that may be codes, which matters only if the fit keeps them.
@@ -269,7 +274,7 @@ def training_block(training: Labelled, recipe: Recipe, class_weight: Any) -> Blo
             "A transform has no finite value where a missing value was filled; use --missing drop."
         )
     classes = training.target.classes or []
-    n_scores = loss_for(training.model, len(classes)).n_scores
+    n_scores = training.loss.n_scores
     if block.offset is not None and len(block.offset) != n_scores:
         raise InputError(
             f"This {training.model} model takes {counted(n_scores, 'offset')} for each row"
@@ -284,7 +289,7 @@ def training_block(training: Labelled, recipe: Recipe, class_weight: Any) -> Blo
 
 def pose_problem(training: Labelled, recipe: Recipe, options: Options) -> Problem:
     block, inputs = training_block(training, recipe, options.class_weight), training.inputs
-    loss = loss_for(training.model, len(training.target.classes or []))
+    loss = training.loss
     block.x = compiled_if_worthwhile(
         block.x, options, loss.n_scores, from_file=inputs.table.source is not None
     )

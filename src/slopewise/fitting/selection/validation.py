@@ -26,7 +26,7 @@ from slopewise.fitting.penalized.course import (
 )
 from slopewise.fitting.problem import Estimate, Problem
 from slopewise.fitting.selection.folds import Folds
-from slopewise.fitting.smooth import fell_short
+from slopewise.fitting.shortfalls import fell_short
 from slopewise.linalg import Array
 from slopewise.losses import Loss
 from slopewise.model.record import Penalty

@@ -75,7 +75,7 @@ def export(record: Record, to: str, *, out: PathLike | None = None, **options: A
 
 def caution(record: Record, to: str) -> str | None:
     """Of SQL, the columns that may hold text which `predict` reads and the query does not."""
-    sources = record.recipe.needed(record.recipe.idle(record.left_out)) if to == "sql" else []
+    sources = record.recipe.needed(record.idle()) if to == "sql" else []
     cautions = []
     if numbers := [s.name for s in sources if s.type.formatted or s.type.decimal or s.type.percent]:
         cautions.append(f"numbers written like '1,5', '$12' or '45%'; convert any in {listing(numbers)}.")

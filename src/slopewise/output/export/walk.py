@@ -46,7 +46,7 @@ class Walk(ABC, Generic[Value]):
         if not (record.loss.is_quadratic or record.loss.classifies):
             raise InputError(f"A {record.model} model cannot be exported as SQL or ONNX.")
         self.record = record
-        self._idle = record.recipe.idle(record.left_out)
+        self._idle = record.idle()
         self.sources = {source.name: source for source in record.recipe.needed(self._idle)}
         self._known: dict[str, Value] = {}
 

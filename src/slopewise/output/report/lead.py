@@ -12,8 +12,8 @@ from slopewise.model.figures import coefficient_figures
 from slopewise.model.record import Record
 from slopewise.output.layout import number
 from slopewise.output.plots.classes import event
+from slopewise.output.plots.influence import influence, is_flag, parts_overlap
 from slopewise.output.plots.subject import NoSuchPlot, Subject, rows_phrase
-from slopewise.output.plots.terms import influence, is_flag, parts_overlap
 from slopewise.output.summary import headline, reading_line, rows_line
 from slopewise.stats.metrics import Quality
 
