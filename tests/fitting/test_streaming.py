@@ -74,6 +74,22 @@ def test_later_parts_settle_the_types_of_earlier_ones(same_fit, tmp_path):
     assert list(streamed.to_dict()["coef"]) == ["(Intercept)", "code=10", "code=20", "day", "late=b"]
 
 
+@pytest.mark.parametrize("memory", [None, "200kB"])
+def test_stored_medians_heed_weights_and_see_every_hour(tmp_path, memory):
+    row = np.arange(24 * 2048)
+    table = pl.DataFrame({"hour": row % 24, "size": row % 101, "y": np.sin(row)})
+    table.with_columns(n=1 + 8 * (pl.col("size") > 50)).write_csv(path := tmp_path / "t.csv")
+    model = sw.fit(path, weights="n", memory=memory)
+    medians = [source.median for source in model._record.recipe.sources]
+    assert medians == pytest.approx([11.5, 73], abs=2)
+
+
+def test_a_class_that_only_dropped_rows_have_is_named_in_parts(shop, shards):
+    table = shop.with_columns(visits=pl.when(pl.col("tier") != "b").then("visits"))
+    model = sw.fit(shards(table), target="tier", features=["visits"], memory=SMALL)
+    assert [finding.terms for finding in model.findings if finding.kind == "rare_class"] == [["b"]]
+
+
 def test_held_out_rows(shop, shards):
     figures = sw.fit(
         shards(shop), target="bought", features=["visits"], test_size=0.25, memory=SMALL

@@ -50,6 +50,13 @@ def test_rows_that_only_look_like_statistics_are_kept(read, rows):
     assert read(TEXT + rows).n_rows == 60 + rows.count(",") // 2
 
 
+def test_a_last_run_of_typical_readings_is_kept(read):
+    rng = np.random.default_rng(0)
+    for between in ["\n", ""] * 10:
+        runs = [f"A,{a:.0f}\nB,{b:.0f}\n" for a, b in rng.normal([165, 172], 1, (6, 2))]
+        assert read(f"line,temp\n{between.join(runs)}\nA,165\nB,172\n").n_rows == 14
+
+
 def test_statistics_cannot_be_checked_in_parts(tmp_path):
     (path := tmp_path / "t.csv").write_text(TEXT + TEXT.partition("\n")[2] * 200 + lines(Min="min", SD="std"))
     with pytest.raises(sw.InputError, match="cannot be checked in parts"):

@@ -59,6 +59,22 @@ def test_a_row_that_is_merged_all_across_counts_once(book):
     assert_clean(book(tall, merged=[f"{c}{r}:{c}{r + 1}" for c in "ABC" for r in range(1, 62, 2)]))
 
 
+def test_a_merged_note_amount_or_tall_record_is_not_repeated(book):
+    noted = [[*ROWS[0], "note"], [*ROWS[1], "checked"], *ROWS[2:]]
+    assert_clean(book(noted, merged=["D2:D22"]))
+    tall = [[*ROWS[0], "note"]] + [
+        each for row in ROWS[1:] for each in ([*row, "first line"], [None, None, None, "second line"])
+    ]
+    path = book(tall, merged=[f"{c}{r}:{c}{r + 1}" for c in "ABC" for r in range(2, 62, 2)])
+    assert sw.fit(path, drop="note").to_dict()["n_used"] == 30
+    assert sw.fit(book(ROWS, merged=["C2:C3"])).to_dict()["n_used"] == 29
+
+
+def test_an_uncalculated_footer_spoils_no_column(book):
+    footed = sw.fit(book([*ROWS, ["Typical", None, "=ROUND(AVERAGE(C2:C31),2)"]]))
+    assert footed.to_dict()["coef"] == pytest.approx(sw.fit(SALES).to_dict()["coef"])
+
+
 def written_by_xlsxwriter(path, rows, results=0):
     with xlsxwriter.Workbook(path) as workbook:
         sheet = workbook.add_worksheet()
@@ -92,7 +108,8 @@ def test_a_labelled_formula_over_its_column_is_no_row_whatever_it_shows(tmp_path
 
 def test_a_value_filled_in_by_its_columns_mean_is_data(tmp_path):
     rows = [*ROWS[:-1], ["West", "=AVERAGE(B2:B30)", ROWS[-1][2]]]
-    assert_clean(written_by_xlsxwriter(tmp_path / "t.xlsx", rows, ROWS[-1][1]))
+    rows = [["SE" if row[0] == "West" else row[0], *row[1:]] for row in rows]
+    assert sw.fit(written_by_xlsxwriter(tmp_path / "t.xlsx", rows, 20.5)).to_dict()["n_used"] == 30
 
 
 def test_dates_that_a_spreadsheet_half_converted_are_refused(book):
@@ -104,6 +121,8 @@ def test_dates_that_a_spreadsheet_half_converted_are_refused(book):
     swapped = [f"{day:%d/%m/%Y}" if day.day > 12 else date(day.year, day.day, day.month) for day in days]
     with pytest.raises(sw.InputError, match="seems to have swapped"):
         sw.fit(with_dates(swapped))
+    march = [date(2024, 3, day) for day in range(1, 31)]
+    assert sw.fit(with_dates([f"{day:%d/%m/%Y}" if day.day > 12 else day for day in march])).converged
     mixed = [f"{day:%d/%m/%Y}" if at % 2 else day for at, day in enumerate(days)]
     assert sw.fit(with_dates(mixed)).to_dict()["coef"] == sw.fit(with_dates(days)).to_dict()["coef"]
 

@@ -39,9 +39,9 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # Being told to stop then removes drafts and spilled rows, as Ctrl-C does. nohup has its way.
-    for stop in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+    for stop in (signal.SIGTERM, signal.SIGHUP) if sys.platform != "win32" else ():
         if signal.getsignal(stop) == signal.SIG_DFL:
-            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+            signal.signal(stop, _stop)
     # A stream that the caller has closed is None.
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         setattr(sys, name, getattr(sys, name) or Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
@@ -58,7 +58,10 @@ def main() -> None:
             sys.stdout.flush()
     except click.UsageError as error:
         _fail(f"{error.format_message()} (See {error.ctx.command_path + ' ' if error.ctx else ''}--help.)")
-    except click.Abort:
+    except click.Abort as abort:
+        # Click takes the end of any file for that of a prompt.
+        if isinstance(abort.__cause__, EOFError):
+            raise abort.__cause__ from None
         sys.exit(130)
     except InputError as error:
         _fail(str(error))
@@ -70,6 +73,12 @@ def main() -> None:
         if isinstance(error, BrokenPipeError):
             sys.exit(1)
         _fail(f"{error}.")
+
+
+def _stop(number: int, _frame: object) -> None:
+    # The compiler's callbacks swallow exceptions, so the alarm ends what this exit does not.
+    signal.alarm(3)
+    sys.exit(128 + number)
 
 
 def _fail(message: str) -> None:

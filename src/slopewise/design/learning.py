@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace as evolve
@@ -24,6 +25,8 @@ from slopewise.table.names import quoted
 # Every model stores medians for prediction. Unless the fit itself needs one, it is that of this many
 # evenly spaced rows, since an exact one for every column would cost more than the fit.
 MEDIAN_ROWS = 2048
+# Its multiples fall evenly between whole numbers, and in no cycle.
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def learn_effects(
@@ -124,5 +127,10 @@ def _medians(rows: Array) -> list[float]:
     return list((rows[:, (rows.shape[1] - 1) // 2] / 2 + rows[:, rows.shape[1] // 2] / 2).tolist())
 
 
-def spaced_rows(n_rows: int) -> slice:
-    return slice(None, None, -(-n_rows // MEDIAN_ROWS))
+@lru_cache(maxsize=4)
+def spaced_rows(n_rows: int, count: int = MEDIAN_ROWS, turn: int = 0) -> slice | Array:
+    """One row from each of `count` equal runs. A fixed step could fall on the same hour of every day."""
+    if n_rows <= count:
+        return slice(None)
+    runs = np.arange(count)
+    return np.asarray((runs + (runs + turn * count + 1) * _GOLDEN % 1) * (n_rows / count), np.intp)

@@ -34,21 +34,24 @@ class Matching:
         """By the new table's name for it. If that repeats, as after a join, the columns must agree."""
         column = self._table.column(name, cells)
         for twin in self._table.repeats.get(name, ()) if self._by_position is None else ():
-            if twin not in self._recipe.columns and not _is_same(column, self._table.column(twin, cells)):
+            if twin not in self._recipe.columns and not self._is_same(column, twin, cells):
                 raise InputError(
                     f"Several columns are called {quoted(name)}, and they differ; "
                     "rename or remove those that the model should not read."
                 )
         return column
 
+    def _is_same(self, column: Column, twin: str, cells: CellType) -> bool:
+        try:
+            other = self._table.column(twin, cells)
+        except InputError:
+            return False
+        return column.levels == other.levels and np.array_equal(column.values, other.values, equal_nan=True)
+
     @cached_property
     def _finder(self) -> Finder:
         # Beside a column T, t is not another spelling of it.
         return Finder(self._table.names, taken=self._recipe.columns)
-
-
-def _is_same(column: Column, other: Column) -> bool:
-    return column.levels == other.levels and np.array_equal(column.values, other.values, equal_nan=True)
 
 
 def _by_position(record: Record, table: Table) -> dict[str, str] | None:

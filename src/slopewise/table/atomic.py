@@ -50,8 +50,10 @@ def check_writable(path: PathLike) -> None:
             raise OSError("that stands for standard input, so give a file name")
         if path.is_dir():
             raise OSError("it is a folder, so add a file name")
-        if not Path(os.path.realpath(path)).parent.is_dir():
+        if not (folder := Path(os.path.realpath(path)).parent).is_dir():
             raise OSError("its folder does not exist")
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise OSError("its folder is read-only")
         if path.exists() and not os.access(path, os.W_OK):
             raise OSError("it is read-only")
 

@@ -201,14 +201,26 @@ def label_rows(inputs: Inputs, options: Options) -> Labelled:
     grouped = is_grouped(tally.column.values, tally.weights)
     model, target, more = choose_model(inputs.roles, tally, grouped, options)
     y = encode_target(target, model, tally.column)
-    if rows is not None and target.classes and not (target.proportions or target.against_rest):
-        labels = codes_and_labels(inputs.target)[1]
-        if lost := [
-            label_text(labels[at]) for at in np.flatnonzero(match_labels(labels, target.classes) < 0).tolist()
-        ]:
-            message = f"No row that was used has {target.name} = {listing(lost)}, so it is never predicted."
-            more.append(Finding("rare_class", lost, message))
+    if rows is not None and has_each_label(target):
+        more += lost_classes(target, unlearned_labels(target, inputs.target))
     return Labelled(inputs, model, target, rows, y, tally.weights, findings + more)
+
+
+def has_each_label(target: Target) -> bool:
+    """Whether every value of the rows used is a class of its own."""
+    return bool(target.classes) and not (target.proportions or target.against_rest)
+
+
+def unlearned_labels(target: Target, column: Column) -> list[str]:
+    labels = codes_and_labels(column)[1]
+    return [label_text(labels[at]) for at in np.flatnonzero(match_labels(labels, target.classes or []) < 0)]
+
+
+def lost_classes(target: Target, labels: list[str]) -> list[Finding]:
+    if not (lost := list(dict.fromkeys(labels))):
+        return []
+    message = f"No row that was used has {target.name} = {listing(lost)}, so it is never predicted."
+    return [Finding("rare_class", lost, message)]
 
 
 def learn_recipe(training: Labelled, options: Options) -> tuple[Recipe, list[Finding]]:

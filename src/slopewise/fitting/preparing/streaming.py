@@ -13,7 +13,7 @@ import numpy as np
 from slopewise.design.block import Block
 from slopewise.design.choosing import Profile, possible_codes
 from slopewise.design.encoding import take_rows
-from slopewise.design.learning import MEDIAN_ROWS, learn_source
+from slopewise.design.learning import MEDIAN_ROWS, learn_source, spaced_rows
 from slopewise.design.recipe import Recipe, Source
 from slopewise.design.tally import Tally
 from slopewise.design.target import Target, encode_target, is_grouped
@@ -25,10 +25,13 @@ from slopewise.fitting.preparing.labelled import (
     balancing,
     category_tallies,
     choose_model,
+    has_each_label,
+    lost_classes,
     problem_of,
     recipe_from,
     target_tally,
     training_block,
+    unlearned_labels,
 )
 from slopewise.fitting.preparing.parts import Part
 from slopewise.fitting.preparing.roles import Roles
@@ -56,6 +59,9 @@ def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, 
     findings = roles.findings + account.findings(options)
     model, target, more = choose_model(roles, tallies, not ungrouped, options)
 
+    if account.n_usable < whole.n_rows and has_each_label(target):
+        more += lost_classes(target, parts.sum(partial(plan.unlearned_labels, target)))
+
     plan = replace(plan, model=model, target=target, step=-(-account.n_usable // MEDIAN_ROWS))
     places = range(len(parts))
     if options.test_size is not None:
@@ -63,7 +69,7 @@ def prepare_parts(parts: Store, whole: Shard, roles: Roles, y_name: str | None, 
         counts = held_out_by_part(options.test_size, np.array(class_sizes), options.seed)
         plan = replace(plan, held_out=dict(zip(filled_places, counts, strict=True)))
     learned: _Learned = parts.sum(plan.learn, places)
-    sources = [learn_source(column, None) for column in learned.sample.values()]
+    sources = [learn_source(column, learned.sample_weights[name]) for name, column in learned.sample.items()]
     # The fit depends on the medians that fill its own gaps, so these are exact.
     gaps = account.gaps if options.missing == "fill" else ()
     filled = [s.name for s in sources if s.name in gaps and s.type.kind != "text"]
@@ -107,8 +113,9 @@ class _Learned:
     # Training rows by part.
     sizes: dict[int, int]
     categories: dict[str, Tally]
-    # Evenly spaced rows of every column.
+    # Evenly spaced values of every column, and the weight of the rows that each stands for.
     sample: dict[str, Column]
+    sample_weights: dict[str, Array]
     class_totals: Array
     # Parts whose weights are not whole, and parts that leave no true likelihood.
     n_fractional: int
@@ -120,6 +127,7 @@ class _Learned:
             self.sizes | other.sizes,
             {name: tally + other.categories[name] for name, tally in self.categories.items()},
             {name: join_columns([column, other.sample[name]]) for name, column in self.sample.items()},
+            {name: np.append(own, other.sample_weights[name]) for name, own in self.sample_weights.items()},
             self.class_totals + other.class_totals,
             self.n_fractional + other.n_fractional,
             self.n_unlikely + other.n_unlikely,
@@ -151,6 +159,9 @@ class _Plan:
         tally = replace(target_tally(inputs, rows), most=MAX_CLASSES + 1)
         return account, tally.condensed(), not is_grouped(tally.column.values, tally.weights)
 
+    def unlearned_labels(self, target: Target, part: Part) -> list[str]:
+        return unlearned_labels(target, start_inputs(part.shard, self.roles, part.beside).target)
+
     def labelled(self, part: Part) -> Labelled | None:
         assert self.target is not None
         inputs = self.inputs(part)
@@ -180,11 +191,15 @@ class _Plan:
             return None
         columns, strata = training.columns(), training.strata
         tallies = category_tallies(self.roles, columns, training.weights)
+        sampled = {
+            name: _sampled(column, training.weights, self.step, place) for name, column in columns.items()
+        }
         n_classes = len(training.target.classes or [])
         return _Learned(
             {place: len(training.y)},
             {name: tally.condensed() for name, tally in tallies.items()},
-            {name: _sampled(column, self.step) for name, column in columns.items()},
+            {name: column for name, (column, _) in sampled.items()},
+            {name: weights for name, (_, weights) in sampled.items()},
             np.empty(0) if strata is None else np.bincount(strata, training.weights, n_classes),
             not training.counts,
             not training.is_likelihood(self.options),
@@ -212,11 +227,15 @@ class _Plan:
         return None if testing is None else testing.scorable(recipe)
 
 
-def _sampled(column: Column, step: int) -> Column:
+def _sampled(column: Column, weights: Array | None, step: int, place: int) -> tuple[Column, Array]:
     if column.type.kind == "text":
-        return replace(column, values=column.values[:0].copy(), levels=())
-    values = column.values if column.is_complete else column.values[~np.isnan(column.values)]
-    return replace(column, values=values[::step].copy())
+        return replace(column, values=column.values[:0].copy(), levels=()), np.empty(0)
+    present = slice(None) if column.is_complete else ~np.isnan(column.values)
+    values = column.values[present]
+    rows = spaced_rows(len(values), -(-len(values) // step), place)
+    some = values[rows].copy()
+    own = np.ones(len(some)) if weights is None else weights[present][rows]
+    return replace(column, values=some), own * len(values) / max(len(some), 1)
 
 
 def _merge_surveys(first: Any, second: Any) -> tuple[Account, Tally | None, bool]:

@@ -9,14 +9,13 @@ from dataclasses import replace
 from datetime import date
 
 import fastexcel
-import numpy as np
 import polars as pl
 
 from slopewise.errors import InputError
 from slopewise.table.files.markup import Markup
 from slopewise.table.names import check_width, folded, listed, quoted
 from slopewise.table.series import in_days
-from slopewise.table.spelling.rules import UNCALCULATED, Rules
+from slopewise.table.spelling.rules import Rules
 from slopewise.table.text.delimited import TextTable
 from slopewise.table.text.layout import find_layout
 
@@ -39,32 +38,16 @@ def read_sheet(
         raise InputError(f"Sheet {quoted(name)} is empty.")
     chosen = f"sheet {quoted(name)} of {len(names)} (--sheet picks another)" if len(names) > 1 else None
     markup = Markup.of(data, name)
-    remarks = filter(None, [chosen, "merged cells filled downwards" if markup.merged else None])
-    text = pl.DataFrame(_as_seen(columns, markup)).write_csv(include_header=False).encode()
+    columns = markup.with_marks(columns)
+    filled = markup.filled_downwards(columns)
+    remarks = filter(None, [chosen, "merged cells filled downwards" if filled else None])
+    text = pl.DataFrame(list((columns | filled).values())).write_csv(include_header=False).encode()
     layout = find_layout(text, replace(rules, shown=rules.decimal or "."), ",", header, expected, sheet=True)
     summing = tuple(row + 1 for row in markup.summing)
     layout = replace(layout, remarks=(*remarks, *layout.remarks), summing=summing)
     table = TextTable(text, layout, None, expected)
     table.chosen = chosen if sheet is None else None
     return table
-
-
-def _as_seen(columns: dict[int, pl.Series], markup: Markup) -> list[pl.Series]:
-    """With a merged cell's value in each of its rows, and a mark for each formula that has no result."""
-    columns, n_rows = dict(columns), len(next(iter(columns.values())))
-    for at in columns.keys() & markup.uncalculated.keys():
-        rows = [row for row in markup.uncalculated[at] if row < n_rows]
-        columns[at] = columns[at].clone().scatter(rows, UNCALCULATED)
-    if merged := columns.keys() & markup.merged.keys():
-        # Where nothing else stands beside a merged cell, it only makes one row look taller.
-        is_row = np.any([column.is_not_null().to_numpy() for column in columns.values()], axis=0)
-        for at in merged:
-            source = np.arange(n_rows)
-            for first, last in markup.merged[at]:
-                source[first : last + 1] = first
-            source[~is_row] = np.flatnonzero(~is_row)
-            columns[at] = columns[at].fill_null(columns[at].gather(source))
-    return list(columns.values())
 
 
 def _first_table(book: fastexcel.ExcelReader) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from slopewise.errors import InputError
 from slopewise.table.base import CellType, Column
-from slopewise.table.names import check_width
+from slopewise.table.names import check_width, folded
 from slopewise.table.series import SeriesTable, nested_cells, series_of
 from slopewise.table.spelling.rules import Rules
 from slopewise.table.text.decoding import Data
@@ -70,7 +70,11 @@ def _rows_of_one_value(text: str, expected: Sequence[str], is_array: bool) -> li
     if isinstance(value, list):
         return value
     tables = [rows for rows in value.values() if type(rows) is list and rows and type(rows[0]) is dict]
-    return tables[0] if len(tables) == 1 and value.keys().isdisjoint(expected) else [value]
+    return (
+        tables[0]
+        if len(tables) == 1 and set(map(folded, value)).isdisjoint(map(folded, expected))
+        else [value]
+    )
 
 
 def _on_lines(text: str) -> Iterator[tuple[int, object]]:

@@ -9,14 +9,23 @@ from dataclasses import dataclass, field
 from functools import reduce
 from xml.etree import ElementTree
 
+import numpy as np
+import polars as pl
+
+from slopewise.table.spelling.cells import Mask, matching
+from slopewise.table.spelling.rules import UNCALCULATED
+
 _BOOK, _PARTS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
 # Its column, row, attributes, formula and stored result. A shared formula is spelled out only once.
 _FORMULA = re.compile(
     rb'<c r="([A-Z]{1,3})(\d{1,7})"([^>]*)><f\b[^>]*?(?:/>|>([^<]*)</f>)(?:<v\b[^>/]*>([^<]*)</v>)?'
 )
-# One function of a range within a column, or of a column of an Excel table.
-_OF_COLUMN = re.compile(rb"[\w.]+\((?:\d+,)?(?:\$?([A-Z]+)\$?\d+:\$?\1\$?\d+|\w*\[[^]\[]+\])\)")
+# One function of a range within a column, or the totals row of an Excel table.
+_OF_COLUMN = re.compile(rb"[\w.]+\((?:\d+,)?\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)|SUBTOTAL\(\d+,\w*\[[^]\[]+\]\)")
+
+# A sheet's cells as text, by the place of their column.
+Columns = dict[int, pl.Series]
 
 
 @dataclass(frozen=True)
@@ -37,14 +46,64 @@ class Markup:
             if int(last) > int(first):
                 markup.merged.setdefault(_column(letters), []).append((int(first) - 1, int(last) - 1))
         formulas = _FORMULA.findall(cells) if b"<f>" in cells or b"<f " in cells else []
+        # A result that is text has been stored, even if it is empty.
+        formulas = [formula for formula in formulas if b't="str"' not in formula[2]]
         # XlsxWriter stores 0 for each result, and asks Excel to calculate on opening.
         are_blank = b'fullCalcOnLoad="1"' in book and all(result in b"0" for *_, result in formulas)
-        for letters, row, attributes, formula, result in formulas:
-            if (are_blank or not result) and b't="str"' not in attributes:
+        for letters, row, _, formula, result in formulas:
+            if are_blank or not result:
                 markup.uncalculated.setdefault(_column(letters), []).append(int(row) - 1)
             if (found := _OF_COLUMN.fullmatch(formula)) and found[1] in (None, letters):
                 markup.summing.add(int(row) - 1)
         return markup
+
+    def with_marks(self, columns: Columns) -> Columns:
+        """A mark for each formula that has no result. Below the last number they are summaries, and empty."""
+        if not (places := columns.keys() & self.uncalculated.keys()):
+            return columns
+        n_rows = len(next(iter(columns.values())))
+        rows = {at: [row for row in self.uncalculated[at] if row < n_rows] for at in places}
+        columns = columns | {at: columns[at].clone().scatter(rows[at], None) for at in places}
+        last = max(np.flatnonzero(_has_number(columns)), default=n_rows)
+        for at in places:
+            columns[at].scatter([row for row in rows[at] if row <= last], UNCALCULATED)
+        return columns
+
+    def filled_downwards(self, columns: Columns) -> Columns:
+        """The columns that change once each group's label stands in all of its rows."""
+        if not self.merged:
+            return {}
+        has_number = _has_number(columns)
+        # Beside a lone remark or nothing, a merged cell only makes one row look taller.
+        is_row = has_number | (np.sum([c.is_not_null().to_numpy() for c in columns.values()], axis=0) > 1)
+        filled, body, is_leading = {}, int(has_number.argmax()), True
+        for at, column in columns.items():
+            groups = [(first, last) for first, last in self.merged.get(at, []) if first >= body]
+            # A name may span the two rows of a header.
+            names = [(first, last) for first, last in self.merged.get(at, []) if last == first + 1 < body]
+            whole, is_leading = _spread(column, names + groups, is_row), is_leading and bool(groups)
+            if groups and not (is_leading or _are_labels(whole[body:].filter(is_row[body:]))):
+                whole = _spread(column, names, is_row)
+            if whole.null_count() < column.null_count():
+                filled[at] = whole
+        return filled
+
+
+def _has_number(columns: Columns) -> Mask:
+    return np.asarray(np.any([matching(column, r"^-?\d") for column in columns.values()], axis=0))
+
+
+def _spread(column: pl.Series, ranges: list[tuple[int, int]], is_row: Mask) -> pl.Series:
+    source = np.arange(len(column))
+    for first, last in ranges:
+        source[first : last + 1] = first
+    return column.fill_null(column.gather(np.where(is_row, source, np.arange(len(column)))))
+
+
+def _are_labels(cells: pl.Series) -> bool:
+    """Unlike a note in the margin, and unlike an amount that a total counts once."""
+    is_full = 10 * cells.null_count() <= len(cells) and cells.drop_nulls().n_unique() > 1
+    return is_full and not cells.str.contains(r"^-?[\d.,]+$").any()
 
 
 def _xml_of(data: bytes, sheet: str) -> tuple[bytes, bytes]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
 from slopewise.errors import InputError
-from slopewise.table.atomic import expanded
+from slopewise.table.atomic import expanded, explained
 from slopewise.table.names import printable
 
 _NOT_TABLES = re.compile(
@@ -33,25 +33,60 @@ def list_files(source: str | os.PathLike[str]) -> list[Path] | None:
         matches = [path]
     elif glob.has_magic(name) and not path.exists():
         matches = [Path(match) for match in glob.glob(name, recursive=True)]  # noqa: PTH207
+        root = root_of(name)
+        if not _is_marker(path.absolute().relative_to(root)):
+            matches = [match for match in matches if not _is_marker(match.absolute().relative_to(root))]
     else:
         return None
-    found = {file for match in matches for file in (_inside(match) if match.is_dir() else [match])}
+    with explained("read", path):
+        found = {file for match in matches for file in (_inside(match) if match.is_dir() else [match])}
+    tables = _each_once(file.absolute() for file in found if not _NOT_TABLES.fullmatch(file.name))
+    for folder in {folder for file in tables for folder in file.parents}:
+        if os.path.isdir(folder / "_delta_log"):  # noqa: PTH112 (Path's version fails where it may not look)
+            raise InputError(
+                printable(
+                    f"{folder} is a Delta table, whose files include deleted rows; export it as Parquet."
+                )
+            )
     # Beside other tables, JSON is a model or a description. Alone, it is what Spark calls JSON Lines.
-    tables = [file for file in found if file.is_file() and not _NOT_TABLES.fullmatch(file.name)]
     if files := [file for file in tables if file.suffix.lower() != ".json"] or tables:
-        return sorted(file.absolute() for file in files)
+        return sorted(files)
     raise InputError(printable(f"There are no tables in {name}."))
 
 
+def _is_marker(path: Path) -> bool:
+    """Spark leaves such as _SUCCESS and _temporary beside its output."""
+    return any(part[0] == "_" and "=" not in part for part in path.parts)
+
+
 def _inside(folder: Path) -> Iterator[Path]:
-    if (folder / "_delta_log").is_dir():
-        raise InputError(
-            printable(f"{folder} is a Delta table, whose files include deleted rows; export it as Parquet.")
-        )
-    # Unlike Path's own, this follows links. Spark leaves markers such as _SUCCESS beside its output.
-    for name in glob.glob("**", root_dir=folder, recursive=True):  # noqa: PTH207
-        if not any(part[0] == "_" and "=" not in part for part in Path(name).parts):
-            yield folder / name
+    def refuse(error: OSError) -> None:
+        with explained("read", error.filename):
+            raise error
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        # A link to a folder that holds it would never end.
+        folders[:] = [name for name in _visible(folders) if not _leads_back(Path(parent, name))]
+        yield from (Path(parent, name) for name in _visible(files))
+
+
+def _visible(names: list[str]) -> list[str]:
+    return [name for name in names if name[0] != "." and name != "lost+found" and not _is_marker(Path(name))]
+
+
+def _leads_back(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
+
+
+def _each_once(paths: Iterable[Path]) -> list[Path]:
+    """The files, without those that a link such as `latest` only repeats."""
+    by_target: dict[Path, Path] = {}
+    for path in sorted(paths):
+        with explained("read", path):
+            target = path.resolve(strict=True)
+        if target.is_file() and (target not in by_target or path == target):
+            by_target[target] = path
+    return list(by_target.values())
 
 
 def root_of(source: str | os.PathLike[str]) -> Path:

@@ -203,10 +203,14 @@ class Dates:
     def _check_none_were_swapped(self, days: Floats) -> None:
         """A spreadsheet set for the other order converts just the dates that it can misread."""
         dates = np.floor(days).astype("datetime64[D]")
+        months = dates.astype("datetime64[M]").astype(int)
         day = (dates - dates.astype("datetime64[M]")).astype(int) + 1
         converted = ~self._needs_order
         is_enough = len(np.unique(dates[converted])) >= 8 and len(np.unique(day[converted])) >= 3
-        if is_enough and np.array_equal(day <= 12, converted):
+        if not (is_enough and np.array_equal(day <= 12, converted)):
+            return
+        # Swapping sound dates of one month would scatter them over the year.
+        if 2 * np.ptp(months) >= np.ptp(np.where(converted, months // 12 * 12 + day - 1, months)):
             raise self._cells.fault(
                 converted,
                 "whose day and month a spreadsheet seems to have swapped, as only the dates with a day above "

@@ -78,7 +78,7 @@ def type_cells(cells: Cells, rules: Rules, stored: CellType | None, as_category:
     if UNCALCULATED not in rules.na and (formulas := cells.text == UNCALCULATED).any():
         raise cells.fault(
             formulas.to_numpy(),
-            "a formula with no stored result; open the workbook in Excel or LibreOffice and save it",
+            "a formula with no stored result; open and save the file in a spreadsheet, or --drop the column",
         )
     if stored and stored.kind == "text":
         return _text(cells, rules, stored)

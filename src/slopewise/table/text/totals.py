@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from slopewise.table.names import folded
 from slopewise.table.spelling.rules import PADDING, is_value
 from slopewise.table.text.subtotals import find_subtotals
-from slopewise.table.text.summaries import is_labelled, start_of_summary, statistics_called
+from slopewise.table.text.summaries import labelled_end, start_of_summary, statistics_called
 from slopewise.table.text.sums import (
     MOST_SUMMED,
     MULTIPLE,
@@ -43,13 +43,13 @@ class Totals:
 
     @classmethod
     def among(
-        cls, columns: Sequence[pl.Series], after_gaps: Iterable[int] = (), summing: Iterable[int] = ()
+        cls, columns: Sequence[pl.Series], after_gaps: Sequence[int] = (), summing: Sequence[int] = ()
     ) -> Totals:
         """Some rows come `after_gaps` in the file, and some have formulas `summing` up their columns."""
         n_rows, stop = len(columns[0]), start_of_summary(columns, after_gaps)
         found = cls._by_their_sums(columns if stop == n_rows else [column[:stop] for column in columns])
         # Such a formula adds up only the rows that a filter shows, and may never have been calculated.
-        told = [row for row in summing if row in found.doubtful or is_labelled(columns, row)]
+        told = sorted({*found.doubtful, *labelled_end(columns)}.intersection(summing)) if summing else []
         skipped = sorted({*found.skipped, *told, *range(stop, n_rows)})
         kept = np.setdiff1d(found.kept, told) if told else found.kept
         return cls(kept, skipped, [row for row in found.doubtful if row not in told])
@@ -123,8 +123,8 @@ def seems_totals(columns: Sequence[pl.Series], row: int) -> bool:
     cells = cells_of(columns, row)
     if (label := _label(cells)) is not None:
         return bool((columns[label].str.strip_chars(PADDING) == cells[label]).sum() == 1)
-    if row and is_labelled(columns, row) and is_labelled(columns, row - 1):
-        return bool(columns[0].is_unique()[row])
+    if row and row - 1 in labelled_end(columns):
+        return True
     # A row with a gap and no word needs less to show it.
     is_bare, n_far = None in cells and not any(map(is_word, cells)), 0
     if len(columns[0]) < 30:
