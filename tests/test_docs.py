@@ -57,7 +57,7 @@ def test_links_lead_somewhere():
 def test_every_flag_and_finding_is_in_the_manual():
     flags = (ROOT / "docs" / "command.md").read_text(encoding="utf-8").replace("--no-", "--")
     for name, declared in DECLARED.items():
-        assert not declared.metadata["kind"].flag_type or f"`--{name.replace('_', '-')}" in flags
+        assert declared.metadata["kind"].metavar is None or f"`--{name.replace('_', '-')}" in flags
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
     for kind in re.findall(r'Finding\(\s*"(\w+)"', source):
         assert f"`{kind}`" in (ROOT / "docs" / "statistics.md").read_text(encoding="utf-8")
