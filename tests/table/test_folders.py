@@ -27,6 +27,11 @@ def test_an_underscore_that_was_typed_is_meant(folder, pattern):
     assert list_files(folder / pattern) == [folder / "_temporary/0/a.csv"]
 
 
+def test_a_pattern_takes_a_table_whose_name_starts_with_an_underscore(folder):
+    (folder / "_north.csv").touch()
+    assert list_files(folder / "*.csv") == [folder / "_north.csv", folder / "a.csv"]
+
+
 @pytest.mark.parametrize("pattern", ["", "*.csv", "2024"])
 def test_no_part_of_a_delta_table_is_read(folder, pattern):
     (folder / "_delta_log").mkdir()

@@ -128,9 +128,11 @@ def _medians(rows: Array) -> list[float]:
 
 
 @lru_cache(maxsize=4)
-def spaced_rows(n_rows: int, count: int = MEDIAN_ROWS, turn: int = 0) -> slice | Array:
-    """One row from each of `count` equal runs. A fixed step could fall on the same hour of every day."""
-    if n_rows <= count:
+def spaced_rows(n_rows: int, step: int | None = None, turn: int = 0) -> slice | Array:
+    """One row from each run of about `step`. Always the first could be the same hour of every day."""
+    step = step or -(-n_rows // MEDIAN_ROWS)
+    if step <= 1 or not n_rows:
         return slice(None)
+    count = -(-n_rows // step)
     runs = np.arange(count)
     return np.asarray((runs + (runs + turn * count + 1) * _GOLDEN % 1) * (n_rows / count), np.intp)

@@ -232,7 +232,7 @@ def _sampled(column: Column, weights: Array | None, step: int, place: int) -> tu
         return replace(column, values=column.values[:0].copy(), levels=()), np.empty(0)
     present = slice(None) if column.is_complete else ~np.isnan(column.values)
     values = column.values[present]
-    rows = spaced_rows(len(values), -(-len(values) // step), place)
+    rows = spaced_rows(len(values), step, place)
     some = values[rows].copy()
     own = np.ones(len(some)) if weights is None else weights[present][rows]
     return replace(column, values=some), own * len(values) / max(len(some), 1)

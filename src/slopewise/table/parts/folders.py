@@ -35,7 +35,11 @@ def list_files(source: str | os.PathLike[str]) -> list[Path] | None:
         matches = [Path(match) for match in glob.glob(name, recursive=True)]  # noqa: PTH207
         root = root_of(name)
         if not _is_marker(path.absolute().relative_to(root)):
-            matches = [match for match in matches if not _is_marker(match.absolute().relative_to(root))]
+            # A file such as _north.csv is no marker where a pattern has chosen it.
+            named = {match: match.parent if match.suffix else match for match in matches}
+            matches = [
+                match for match in matches if not _is_marker(named[match].absolute().relative_to(root))
+            ]
     else:
         return None
     with explained("read", path):
@@ -83,7 +87,7 @@ def _each_once(paths: Iterable[Path]) -> list[Path]:
     by_target: dict[Path, Path] = {}
     for path in sorted(paths):
         with explained("read", path):
-            target = path.resolve(strict=True)
+            target = Path(os.path.realpath(path, strict=True))
         if target.is_file() and (target not in by_target or path == target):
             by_target[target] = path
     return list(by_target.values())
