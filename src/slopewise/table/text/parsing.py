@@ -10,7 +10,7 @@ import csv
 import io
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,6 +45,9 @@ class _Source:
     skip: int
     separator: str
     layout: Layout
+    # polars is faster if it need not look for quotes, or for markers that the text lacks.
+    has_quotes: bool = True
+    absent: Collection[str] = ()
 
     def scan(self, numeric: dict[int, str]) -> pl.LazyFrame:
         return pl.scan_csv(
@@ -53,7 +56,9 @@ class _Source:
             separator=self.separator,
             skip_lines=self.skip,
             schema={str(i): pl.Float64() if i in numeric else pl.String() for i in range(self.layout.width)},
-            null_values={str(i): marker for i, marker in numeric.items()} or None,
+            null_values={str(i): marker for i, marker in numeric.items() if marker not in self.absent}
+            or None,
+            quote_char='"' if self.has_quotes else None,
             decimal_comma=self.layout.rules.comma_is_decimal and self.separator != ",",
             glob=False,
         )
@@ -79,14 +84,21 @@ class Rows:
         self._layout = layout
         self.remarks: list[str] = []
         self._rewritten_lines: NDArray[np.int64] | None = None
+
+        def holds(character: str) -> bool:
+            return data.find(character.encode(), layout.start, stop) >= 0
+
+        quotes, absent = (
+            holds('"'),
+            [marker for marker in set(layout.numeric.values()) if not holds(marker[0])],
+        )
         if path and stop == len(data):
-            self._source = _Source(path, layout.line - 1, layout.separator, layout)
+            self._source = _Source(path, layout.line - 1, layout.separator, layout, quotes, absent)
         else:
-            self._source = _Source(
-                _SKIPPED_LINE + memoryview(data)[layout.start : stop], 1, layout.separator, layout
-            )
+            text = _SKIPPED_LINE + memoryview(data)[layout.start : stop]
+            self._source = _Source(text, 1, layout.separator, layout, quotes, absent)
         # Where a point may separate thousands, polars would still take it for a decimal mark.
-        safe = layout.rules.point_is_decimal or data.find(b".", layout.start, stop) < 0
+        safe = layout.rules.point_is_decimal or not holds(".")
         numeric = dict(layout.numeric) if safe else {}
         # Reading a few whole numbers as text costs less than searching every byte for a leading zero.
         are_few = _FIELDS_PER_SEARCH * len(layout.whole) <= layout.width
@@ -95,7 +107,6 @@ class Rows:
             self.columns = self._source.columns(numeric)
         except pl.exceptions.PolarsError:
             self.columns = []
-        quotes = data.find(b'"', layout.start, stop) >= 0
         self._inner_quotes = quotes and any(
             column.dtype == pl.String and column.str.contains('"', literal=True).any()
             for column in self.columns
