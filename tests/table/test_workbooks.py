@@ -9,6 +9,7 @@ import pytest
 import xlsxwriter
 
 import slopewise as sw
+from slopewise.table.files.opening import read_table
 
 _rng = np.random.default_rng(0)
 SALES = pd.DataFrame(
@@ -125,6 +126,12 @@ def test_dates_that_a_spreadsheet_half_converted_are_refused(book):
     assert sw.fit(with_dates([f"{day:%d/%m/%Y}" if day.day > 12 else day for day in march])).converged
     mixed = [f"{day:%d/%m/%Y}" if at % 2 else day for at, day in enumerate(days)]
     assert sw.fit(with_dates(mixed)).to_dict()["coef"] == sw.fit(with_dates(days)).to_dict()["coef"]
+
+
+@pytest.mark.parametrize(("other", "size"), [("39,1", 3750), ("39.1", 3.75), ("1,234", 3.75)])
+def test_text_with_decimal_commas_settles_text_with_points(book, other, size):
+    table = read_table(book([["other", "size", "native"], *[[other, "3.750", 1.234]] * 120]))
+    assert [table.column(name).values[-1] for name in ("size", "native")] == [size, 1.234]
 
 
 def test_an_error_on_a_cover_sheet_says_which_sheet_was_read(book):

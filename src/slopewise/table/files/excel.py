@@ -15,9 +15,11 @@ from slopewise.errors import InputError
 from slopewise.table.files.markup import Markup
 from slopewise.table.names import check_width, folded, listed, quoted
 from slopewise.table.series import in_days
-from slopewise.table.spelling.rules import Rules
+from slopewise.table.spelling.rules import Rules, decimal_shown
 from slopewise.table.text.delimited import TextTable
 from slopewise.table.text.layout import find_layout
+
+_HEAD_ROWS = 100
 
 
 def read_sheet(
@@ -28,7 +30,9 @@ def read_sheet(
         book = fastexcel.read_excel(data)
         names = book.sheet_names
         name = _first_table(book) if sheet is None else _named(names, sheet)
-        columns = _cells(book, name, rules.decimal, data)
+        columns = _cells(book, name, mark := rules.decimal, data)
+        if mark is None and _has_points_between_thousands(book, name, list(columns.values())):
+            columns = _cells(book, name, mark := ",", data)
     except fastexcel.FastExcelError as error:
         raise InputError(
             "The file is not a workbook that can be read; if it is a zip archive, unpack it, "
@@ -42,12 +46,23 @@ def read_sheet(
     filled = markup.filled_downwards(columns)
     remarks = filter(None, [chosen, "merged cells filled downwards" if filled else None])
     text = pl.DataFrame(list((columns | filled).values())).write_csv(include_header=False).encode()
-    layout = find_layout(text, replace(rules, shown=rules.decimal or "."), ",", header, expected, sheet=True)
+    layout = find_layout(text, replace(rules, shown=mark or "."), ",", header, expected, sheet=True)
     summing = tuple(row + 1 for row in markup.summing)
     layout = replace(layout, remarks=(*remarks, *layout.remarks), summing=summing)
     table = TextTable(text, layout, None, expected)
     table.chosen = chosen if sheet is None else None
     return table
+
+
+def _has_points_between_thousands(book: fastexcel.ExcelReader, name: str, columns: list[pl.Series]) -> bool:
+    """Whether the first rows have text such as 3.750 beside text with decimal commas."""
+    heads = [column[:_HEAD_ROWS] for column in columns]
+    if decimal_shown(cell for head in heads for cell in head if cell and "," in cell) != ",":
+        return False
+    natives = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=_HEAD_ROWS, dtypes="boolean")
+    pairs = zip(heads, natives.to_polars(), strict=True)
+    text = pl.concat([head.filter(native.is_null()) for head, native in pairs]).drop_nulls()
+    return decimal_shown(text) == "," and text.str.contains(r"^-?[0-9]{1,3}\.[0-9]{3}$").any()
 
 
 def _first_table(book: fastexcel.ExcelReader) -> str:
