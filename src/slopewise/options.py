@@ -44,9 +44,10 @@ def _to_number(value: Any) -> float:
     return float(_require(not isinstance(value, bool) and math.isfinite(float(value)), value))
 
 
-def _to_whole(value: Any) -> int:
+def _to_whole(value: Any, least: int, most: float = math.inf) -> int:
     _require(_to_number(value).is_integer(), value)
-    return int(Decimal(value) if isinstance(value, str) else value)
+    found = int(Decimal(value) if isinstance(value, str) else value)
+    return int(_require(least <= found <= most, found))
 
 
 def _to_list(value: Any) -> list[Any]:
@@ -81,7 +82,7 @@ def _to_alpha(value: Any) -> str | float:
 
 def _to_widths(value: Any) -> list[int]:
     widths = value.split(",") if isinstance(value, str) else _to_list(value)
-    return [_require(_to_whole(width) >= 1, _to_whole(width)) for width in widths]
+    return [_to_whole(width, 1) for width in widths]
 
 
 def _to_init(value: Any) -> Any:
@@ -110,7 +111,7 @@ def number(expected: str, allowed: Callable[[float], bool]) -> Kind:
 
 def whole(least: int) -> Kind:
     expected = f"a whole number, {least} or more"
-    return Kind(expected, lambda value: _require(_to_whole(value) >= least, _to_whole(value)), "N")
+    return Kind(expected, lambda value: _to_whole(value, least), "N")
 
 
 def choice(*words: str) -> Kind:
@@ -241,7 +242,7 @@ class Options:
     dates: str | None = option("Files", choice("dmy", "mdy", "ymd"), "The order in dates such as 01/02/2024.")
     first_year: int | None = option(
         "Files",
-        Kind("a year such as 1930", lambda v: _require(_to_whole(v) in FIRST_YEARS, _to_whole(v)), "YEAR"),
+        Kind("a year such as 1930", lambda v: _to_whole(v, FIRST_YEARS[0], FIRST_YEARS[-1]), "YEAR"),
         "The earliest year that two digits can mean: with 1930, 55 is 1955 and 24 is 2024.",
     )
     header: bool | None = option("Files", SWITCH, "Whether the first row names the columns.")

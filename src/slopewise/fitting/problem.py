@@ -144,13 +144,18 @@ class Problem:
     @cached_property
     def n_observations(self) -> float:
         """Whole weights count rows. The scale of other weights means nothing, so then each row is one."""
+        return float(self.engine.n_rows if self._n_counted is None else self._n_counted)
+
+    @cached_property
+    def _n_counted(self) -> float | None:
+        """None unless the given weights are whole."""
         total, n_fractional = self.engine.sum(_count_rows)
-        return float(self.engine.n_rows if n_fractional else total)
+        return None if n_fractional else total
 
     @cached_property
     def n_effective(self) -> float:
         """Kish's number of equal observations that would tell as much, where whole weights count rows."""
-        are_counts = not self.engine.sum(_count_rows)[1]
+        are_counts = self._n_counted is not None
         return 1 / self.engine.sum(partial(_squared_shares, self.moments.total_weight, are_counts))
 
     @cached_property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -95,18 +95,19 @@ class Labelled:
         A table of counts has its cases dealt, and gets a row for those of each cell in each part. Holding
         out a cell's successes while its failures train would score worse than chance.
         """
-        if (counts := self._cases()) is None:
+        if self._cases is None:
             return self, deal(len(self.y), self.strata)
-        cells, parts, sizes = deal_cases(counts, self.strata, deal)
+        cells, parts, sizes = deal_cases(self._cases, self.strata, deal)
         return replace(self.take(cells), weights=sizes), parts
 
     def class_sizes(self) -> Array:
         """How many of each class there are to deal."""
-        dealt = np.ones(len(self.y), np.intp) if (counts := self._cases()) is None else lumps_of(counts)
+        dealt = np.ones(len(self.y), np.intp) if self._cases is None else lumps_of(self._cases)
         if (strata := self.strata) is None:
             return np.array([dealt.sum()])
         return np.bincount(strata, dealt, len(self.target.classes or [])).astype(np.intp)
 
+    @cached_property
     def _cases(self) -> Array | None:
         """The number in each row, if this is a table of counts."""
         if self.weights is None or not self.counts or self.target.proportions:

@@ -88,10 +88,8 @@ class Rows:
         def holds(character: str) -> bool:
             return data.find(character.encode(), layout.start, stop) >= 0
 
-        quotes, absent = (
-            holds('"'),
-            [marker for marker in set(layout.numeric.values()) if not holds(marker[0])],
-        )
+        quotes = holds('"')
+        absent = [marker for marker in set(layout.numeric.values()) if not holds(marker[0])]
         if path and stop == len(data):
             self._source = _Source(path, layout.line - 1, layout.separator, layout, quotes, absent)
         else:
